@@ -1,0 +1,1 @@
+"""The running engine: many keys, and the pipeline from sources to sinks."""

@@ -1,0 +1,1 @@
+"""The forecaster: its stages, and the step that joins them."""
