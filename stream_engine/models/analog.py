@@ -1,0 +1,196 @@
+"""Forecasts from what followed similar moments in the window.
+
+For every lag, a running distance says how alike the last few ticks are to the ticks that lag earlier. The
+nearest lags are the analogs. The lags that stay near on average are the seasons, however many there are
+and whether or not their periods are whole numbers of ticks.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numerics.arrays import Floats, Ints, Records, Singles, records
+from ..numerics.jit import inlined, kernel
+from ..numerics.vectors import clip, dot, median_of_five, scale
+from . import history as window
+from .features import OWN, add_own
+from .forecast import ANALOG, ANALOG_LEVEL, ANALOG_STEP, LINEAR, SEASON, SEASON_LEVEL
+from .history import History
+
+NEIGHBOURS = 8
+_GROUP = 16  # at most one neighbour comes from this many adjacent lags, which would say the same thing
+_KEEP = np.float32(1 - 1 / 14)
+_LOCAL, _LOCAL_SHARE = 24, 0.85  # shapes are compared with most of their local mean removed
+_SEARCH_EVERY, _AVERAGE_EVERY, _SEASONS_EVERY = 4, 8, 64
+_SEASON_SAMPLES = 50
+_FLOOR = np.float32(1e-20)  # keeps distances clear of denormals
+
+
+class Analog(NamedTuple):
+    shapes: Singles  # (channels, capacity) beside the history; single precision halves the search
+    recent: Singles  # (channels, window) running squared distance at each lag
+    lasting: Singles  # (channels, window) its root's long average
+    match: Records  # (channels,)
+    scores: Singles  # (window,)
+    groups: Ints  # (window / _GROUP,)
+    blend: Floats  # (OWN,)
+
+
+def new_analog(channels: int, history: History) -> Analog:
+    lags = int, NEIGHBOURS
+    weights = float, NEIGHBOURS
+    match = records(channels, unit=float, ticks=int, near=lags, nearness=weights, seasons=lags, fit=weights)
+    length = history.window if channels else 0
+    return Analog(
+        np.zeros((channels, history.values.shape[1]), np.float32),
+        np.zeros((channels, length), np.float32),
+        np.zeros((channels, length), np.float32),
+        match,
+        np.zeros(length, np.float32),
+        np.zeros(length // _GROUP, np.int64),
+        np.zeros(OWN),
+    )
+
+
+def shortest_season(analog: Analog) -> int:
+    """The shortest lag at which the first channel repeats well, or 1."""
+    if not len(analog.match) or not analog.match["seasons"][0, 0]:
+        return 1
+    match = analog.match[0]
+    return int(match["seasons"][match["fit"] >= match["fit"].max() / 2].min())
+
+
+@inlined
+def _shape(history: History, c: int, age: int, unit: float) -> np.float32:
+    level = history.values[c, np.uint64(history.clock[0].head + age)] - history.extent[c].base
+    shape = (1 - _LOCAL_SHARE) * level - _LOCAL_SHARE * window.mean_offset(history, c, age, _LOCAL)
+    return np.float32(clip(shape * (1 / unit), -1e12, 1e12))
+
+
+@kernel
+def _rescale(analog: Analog, history: History, c: int, unit: float) -> None:
+    """Restate the shapes about the history's base and in a new unit, within single precision's reach."""
+    match = analog.match[c]
+    ratio = clip(match.unit / unit, 1e-3, 1e3)
+    scale(analog.recent[c], ratio * ratio)
+    scale(analog.lasting[c], ratio)
+    match.unit = unit
+    shapes = analog.shapes[c, history.clock[0].head :]
+    for age in range(history.window):
+        shapes[age] = _shape(history, c, age, unit)
+
+
+@kernel
+def observe(analog: Analog, history: History, c: int, peak: float, slid: bool, horizon: int) -> None:
+    """Update every lag's distance with the newest tick and, now and then, pick the best lags."""
+    match, recent = analog.match[c], analog.recent[c]
+    unit = max(peak, 1e-150)
+    if slid or not 1e-2 < match.unit / unit < 1e2:
+        _rescale(analog, history, c, unit)
+    shapes = analog.shapes[c, history.clock[0].head :]
+    newest = shapes[0] = _shape(history, c, 0, match.unit)
+    for lag in range(len(recent)):
+        gap = newest - shapes[lag]
+        recent[lag] = _KEEP * recent[lag] + (gap * gap + _FLOOR)
+
+    match.ticks += 1
+    if match.ticks % _SEARCH_EVERY == 0:
+        _nearest(recent[: match.ticks + 8], horizon, analog.groups, match.near)
+    if match.ticks % _AVERAGE_EVERY == 0:
+        _average(recent[: match.ticks], analog.lasting[c], match.ticks, analog.scores)
+    if match.ticks % _SEASONS_EVERY == 0:
+        _nearest(analog.scores[: match.ticks - 16], horizon, analog.groups, match.seasons)
+        for k in range(NEIGHBOURS):
+            match.fit[k] = np.float64(analog.scores[match.seasons[k]]) ** -2
+    for k in range(NEIGHBOURS):
+        match.nearness[k] = 1 / recent[match.near[k]]
+
+
+@inlined
+def _average(recent: Singles, lasting: Singles, ticks: int, scores: Singles) -> None:
+    """Average each lag's distance since it came into reach. Lags with few samples score worse."""
+    reach = np.float32(min(ticks, len(recent) + _SEASON_SAMPLES * _AVERAGE_EVERY))
+    for lag in range(len(recent)):
+        samples = (reach - np.float32(np.int32(lag))) * np.float32(1 / _AVERAGE_EVERY)
+        rate = np.float32(1) / min(max(samples, np.float32(1)), np.float32(_SEASON_SAMPLES))
+        lasting[lag] += rate * (np.sqrt(recent[lag]) - lasting[lag])
+        scores[lag] = lasting[lag] * (np.float32(1) + rate + rate)
+
+
+@kernel
+def _nearest(distances: Singles, shortest: int, groups: Ints, lags: Ints) -> None:
+    """The lags from `shortest` on with the least distance, best first. Too few are repeated in turn."""
+    distances = distances[shortest:]
+    groups = groups[: len(distances) // _GROUP]
+    # Positive floats sort as their bits do, and integer minima vectorise where float ones do not.
+    for group in range(len(groups)):
+        least = np.int32(0x7FFFFFFF)
+        for i in range(_GROUP):
+            bits = np.float32(distances[group * _GROUP + i]).view(np.int32)
+            least = min(least, np.int32(bits & -_GROUP | i))
+        groups[group] = np.int64(least // _GROUP) << 32 | group * _GROUP + least % _GROUP
+    for k in range(min(len(lags), len(groups))):
+        best = groups[0]
+        for group in range(len(groups)):
+            best = min(best, groups[group])
+        lag = best & 0xFFFFFFFF
+        lags[k], groups[lag // _GROUP] = shortest + lag, 1 << 62
+    if len(groups):
+        for k in range(len(groups), len(lags)):
+            lags[k] = lags[k - len(groups)]
+
+
+@kernel
+def forecast(analog: Analog, history: History, c: int, coefficients: Floats, paths: Floats) -> None:
+    """Write the analog and seasonal candidates, given the linear one."""
+    match, values = analog.match[c], window.past(history, c)
+    # The analogs' plain mean is not a candidate, so its row is only borrowed here.
+    _follow(analog, history, c, match.near, match.nearness, coefficients, paths, ANALOG, ANALOG_LEVEL)
+    _follow(analog, history, c, match.seasons, match.fit, coefficients, paths, SEASON, SEASON_LEVEL)
+    if match.near[0] == 0:
+        return
+    a, b, d, e, f = match.near[0], match.near[1], match.near[2], match.near[3], match.near[4]
+    for step in range(paths.shape[1]):
+        p, q, r = _after(values, a, step), _after(values, b, step), _after(values, d, step)
+        s, t = _after(values, e, step), _after(values, f, step)
+        paths[ANALOG_LEVEL, step] = median_of_five(p, q, r, s, t)
+        change = median_of_five(p - values[a], q - values[b], r - values[d], s - values[e], t - values[f])
+        paths[ANALOG_STEP, step] = values[0] + change
+
+
+@inlined
+def _after(values: Floats, lag: int, step: int) -> float:
+    return float(values[np.uint64(lag - 1 - step)])
+
+
+@inlined
+def _follow(
+    analog: Analog,
+    history: History,
+    c: int,
+    lags: Ints,
+    weights: Floats,
+    coefficients: Floats,
+    paths: Floats,
+    corrected: int,
+    level: int,
+) -> None:
+    """What followed the lags on average, and the linear forecast plus the error it makes at those lags."""
+    if lags[0] == 0:
+        return
+    values, blend = window.past(history, c), analog.blend
+    total = origin = 0.0
+    for k in range(NEIGHBOURS):
+        total += weights[k]
+    for k in range(OWN):
+        blend[k] = 0.0
+    for k in range(NEIGHBOURS):
+        add_own(history, c, lags[k], weights[k] / total, blend)
+        origin += weights[k] * (values[lags[k]] - values[0])
+    for step in range(paths.shape[1]):
+        followed = 0.0
+        for k in range(NEIGHBOURS):
+            followed += weights[k] * (_after(values, lags[k], step) - values[0])
+        paths[level, step] = values[0] + followed / total
+        error = (followed - origin) / total - dot(blend[:OWN], coefficients[step])
+        paths[corrected, step] = paths[LINEAR, step] + error

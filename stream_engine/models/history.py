@@ -1,0 +1,134 @@
+"""The rolling window of ticks, which every model reads.
+
+Ticks are stored newest first in a buffer with slack, so the past is always one contiguous slice:
+`past(history, c)[k]` is channel c, k ticks ago. Missing ticks hold the value that bridged them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numerics.arrays import Flags, Floats, Records, records
+from ..numerics.jit import inlined, kernel, slicing
+from ..numerics.vectors import fill
+
+LONGEST_MEAN = 512
+_SLACK = 256
+
+
+class History(NamedTuple):
+    values: Floats  # (channels, capacity)
+    sums: Floats  # running sums of values - base, from the oldest
+    observed: Flags
+    extent: Records  # (channels,) base; low and high of what was observed
+    clock: Records  # (1,) head: the newest tick's index; ticks; regime: the tick of the last break
+    window: int
+
+
+def new_history(channels: int, window: int, horizon: int) -> History:
+    shape = channels, max(window, horizon + 64) + LONGEST_MEAN + 1 + _SLACK
+    extent = records(channels, base=float, low=float, high=float)
+    clock = records(1, head=int, ticks=int, regime=int)
+    clock["head"] = _SLACK
+    return History(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), extent, clock, window)
+
+
+def stored_ticks(history: History) -> Floats:
+    """The window as (ticks, channels), oldest first, with NaN where nothing was observed."""
+    head, ticks, _ = history.clock[0]
+    kept = slice(head, head + min(ticks, history.window))
+    return np.where(history.observed[:, kept], history.values[:, kept], np.nan).T[::-1]
+
+
+@slicing
+def past(history: History, c: int) -> Floats:
+    return history.values[c, history.clock[0].head :]
+
+
+@slicing
+def past_observed(history: History, c: int) -> Flags:
+    return history.observed[c, history.clock[0].head :]
+
+
+@inlined
+def usable_ticks(history: History) -> int:
+    """How far back learning may reach: within the window, and since the last break."""
+    clock = history.clock[0]
+    return int(min(clock.ticks - clock.regime, history.window))
+
+
+@inlined
+def mean_offset(history: History, c: int, age: int, length: int) -> float:
+    """The mean of the `length` values up to `age` ticks ago, less the value then."""
+    at = np.uint64(history.clock[0].head + age)
+    total = history.sums[c, at] - history.sums[c, at + np.uint64(length)]
+    return float(total * (1 / length) - (history.values[c, at] - history.extent[c].base))
+
+
+@inlined
+def open_tick(history: History) -> bool:
+    """Make room for one more tick. Returns whether the buffer had to slide."""
+    clock = history.clock[0]
+    full = bool(clock.head == 0)
+    if full:
+        _slide(history)
+    clock.head -= 1
+    clock.ticks += 1
+    return full
+
+
+@inlined
+def store(history: History, c: int, value: float, observed: bool) -> None:
+    head, extent = history.clock[0].head, history.extent[c]
+    history.values[c, head] = value
+    history.sums[c, head] = history.sums[c, head + 1] + (value - extent.base)
+    history.observed[c, head] = observed
+    if observed:
+        extent.low, extent.high = min(extent.low, value), max(extent.high, value)
+
+
+@kernel
+def shift(history: History, c: int, jump: float) -> None:
+    """Move a channel's whole past to a new level, so that the jump is not learnt."""
+    values, extent = history.values[c], history.extent[c]
+    for i in range(len(values)):
+        values[i] += jump
+    extent.base += jump
+    extent.low += jump
+    extent.high += jump
+
+
+@kernel
+def restate(history: History, c: int, start: int, value: float) -> None:
+    """Set every tick from `start` ticks ago backwards to `value`, and bring the sums up to date."""
+    fill(past(history, c)[start:], value)
+    _measure(history, c)
+
+
+@kernel
+def _slide(history: History) -> None:
+    history.clock[0].head = _SLACK
+    for c in range(len(history.values)):
+        values, observed = history.values[c], history.observed[c]
+        for i in range(len(values) - _SLACK - 1, -1, -1):
+            source = np.uint64(i)
+            values[source + np.uint64(_SLACK)] = values[source]
+            observed[source + np.uint64(_SLACK)] = observed[source]
+        _measure(history, c)
+
+
+@kernel
+def _measure(history: History, c: int) -> None:
+    """Sum afresh about the newest value, so that neither an offset nor a long run costs precision."""
+    values, observed, extent = past(history, c), past_observed(history, c), history.extent[c]
+    sums = history.sums[c, history.clock[0].head :]
+    base, total, low, high = values[0], 0.0, np.inf, -np.inf
+    for i in range(len(values) - 1, -1, -1):
+        at = np.uint64(i)
+        total += values[at] - base
+        sums[at] = total
+        if observed[at]:
+            low, high = min(low, values[at]), max(high, values[at])
+    extent.base = base
+    if low <= high:
+        extent.low, extent.high = low, high

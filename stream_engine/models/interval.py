@@ -1,0 +1,78 @@
+"""Prediction intervals that adapt, for each step ahead.
+
+A half-width is that step's mean error, times how rough the last few ticks were, times a factor that grows
+after each miss and shrinks after each hit, in the proportion that holds the coverage at its level.
+"""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+from ..numerics.arrays import Record, Records, records
+from ..numerics.jit import inlined, kernel
+from ..numerics.vectors import TINY, clip
+
+_RECENT = 1 / 10
+_RECENT_SHARE = 0.6
+_PRIOR = 8  # the first guess at a step's error counts as this many errors
+_STRAINED = 0.75
+
+
+class Intervals(NamedTuple):
+    steps: Records  # (channels, scored steps) error: mean absolute; factor
+    channels: Records  # (channels,) recent: one-step error; strain: the share of very large ones
+    miss_rate: float
+    pace: float
+
+
+def new_intervals(channels: int, probes: int, level: float) -> Intervals:
+    steps = records(channels * probes, error=float, factor=float)
+    steps["factor"] = NormalDist().inv_cdf((1 + level) / 2) * math.sqrt(math.pi / 2)
+    pace = 0.006 / math.sqrt(level * (1 - level))
+    return Intervals(
+        steps.reshape(channels, probes), records(channels, recent=float, strain=float), 1 - level, pace
+    )
+
+
+@kernel
+def start(intervals: Intervals, c: int, probes: Records, mean_step: float) -> None:
+    """Begin with the errors of a random walk."""
+    intervals.channels[c].recent = mean_step + TINY
+    for p in range(len(probes)):
+        intervals.steps[c, p].error = mean_step * math.sqrt(probes[p].step) + TINY
+
+
+@inlined
+def score(intervals: Intervals, step: Record, entry: Record, error: float, rate: float) -> None:
+    step.error += min(rate, 1 / _PRIOR) * (error / entry.stretch + TINY - step.error)
+    missed = (error > entry.width) - intervals.miss_rate
+    step.factor = clip(step.factor + intervals.pace * missed * (step.factor + 0.1), 0.0, 1e3)
+
+
+@inlined
+def note(intervals: Intervals, c: int, error: float) -> bool:
+    """Take in a one-step error. Returns whether errors have been so large for so long that the law broke."""
+    channel = intervals.channels[c]
+    channel.recent += _RECENT * (error + TINY - channel.recent)
+    channel.strain += ((error > 4 * intervals.steps[c, 0].error) + TINY - channel.strain) / 16
+    broke = bool(channel.strain > _STRAINED)
+    if broke:
+        channel.strain = -4.0  # so that one break is not reported again while the mean error catches up
+    return broke
+
+
+@inlined
+def roughness(intervals: Intervals, c: int) -> float:
+    recent = intervals.channels[c].recent / intervals.steps[c, 0].error
+    return float(1 - _RECENT_SHARE + _RECENT_SHARE * recent)
+
+
+@kernel
+def growth(intervals: Intervals, c: int, probes: Records) -> float:
+    """The power of the lead time by which errors grow: 0.5 for a random walk. It widens gaps' intervals."""
+    far = len(probes) - 1
+    if far == 0:
+        return 0.5
+    near = far // 3
+    rise = math.log(intervals.steps[c, far].error / intervals.steps[c, near].error)
+    return clip(rise / math.log(probes[far].step / probes[near].step), 0.0, 1.5)

@@ -1,0 +1,92 @@
+"""The stream's RRC: the model in service, its forecast, and its error on held-back ticks."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numerics.arrays import Floats, Records, records
+from ..numerics.jit import inlined, kernel
+from ..numerics.vectors import fill
+from .history import History
+from .rrc import Rrc, free_run, new_rrc
+from .structures import Structures
+
+_ORIGINS = 24
+
+
+class Recursive(NamedTuple):
+    model: Rrc  # in service; it forecasts the inputs too, since their future is not known
+    challenger: Rrc
+    structures: Structures
+    plan: Records  # (1,)
+    path: Floats  # (most lags + horizon, channels) standardised
+    errors: Floats  # (2, forecast channels) the model's and the last value's, on held-back ticks
+
+
+def new_recursive(channels: int, inputs: int, horizon: int, structures: Structures) -> Recursive:
+    width, lags = channels + inputs, int(structures.sizes[:, 0].max())
+    _, room, degree = structures.terms.shape
+    model, challenger = (new_rrc(width, width, structures.factors, lags, degree, room) for _ in range(2))
+    plan = records(
+        1,
+        due=int,
+        wait=int,
+        paid=int,  # the tick by which the refits so far are paid for
+        refits=int,
+        accepted=int,
+        tried=int,  # refits that tried another structure
+        structure=int,  # of the model in service
+        awake=bool,  # it is run on every tick
+        woke=int,
+    )
+    path = np.zeros((lags + horizon, width))
+    return Recursive(model, challenger, structures, plan, path, np.zeros((2, channels)))
+
+
+@kernel
+def standardise(model: Rrc, history: History, age: int, path: Floats) -> None:
+    """Fill `path` with ticks in the model's units, oldest first, ending `age` ticks ago."""
+    newest = history.clock[0].head + age
+    for c in range(len(model.axes)):
+        centre, gain = model.axes[c].centre, 1 / model.axes[c].spread
+        for t in range(len(path)):
+            path[t, c] = (history.values[c, np.uint64(newest + len(path) - 1 - t)] - centre) * gain
+
+
+@inlined
+def run(model: Rrc, history: History, age: int, steps: int, path: Floats) -> None:
+    """Run `steps` ahead from `age` ticks ago. Read the result with `predicted`."""
+    lags = model.size[0].lags
+    standardise(model, history, age, path[:lags])
+    free_run(model, path[: lags + steps])
+
+
+@inlined
+def predicted(model: Rrc, path: Floats, c: int, step: int) -> float:
+    axis = model.axes[c]
+    return float(axis.centre + axis.spread * path[np.uint64(model.size[0].lags + step), c])
+
+
+@kernel
+def held_back_error(recursive: Recursive, model: Rrc, history: History, held: int, steps: int) -> float:
+    """Free-run from origins among the newest `held` ticks, and fill `recursive.errors`.
+
+    Returns the geometric mean over channels of the error relative to the last value's.
+    """
+    errors, path, head = recursive.errors, recursive.path, history.clock[0].head
+    fill(errors[0], 0.0)
+    fill(errors[1], 0.0)
+    for age in range(held, steps - 1, -((held - steps) // _ORIGINS | 1)):
+        run(model, history, age, steps, path)
+        for c in range(errors.shape[1]):
+            for step in range(steps):
+                at = head + age - 1 - step
+                if history.observed[c, at]:
+                    errors[0, c] += abs(history.values[c, at] - predicted(model, path, c, step))
+                    errors[1, c] += abs(history.values[c, at] - history.values[c, head + age])
+    total, moving = 0.0, 0
+    for c in range(errors.shape[1]):
+        if errors[1, c] > 0:
+            total, moving = total + math.log(errors[0, c] / errors[1, c] + 1e-12), moving + 1
+    return math.exp(total / max(moving, 1))

@@ -1,0 +1,170 @@
+"""Refits the stream's RRC on the rolling window.
+
+Each refit tries one structure at a few thresholds. The newest ticks are held back, and a challenger goes
+into service only if it free-runs through them better than the model that it would replace. Refits grow
+rarer while they bring no gain, and are counted in ticks, never in seconds.
+"""
+
+import math
+
+import numpy as np
+
+from ..numerics.arrays import Floats, Ints, Record, Records
+from ..numerics.jit import allocating, inlined, kernel
+from ..numerics.orthogonal import diagonalise
+from ..numerics.polynomial import regress
+from ..numerics.sparse import solve_sparse
+from ..numerics.vectors import copy
+from . import history as window
+from .gate import SETTLING
+from .history import History
+from .recursive import Recursive, held_back_error, standardise
+from .rrc import Rrc, install, project, replace
+
+_SHORTEST_WAIT, _LONGEST_WAIT_AWAKE, _LONGEST_WAIT = 48, 384, 4096
+_BUDGET, _BUDGET_AWAKE = 1_500, 8_000  # multiply-adds that a tick of one channel pays toward refits
+_SAVINGS = 4096  # ticks of budget that can be saved up
+_THRESHOLDS = ((1e-11, 1e-9), (1e-8, 1e-6), (1e-5, 1e-4), (1e-3, 3e-3), (2e-2, 2e-2))  # δ and ε
+_ROUNDS = 5
+_ROWS_PER_TERM = 2
+_SCOUTING_ROWS_PER_TERM = 10  # enough to tell whether a structure deserves the whole window
+_LONGEST_TRIAL = 48
+
+
+def start_plan(plan: Records) -> None:
+    plan["due"], plan["paid"] = _SHORTEST_WAIT, -_SAVINGS
+
+
+@allocating
+def refit(recursive: Recursive, history: History, gates: Records, basis: Floats, horizon: int) -> None:
+    """One attempt. It leaves the held-back errors of the model in service in `recursive.errors`."""
+    plan, model, sizes = recursive.plan[0], recursive.model, recursive.structures.sizes
+    reach = _next_reach(plan, history)
+    held = min(reach // 4, window.usable_ticks(history) // 2, max(96, 3 * min(horizon, _LONGEST_TRIAL)))
+    steps, span = max(1, min(horizon, _LONGEST_TRIAL, held // 2)), reach - held
+    structure = _next_structure(plan, sizes, span)
+
+    work = 0.0
+    before = best = held_back_error(recursive, model, history, held, steps) if plan.accepted else np.inf
+    if structure >= 0:
+        lags, count = sizes[structure, 0], sizes[structure, 1]
+        terms, challenger = recursive.structures.terms[structure, :count], recursive.challenger
+        most = span if plan.awake else _SCOUTING_ROWS_PER_TERM * count
+        rows = _choose_rows(history, gates, held, span, lags, count, most)
+        system = _regress(challenger, history, basis, held, span, rows, terms)
+        singular, coupling = np.zeros(count), np.zeros((len(model.axes), count))
+        diagonalise(system, singular)
+        for delta, epsilon in _THRESHOLDS:
+            solve_sparse(system, singular, delta, _ROUNDS, epsilon, coupling)
+            install(challenger, lags, terms, coupling)
+            error = held_back_error(recursive, challenger, history, held, steps)
+            if error < best:
+                best, plan.structure = error, structure
+                replace(model, challenger)
+        plan.accepted += best < before
+        work = count**2 * (len(rows) + count * (30 + 10 * len(coupling))) / len(coupling)
+    if plan.accepted:
+        held_back_error(recursive, model, history, held, steps)
+    _schedule(plan, history.clock[0].ticks, best < 0.7 * min(before, 1.0), work)
+
+
+@kernel
+def hasten(plan: Record, ticks: int) -> None:
+    """Refit soon, if the budget allows."""
+    plan.wait = _SHORTEST_WAIT
+    plan.due = min(plan.due, max(ticks + _SHORTEST_WAIT, plan.paid))
+
+
+@kernel
+def _schedule(plan: Record, ticks: int, gained: bool, work: float) -> None:
+    """Wait less after a gain and more after none, and always until the work so far has been paid for."""
+    wait = plan.wait // 2 if gained and plan.awake else plan.wait * 3 // 2
+    plan.wait = min(max(wait, _SHORTEST_WAIT), _LONGEST_WAIT_AWAKE if plan.awake else _LONGEST_WAIT)
+    plan.paid = max(plan.paid, ticks - _SAVINGS) + int(work / (_BUDGET_AWAKE if plan.awake else _BUDGET))
+    plan.due = max(ticks + plan.wait, plan.paid)
+
+
+@kernel
+def _next_reach(plan: Record, history: History) -> int:
+    """How many ticks to use. Half of the refits use only the recent ones, in case the law has changed."""
+    plan.refits += 1
+    stored, since_break = min(history.clock[0].ticks, history.window), window.usable_ticks(history)
+    if since_break < stored:
+        return max(since_break, _SHORTEST_WAIT) if plan.refits % 4 < 2 else stored
+    return max(stored // 3, min(stored, 256)) if plan.awake and plan.refits % 4 == 0 else stored
+
+
+@kernel
+def _next_structure(plan: Record, sizes: Ints, span: int) -> int:
+    """The next structure that the span can support, or -1. One that is earning gets every other turn."""
+    if plan.awake and plan.accepted and plan.refits % 2 == 0 and _fits(sizes[plan.structure], span):
+        return int(plan.structure)
+    for _ in range(len(sizes)):
+        structure = plan.tried % len(sizes)
+        plan.tried += 1
+        if _fits(sizes[structure], span):
+            return int(structure)
+    return -1
+
+
+@inlined
+def _fits(size: Ints, span: int) -> bool:
+    return bool(size[0] + _ROWS_PER_TERM * size[1] <= span)
+
+
+@allocating
+def _choose_rows(
+    history: History, gates: Records, held: int, span: int, lags: int, terms: int, most: int
+) -> Ints:
+    """Up to `most` ticks of the span to fit on: those that no gap touches, if there are enough of them."""
+    rows, count, whole = np.empty(span, np.int64), 0, 0
+    oldest = history.clock[0].head + held + span - 1
+    for t in range(span):
+        whole += 1
+        for c in range(len(gates)):
+            if gates[c].seen >= SETTLING and not history.observed[c, oldest - t]:
+                whole = 0
+        if whole > lags:
+            rows[count], count = t - 1, count + 1
+    if count < _ROWS_PER_TERM * terms:
+        count = span - lags
+        for i in range(count):
+            rows[i] = lags - 1 + i
+    kept = min(count, most)
+    for i in range(kept):
+        rows[i] = rows[(i + 1) * count // kept - 1]
+    return rows[:kept]
+
+
+@allocating
+def _regress(
+    model: Rrc, history: History, basis: Floats, held: int, span: int, rows: Ints, terms: Ints
+) -> Floats:
+    """Fix the model's scaling and basis on the span, and factorise its least-squares problem."""
+    width = len(model.axes)
+    for c in range(width):
+        _measure(model, c, window.past(history, c)[held : held + span])
+    for factor in range(len(basis)):
+        copy(model.projection[factor], basis[factor])
+    series, variables = np.zeros((span, width)), np.zeros((span, len(basis) or width))
+    standardise(model, history, held, series)
+    for t in range(span):
+        project(model, series[t], variables[t])
+    for t in range(span - 1):
+        for c in range(width):
+            series[t, c] = series[t + 1, c] - series[t, c]
+    return regress(variables, series, rows, terms)
+
+
+@kernel
+def _measure(model: Rrc, c: int, values: Floats) -> None:
+    """Standardise by the span's mean and deviation, and allow as much room again on either side of it."""
+    axis, origin = model.axes[c], values[0]
+    total = squares = low = high = 0.0
+    for i in range(len(values)):
+        offset = values[i] - origin
+        total, squares, low, high = total + offset, squares + offset**2, min(low, offset), max(high, offset)
+    mean = total / len(values)
+    variance = squares / len(values) - mean**2
+    axis.centre, axis.spread = origin + mean, math.sqrt(variance) if variance > 0 else 1.0
+    axis.low, axis.high = (2 * low - high - mean) / axis.spread, (2 * high - low - mean) / axis.spread

@@ -1,0 +1,121 @@
+"""Finds the channels and inputs that lead a channel: those whose past steps explain its readout's errors.
+
+Only they enter its joint readout, so unrelated channels cost it neither time nor accuracy.
+"""
+
+import math
+
+import numpy as np
+
+from ..numerics.arrays import Floats, Ints
+from ..numerics.jit import allocating, kernel
+from ..numerics.vectors import clip, dot, fill, mean_abs, scale
+from . import history as window
+from . import linear as readout
+from .features import OWN, RELATED_STEPS
+from .history import History
+from .linear import Linear
+
+FIRST_REVIEW = 96
+LONGEST_LEAD = 64
+_SPAN = 768
+# Between unrelated series the evidence is χ² with RELATED_STEPS degrees of freedom.
+_SIGNIFICANT = RELATED_STEPS + 4.5 * math.sqrt(2 * RELATED_STEPS)
+_LOYALTY = 1.3  # a change of partner costs a rebuild
+
+
+def count_slots(channels: int, inputs: int) -> int:
+    return min(channels + inputs - 1, max(2, min(inputs, 4)))
+
+
+@allocating
+def review(linear: Linear, history: History, c: int) -> None:
+    """Choose the partners of channel `c` again, and restart its readouts if they changed."""
+    fit, chosen, ticks = linear.fit[c], linear.related[c], history.clock[0].ticks
+    width, span = len(history.values), min(window.usable_ticks(history) - 1, _SPAN)
+    fit.review = ticks + min(max(span, 64) if span < _SPAN else ticks, max(2048, 16 * width))
+    if span < 32:
+        return
+    errors, steps = np.zeros(span), np.zeros(span + LONGEST_LEAD)
+    _one_step_errors(linear, history, c, errors)
+    evidence, leads, strengths = np.zeros(width), np.empty(width, np.int64), np.zeros(LONGEST_LEAD)
+    for other in range(width):
+        if other == c:
+            continue
+        _correlate(errors, window.past(history, other)[1:], steps, strengths)
+        evidence[other], leads[other] = _strongest_stretch(strengths)
+        for slot in range(fit.related):
+            held = _LOYALTY * strengths[chosen[slot, 1] : chosen[slot, 1] + RELATED_STEPS].sum()
+            if chosen[slot, 0] == other and held >= evidence[other]:
+                evidence[other], leads[other] = held, chosen[slot, 1]
+        if other >= len(linear.fit) and evidence[other] <= _SIGNIFICANT:
+            # An input was given because it matters, so it gets a free slot without proof.
+            evidence[other], leads[other] = _SIGNIFICANT + evidence[other] / 1000, 0
+    if _choose(linear, c, evidence, leads):
+        readout.restart(linear, history, c)
+
+
+@kernel
+def _one_step_errors(linear: Linear, history: History, c: int, errors: Floats) -> None:
+    values, observed = window.past(history, c), window.past_observed(history, c)
+    for age in range(len(errors)):
+        if observed[age]:
+            readout.gather(linear, history, c, age + 1, linear.features)
+            errors[age] = values[age] - values[age + 1] - dot(linear.features[:OWN], linear.own[c, 0])
+    _normalise(errors)
+
+
+@kernel
+def _correlate(errors: Floats, values: Floats, steps: Floats, strengths: Floats) -> None:
+    """For each lag, the squared z-score of the correlation between the errors and a channel's steps."""
+    for age in range(len(steps)):
+        steps[age] = values[age] - values[age + 1]
+    _normalise(steps)
+    for lag in range(len(strengths)):
+        strengths[lag] = len(steps) * dot(errors, steps[lag:]) ** 2
+
+
+@kernel
+def _normalise(series: Floats) -> None:
+    """Centre, tame the tails, and scale to unit length."""
+    mean, limit = series.sum() / len(series), 5 * mean_abs(series)
+    for i in range(len(series)):
+        series[i] = clip(series[i] - mean, -limit, limit)
+    length = math.sqrt(dot(series, series))
+    scale(series, 1 / length if length > 0 else 0.0)
+
+
+@kernel
+def _strongest_stretch(strengths: Floats) -> tuple[float, int]:
+    """The evidence in the best run of lags, and its first lag. Later steps ahead need the newer lags."""
+    peak = 0
+    for lag in range(len(strengths)):
+        if strengths[lag] > strengths[peak]:
+            peak = lag
+    lead = max(0, min(peak + 3, len(strengths)) - RELATED_STEPS)
+    return strengths[lead : lead + RELATED_STEPS].sum(), lead
+
+
+@kernel
+def _choose(linear: Linear, c: int, evidence: Floats, leads: Ints) -> bool:
+    """Fill the slots with the strongest significant channels, in channel order. Says if they changed."""
+    fit, chosen = linear.fit[c], linear.related[c]
+    for _ in range(len(chosen)):
+        best = 0
+        for other in range(len(evidence)):
+            if evidence[other] > evidence[best]:
+                best = other
+        if evidence[best] >= _SIGNIFICANT:
+            evidence[best] = -1.0
+    count, changed = 0, False
+    for other in range(len(evidence)):
+        if evidence[other] < 0:
+            changed |= count >= fit.related or chosen[count, 0] != other or chosen[count, 1] != leads[other]
+            chosen[count, 0], chosen[count, 1] = other, leads[other]
+            count += 1
+    changed |= count != fit.related
+    fit.related = count
+    if changed:
+        for step in range(linear.joint.shape[1]):
+            fill(linear.joint[c, step], 0.0)
+    return bool(changed)

@@ -1,0 +1,100 @@
+"""Everything that a stream has learnt, stage by stage, and the one handle that carries it into numba."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.experimental import structref
+
+from ..numerics.arrays import Floats, Records, records
+from ..numerics.jit import entry
+from .analog import Analog, new_analog
+from .factors import Factors, new_factors
+from .forecast import CANDIDATES, KALMAN, LINEAR, MODEL, NAIVE, READY, SUMMARY_ROWS
+from .gate import new_gates
+from .history import History, new_history
+from .interval import Intervals, new_intervals
+from .ledger import Ledger, new_ledger
+from .linear import Linear, new_linear
+from .mixer import Mixer, new_mixer
+from .recursive import Recursive, new_recursive
+from .refit import start_plan
+from .related import count_slots
+from .settings import Settings
+from .structures import list_structures
+from .surprise import new_tails
+from .trend import new_trends
+
+
+class State(NamedTuple):
+    """Inputs follow the channels. They are stored and filtered like them, but not reported."""
+
+    history: History
+    gates: Records
+    trends: Records
+    linear: Linear
+    analog: Analog
+    factors: Factors
+    recursive: Recursive
+    ledger: Ledger
+    mixer: Mixer
+    intervals: Intervals
+    tails: Records
+    mode: Records  # (1,) direct, recursive: which models run; only: the RRC never rests; ready
+    paths: Floats  # (candidates, horizon) of the channel in hand
+    bridges: Floats  # (channels, horizon) what stands in for the next ticks if they are missing
+    report: Floats  # (rows, channels) the latest forecast
+
+
+def new_state(settings: Settings, channels: int, inputs: int) -> State:
+    width, horizon, model = channels + inputs, int(settings.horizon), settings.model
+    direct, recursive = model == "auto", model in ("auto", "rrc")
+    mode = records(1, direct=bool, recursive=bool, only=bool, ready=bool)
+    mode[0] = direct, recursive, model == "rrc", False
+
+    history = new_history(width, settings.window_length, horizon)
+    structures = list_structures(width, settings.lags, settings.degree)
+    ledger = new_ledger(channels, horizon)
+    mixer = new_mixer(channels, len(ledger.probes))
+    active = mixer.channels["active"]
+    active[:, NAIVE], active[:, KALMAN], active[:, LINEAR] = True, model in ("auto", "kalman"), direct
+    report = np.full((SUMMARY_ROWS + 3 * horizon, channels), np.nan)
+    report[[READY, MODEL]] = 0
+    state = State(
+        history,
+        new_gates(width),
+        new_trends(width),
+        new_linear(channels * direct, horizon, count_slots(channels, inputs)),
+        new_analog(channels * direct, history),
+        new_factors(width, structures.factors * recursive, history.window),
+        new_recursive(channels, inputs, horizon, structures),
+        ledger,
+        mixer,
+        new_intervals(channels, len(ledger.probes), float(settings.level)),
+        new_tails(channels),
+        mode,
+        np.zeros((len(CANDIDATES), horizon)),
+        np.zeros((channels, horizon)),
+        report,
+    )
+    start_plan(state.recursive.plan)
+    return state
+
+
+@structref.register
+class _HandleType(types.StructRef):  # type: ignore[misc]
+    pass
+
+
+class Handle(structref.StructRefProxy):  # type: ignore[misc]
+    """A state, boxed once. Unpacking its arrays on every call would cost several ticks' time."""
+
+    state: State
+
+
+structref.define_proxy(Handle, _HandleType, ["state"])
+
+
+@entry
+def box(state: State) -> Any:
+    return Handle(state)

@@ -1,0 +1,71 @@
+"""Online eigenvectors by Follow the Perturbed Leader (Garber, Hazan and Ma, 2015).
+
+Each round plays the leading eigenvectors of Σ A_τ + c v vᵀ, where A_τ = x xᵀ and v is drawn once.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Floats
+from .jit import kernel
+from .vectors import TINY, add_scaled, copy, dot, scale
+
+
+class Leader(NamedTuple):
+    total: Floats  # (size, size) Σ A_τ, with forgetting
+    perturbation: Floats  # (size,) √c v
+    vectors: Floats  # (count, size) orthonormal rows
+    values: Floats  # (count,) their eigenvalues
+    work: Floats  # (size,)
+
+
+def new_leader(size: int, count: int, rounds: float, seed: int) -> Leader:
+    """A leader tuned for `rounds` (T) rounds: the length of the run, or of the forgetting."""
+    random = np.random.default_rng(seed)
+    ratio = rounds / max(size, 1)
+    strength = math.sqrt(ratio * max(1.0, math.log(ratio)))
+    perturbation = math.sqrt(strength) * random.standard_normal(size)
+    vectors = random.standard_normal((count, size))
+    for k in range(count):
+        _deflate(vectors[k], vectors[:k])
+    return Leader(np.zeros((size, size)), perturbation, vectors, np.zeros(count), np.zeros(size))
+
+
+@kernel
+def observe(leader: Leader, x: Floats, keep: float) -> None:
+    """Add x xᵀ, after shrinking the past by `keep`. The regret bound needs |x| ≤ 1."""
+    for i in range(len(x)):
+        row, amount = leader.total[i], x[i]
+        for j in range(len(x)):
+            row[j] = keep * row[j] + amount * x[j]
+
+
+@kernel
+def follow(leader: Leader, iterations: int) -> None:
+    """Move the vectors toward the perturbed leaders: the power oracle, with deflation.
+
+    It starts from the last round's vectors, so few iterations are needed and signs do not flip.
+    """
+    image, noise = leader.work, leader.perturbation
+    for k in range(len(leader.vectors)):
+        vector = leader.vectors[k]
+        _deflate(vector, leader.vectors[:k])
+        for _ in range(iterations):
+            for i in range(len(image)):
+                image[i] = dot(vector, leader.total[i])
+            leader.values[k] = dot(vector, image)
+            add_scaled(image, dot(vector, noise), noise)
+            # A small shift keeps the vector where it is when the matrix has nothing left to offer.
+            add_scaled(image, 1e-6 * math.sqrt(dot(image, image)) + 1e-100, vector)
+            _deflate(image, leader.vectors[:k])
+            copy(vector, image)
+
+
+@kernel
+def _deflate(vector: Floats, found: Floats) -> None:
+    """Take the found directions out of `vector`, and give it unit length."""
+    for k in range(len(found)):
+        add_scaled(vector, -dot(vector, found[k]), found[k])
+    scale(vector, 1 / math.sqrt(dot(vector, vector) + TINY * 1e-100))

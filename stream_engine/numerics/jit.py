@@ -1,0 +1,84 @@
+"""How kernels are compiled and cached.
+
+`entry` marks what Python calls: cached on disk, and run without the GIL. The other decorators mark
+functions that are compiled into whichever entry uses them.
+"""
+
+import functools
+import hashlib
+import logging
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+
+def _compiled_with(**options: Any) -> Callable[[Function], Function]:
+    # No flag here assumes that NaN is absent: NaN is how a missing value arrives.
+    shared = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+    return cast("Callable[[Function], Function]", register_jitable(**(shared | options)))
+
+
+# Counting references to every array of a stage would cost more than the stage's arithmetic.
+kernel = _compiled_with(_nrt=False, forceinline=False)
+inlined = _compiled_with(_nrt=False, forceinline=True)
+# A sum is only vectorised if its terms may be reordered.
+reduction = _compiled_with(_nrt=False, forceinline=True, fastmath={"contract", "reassoc"})
+# Refits borrow their scratch memory, so that an idle key does not hold it.
+allocating = _compiled_with(_nrt=True, forceinline=False)
+
+
+def slicing(function: Function) -> Function:
+    """Paste a function into its callers: without reference counts, a slice cannot be returned."""
+    return cast("Function", numba.njit(function, inline="always"))
+
+
+@functools.cache
+def _sources_digest() -> bytes:
+    package = Path(__file__).parents[1]
+    paths = sorted([*package.glob("numerics/*.py"), *package.glob("models/*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    log.info("Compiling the kernels for this machine. This takes up to a minute, on the first run only.")
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba's disk cache, made to notice an edit to any kernel and to survive a damaged file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _sources_digest()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            compiled = super().load_overload(signature, context)
+        except (EOFError, pickle.UnpicklingError):
+            self.flush()
+            compiled = None
+        if compiled is None:
+            _announce_compiling()
+        return compiled
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # a full disk costs the next run a compile, and nothing else
+            super().save_overload(signature, compiled)
+
+
+def entry(function: Function) -> Function:
+    """Compile a function that Python calls."""
+    dispatcher: Any = numba.jit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # numba found no folder that it can write to
+        dispatcher._cache = _Cache(function)
+    return cast("Function", dispatcher)

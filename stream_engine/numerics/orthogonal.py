@@ -1,0 +1,81 @@
+"""Orthogonal factorisations for least squares. They keep the digits that a Gram matrix loses.
+
+A system is the matrix [A | Y]: feature columns, then target columns.
+"""
+
+import math
+
+from .arrays import Floats
+from .jit import kernel
+from .vectors import add_scaled, dot
+
+_SWEEPS = 30
+
+
+@kernel
+def absorb(triangle: Floats, block: Floats) -> None:
+    """Fold more rows of a system into its QR factorisation [R | QᵀY], by Householder reflections.
+
+    triangle: (features, features + targets); block: (features + targets, rows), and is overwritten.
+    """
+    features, columns = triangle.shape
+    for j in range(features):
+        reflector = block[j]
+        tail = dot(reflector, reflector)
+        if tail < 1e-280:
+            continue
+        head = triangle[j, j]
+        diagonal = -math.copysign(math.sqrt(head * head + tail), head)
+        head -= diagonal
+        triangle[j, j] = diagonal
+        gain = 1 / (diagonal * head)
+        for k in range(j + 1, columns):
+            amount = gain * (head * triangle[j, k] + dot(reflector, block[k]))
+            triangle[j, k] += amount * head
+            add_scaled(block[k], amount, reflector)
+
+
+@kernel
+def back_substitute(triangle: Floats, solution: Floats) -> None:
+    """Solve [R | y] for its one target."""
+    size = len(solution)
+    for i in range(size - 1, -1, -1):
+        solution[i] = (triangle[i, size] - dot(solution[i + 1 :], triangle[i, i + 1 :])) / triangle[i, i]
+
+
+@kernel
+def diagonalise(system: Floats, singular: Floats) -> None:
+    """Rotate [R | QᵀY] into [S Vᵀ | UᵀY], where A = U S Vᵀ, by one-sided Jacobi sweeps over its rows.
+
+    `singular` receives the singular value of each row, in no particular order.
+    """
+    features = len(singular)
+    squares = singular
+    for _ in range(_SWEEPS):
+        for i in range(features):
+            squares[i] = dot(system[i, :features], system[i])
+        # Rows below the rounding error of the whole matrix have no direction worth finding.
+        noise = 1e-34 * squares.sum()
+        rotated = False
+        for i in range(features):
+            for j in range(i + 1, features):
+                overlap = dot(system[i, :features], system[j])
+                if overlap * overlap > 1e-28 * max(squares[i], noise) * max(squares[j], noise):
+                    half = (squares[j] - squares[i]) / (2 * overlap)
+                    tangent = math.copysign(1.0, half) / (abs(half) + math.sqrt(1 + half * half))
+                    _rotate(system[i], system[j], tangent)
+                    squares[i] -= tangent * overlap
+                    squares[j] += tangent * overlap
+                    rotated = True
+        if not rotated:
+            break
+    for i in range(features):
+        singular[i] = math.sqrt(max(squares[i], 0.0))
+
+
+@kernel
+def _rotate(a: Floats, b: Floats, tangent: float) -> None:
+    cosine = 1 / math.sqrt(1 + tangent * tangent)
+    sine = cosine * tangent
+    for k in range(len(a)):
+        a[k], b[k] = cosine * a[k] - sine * b[k], sine * a[k] + cosine * b[k]

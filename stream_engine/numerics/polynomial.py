@@ -1,0 +1,80 @@
+"""The delay embedding and the compressed polynomial map of a regressive reservoir computer.
+
+An embedding is [1, newest variables, the variables one tick before, ...]. A term is a row of indices
+into it, whose entries are multiplied; index 0 pads terms of lower degree. Listing each monomial once
+gives what the paper gets by applying its compression matrix R to the Kronecker powers.
+"""
+
+import math
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from .arrays import Floats, Ints
+from .jit import allocating, inlined
+from .orthogonal import absorb
+from .vectors import fill
+
+_BLOCK = 128  # rows folded in at once: few enough to stay in the processor's cache
+
+
+def count_terms(size: int, degree: int) -> int:
+    """How many monomials of `size` variables have at most this degree."""
+    return math.comb(size + degree, degree)
+
+
+def list_terms(size: int, degree: int) -> Ints:
+    """Those monomials, by rising degree from the constant: (terms, degree)."""
+    return np.array(list(combinations_with_replacement(range(size + 1), degree)), np.int64)
+
+
+@inlined
+def delay(embedding: Floats, variables: int) -> None:
+    """Age the embedding by one tick. The caller then writes the newest variables from index 1."""
+    for i in range(len(embedding) - 1, variables, -1):
+        embedding[np.uint64(i)] = embedding[np.uint64(i - variables)]
+    embedding[0] = 1.0
+
+
+@inlined
+def expand(embedding: Floats, terms: Ints, features: Floats) -> None:
+    """The value of each term."""
+    for i in range(len(terms)):
+        features[i] = embedding[np.uint64(terms[i, 0])]
+    for power in range(1, terms.shape[1]):
+        for i in range(len(terms)):
+            features[i] *= embedding[np.uint64(terms[i, power])]
+
+
+@allocating
+def regress(variables: Floats, targets: Floats, rows: Ints, terms: Ints) -> Floats:
+    """The QR factorisation [R | QᵀY] for fitting targets[t] from the terms of variables[..t], t in rows.
+
+    Rows are scaled by 1 / √count, so that a threshold means the same for any number of them.
+    """
+    features, width = len(terms), variables.shape[1]
+    columns = features + targets.shape[1]
+    size = terms[features - 1, 0]  # the last term is a power of the last entry
+    triangle, block = np.zeros((features, columns)), np.zeros((columns, _BLOCK))
+    embedded = np.zeros((size + 1, _BLOCK))
+    fill(embedded[0], 1.0)
+    weight = 1 / math.sqrt(len(rows))
+    for start in range(0, len(rows), _BLOCK):
+        ticks = rows[start : start + _BLOCK]
+        for entry in range(size):
+            lag, variable = divmod(entry, width)
+            for i in range(len(ticks)):
+                embedded[1 + entry, i] = variables[ticks[i] - lag, variable]
+        for column in range(columns):
+            values = block[column]
+            fill(values, weight)
+            fill(values[len(ticks) :], 0.0)
+            if column >= features:
+                for i in range(len(ticks)):
+                    values[i] *= targets[ticks[i], column - features]
+                continue
+            for entry in terms[column]:
+                for i in range(_BLOCK):
+                    values[i] *= embedded[np.uint64(entry), i]
+        absorb(triangle, block)
+    return triangle
