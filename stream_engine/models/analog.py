@@ -11,9 +11,9 @@ import numpy as np
 
 from ..numerics.arrays import Floats, Ints, Records, Singles, records
 from ..numerics.jit import inlined, kernel
-from ..numerics.vectors import clip, dot, median_of_five, scale
+from ..numerics.vectors import add_product, clip, median_of_five, scale
 from . import history as window
-from .features import OWN, add_own
+from .features import OWN, write_own
 from .forecast import ANALOG, ANALOG_LEVEL, ANALOG_STEP, LINEAR, SEASON, SEASON_LEVEL
 from .history import History
 
@@ -34,9 +34,10 @@ class Analog(NamedTuple):
     scores: Singles  # (window,)
     groups: Ints  # (window / _GROUP,)
     blend: Floats  # (OWN,)
+    horizon: int
 
 
-def new_analog(channels: int, history: History) -> Analog:
+def new_analog(channels: int, history: History, horizon: int) -> Analog:
     lags = int, NEIGHBOURS
     weights = float, NEIGHBOURS
     match = records(channels, unit=float, ticks=int, near=lags, nearness=weights, seasons=lags, fit=weights)
@@ -49,6 +50,7 @@ def new_analog(channels: int, history: History) -> Analog:
         np.zeros(length, np.float32),
         np.zeros(length // _GROUP, np.int64),
         np.zeros(OWN),
+        horizon,
     )
 
 
@@ -81,7 +83,7 @@ def _rescale(analog: Analog, history: History, c: int, unit: float) -> None:
 
 
 @kernel
-def observe(analog: Analog, history: History, c: int, peak: float, slid: bool, horizon: int) -> None:
+def observe(analog: Analog, history: History, c: int, peak: float, slid: bool) -> None:
     """Update every lag's distance with the newest tick and, now and then, pick the best lags."""
     match, recent = analog.match[c], analog.recent[c]
     unit = max(peak, 1e-150)
@@ -95,15 +97,26 @@ def observe(analog: Analog, history: History, c: int, peak: float, slid: bool, h
 
     match.ticks += 1
     if match.ticks % _SEARCH_EVERY == 0:
-        _nearest(recent[: match.ticks + 8], horizon, analog.groups, match.near)
+        _nearest(recent[: match.ticks + 8], analog.horizon, analog.groups, match.near)
     if match.ticks % _AVERAGE_EVERY == 0:
         _average(recent[: match.ticks], analog.lasting[c], match.ticks, analog.scores)
     if match.ticks % _SEASONS_EVERY == 0:
-        _nearest(analog.scores[: match.ticks - 16], horizon, analog.groups, match.seasons)
+        _nearest(analog.scores[: match.ticks - 16], analog.horizon, analog.groups, match.seasons)
         for k in range(NEIGHBOURS):
             match.fit[k] = np.float64(analog.scores[match.seasons[k]]) ** -2
+        _normalise(match.fit)
     for k in range(NEIGHBOURS):
-        match.nearness[k] = 1 / recent[match.near[k]]
+        match.nearness[k] = 1 / recent[np.uint64(match.near[k])]
+    _normalise(match.nearness)
+
+
+@inlined
+def _normalise(weights: Floats) -> None:
+    total = 0.0
+    for k in range(NEIGHBOURS):
+        total += weights[k]
+    for k in range(NEIGHBOURS):
+        weights[k] *= 1 / total
 
 
 @inlined
@@ -150,7 +163,7 @@ def forecast(analog: Analog, history: History, c: int, coefficients: Floats, pat
     if match.near[0] == 0:
         return
     a, b, d, e, f = match.near[0], match.near[1], match.near[2], match.near[3], match.near[4]
-    for step in range(paths.shape[1]):
+    for step in range(analog.horizon):
         p, q, r = _after(values, a, step), _after(values, b, step), _after(values, d, step)
         s, t = _after(values, e, step), _after(values, f, step)
         paths[ANALOG_LEVEL, step] = median_of_five(p, q, r, s, t)
@@ -178,19 +191,14 @@ def _follow(
     """What followed the lags on average, and the linear forecast plus the error it makes at those lags."""
     if lags[0] == 0:
         return
-    values, blend = window.past(history, c), analog.blend
-    total = origin = 0.0
+    values, origin = window.past(history, c), 0.0
+    write_own(history, c, lags, weights, analog.blend)
     for k in range(NEIGHBOURS):
-        total += weights[k]
-    for k in range(OWN):
-        blend[k] = 0.0
-    for k in range(NEIGHBOURS):
-        add_own(history, c, lags[k], weights[k] / total, blend)
-        origin += weights[k] * (values[lags[k]] - values[0])
-    for step in range(paths.shape[1]):
+        origin += weights[k] * (values[np.uint64(lags[k])] - values[0])
+    for step in range(analog.horizon):
         followed = 0.0
         for k in range(NEIGHBOURS):
             followed += weights[k] * (_after(values, lags[k], step) - values[0])
-        paths[level, step] = values[0] + followed / total
-        error = (followed - origin) / total - dot(blend[:OWN], coefficients[step])
-        paths[corrected, step] = paths[LINEAR, step] + error
+        paths[level, step] = values[0] + followed
+        paths[corrected, step] = paths[LINEAR, step] + (followed - origin)
+    add_product(paths[corrected], -1.0, analog.blend, coefficients, 0)

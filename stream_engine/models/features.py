@@ -1,10 +1,14 @@
 """The features of the direct readouts. All are differences, so an offset changes none of them."""
 
+from typing import Any
+
 from ..numerics.arrays import Floats
 from ..numerics.jit import inlined
+from ..numerics.lanes import WIDTH, load, multiply_add, repeat, store
 from . import history as window
 from .history import LONGEST_MEAN, History
 
+# Both counts of features are whole strips of the matrix products.
 STEPS = 44
 _MEANS = (48, 96, 192, LONGEST_MEAN)
 OWN = STEPS + len(_MEANS)
@@ -15,13 +19,23 @@ PER_RELATED = RELATED_STEPS + len(_RELATED_MEANS)
 
 
 @inlined
-def add_own(history: History, c: int, age: int, weight: float, features: Floats) -> None:
-    """Add `weight` times a channel's features as of `age` ticks ago: its steps, and its means' offsets."""
-    values = window.past(history, c)[age:]
-    for k in range(STEPS):
-        features[k] += weight * (values[k] - values[k + 1])
+def write_own(history: History, c: int, ages: Any, weights: Any, features: Floats) -> None:
+    """A weighted sum, over `ages`, of a channel's features as of that many ticks ago.
+
+    They are its latest steps, and how far its longer means lay from its value.
+    """
+    values, zero = window.past(history, c), repeat(0.0)
+    for k in range(0, OWN, WIDTH):
+        steps = zero
+        for i in range(len(ages)):
+            step = multiply_add(repeat(-1.0), load(values, ages[i] + k + 1), load(values, ages[i] + k))
+            steps = multiply_add(repeat(weights[i]), step, steps)
+        store(features, k, steps)
     for k in range(len(_MEANS)):
-        features[STEPS + k] += weight * window.mean_offset(history, c, age, _MEANS[k])
+        offset = 0.0
+        for i in range(len(ages)):
+            offset += weights[i] * window.mean_offset(history, c, ages[i], _MEANS[k])
+        features[STEPS + k] = offset
 
 
 @inlined

@@ -1,56 +1,28 @@
 """The public forecaster: checks what it is given, and hands it to the compiled step."""
 
 import copy
-import functools
+import os
 import threading
-from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-import numba
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import UsageError
 from ..numerics.arrays import Floats
+from . import storage
 from .analog import shortest_season
 from .forecast import SUMMARY_ROWS, Forecast
 from .history import stored_ticks
 from .settings import MAX_CHANNELS, MAX_LOOKAHEAD, Settings, check_count
-from .state import Handle, State, box, new_state
-from .step import advance
+from .state import new_state
+from .stream import CHUNK, Stream, open_stream
+from .values import as_floats
 
 _ALL = slice(None)
 _LONGEST_BRIDGE = 256
-_CHUNK = 256
-
-
-@functools.cache
-def _compiled_step(handle_type: Any) -> Callable[[Handle, Floats, Floats], None]:
-    """`advance` without numba's type dispatch, which costs as much as a tick. Arrays must be C float64."""
-    return advance.compile((handle_type, numba.float64[:, ::1], numba.float64[:, :, ::1]))  # type: ignore[attr-defined,no-any-return]
-
-
-class _Stream:
-    """A state of fixed width, ready to run."""
-
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.rows, self.channels = state.report.shape
-        self.width = len(state.gates)
-        self._handle = box(state)
-        self._step = _compiled_step(self._handle._numba_type_)
-
-    def run(self, ticks: Floats) -> Floats:
-        reports = np.empty((len(ticks), self.rows, self.channels))
-        self._step(self._handle, ticks, reports)
-        return reports
-
-    def run_unreported(self, ticks: Floats) -> None:
-        for start in range(0, len(ticks), _CHUNK):
-            self.run(ticks[start : start + _CHUNK])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Stream, (self.state,)
 
 
 class Forecaster:
@@ -79,7 +51,8 @@ class Forecaster:
         window: int | None = None,
     ) -> None:
         self.settings = Settings(horizon, level, model, lags, degree, window)
-        self._stream: _Stream | None = None
+        self.rebuilt = False  # whether loading had to learn the stored window again
+        self._stream: Stream | None = None
         self._channel_axis: int | slice = 0
         self._lock = threading.Lock()  # the step runs without the GIL
 
@@ -94,13 +67,13 @@ class Forecaster:
                 return Forecast(stream.run(tick), 0, 0)
         if value is None and stream and self._channel_axis == _ALL:
             value = np.full(stream.channels, np.nan)
-        given = None if inputs is None else _numbers("inputs", inputs, 0)[None]
-        return self._learn(_numbers("value", value, 0)[None], given, 0)
+        given = None if inputs is None else as_floats("inputs", inputs, 0)[None]
+        return self._learn(as_floats("value", value, 0)[None], given, 0)
 
     def update_many(self, values: ArrayLike, inputs: ArrayLike | None = None) -> Forecast:
         """Learn (ticks,) or (ticks, channels), with the same result as `update` on each tick in turn."""
-        given = None if inputs is None else _numbers("inputs", inputs, 1)
-        return self._learn(_numbers("values", values, 1), given, _ALL)
+        given = None if inputs is None else as_floats("inputs", inputs, 1)
+        return self._learn(as_floats("values", values, 1), given, _ALL)
 
     def forecast(self, horizon: int | None = None) -> Forecast:
         """The latest forecast, cut or extended to `horizon` steps. The forecaster does not change."""
@@ -110,12 +83,12 @@ class Forecaster:
         with self._lock:
             state = self._stream.state if self._stream else new_state(self.settings, 1, 0)
             report = state.report.copy()
-            future = _Stream(copy.deepcopy(state)) if horizon > usual else None
+            future = Stream(copy.deepcopy(state)) if horizon > usual else None
         parts = [report[SUMMARY_ROWS:].reshape(3, usual, -1)[:, :horizon]]
         if future:
             # The future is a gap: a copy bridges it, and each missing tick sees one step further.
-            for start in range(usual, horizon, _CHUNK):
-                reports = future.run(np.full((min(_CHUNK, horizon - start), future.width), np.nan))
+            for start in range(usual, horizon, CHUNK):
+                reports = future.run(np.full((min(CHUNK, horizon - start), future.width), np.nan))
                 parts.append(reports[:, SUMMARY_ROWS + usual - 1 :: usual].swapaxes(0, 1).copy())
         steps = np.concatenate(parts, axis=1).reshape(3 * horizon, -1)
         return Forecast(np.vstack([report[:SUMMARY_ROWS], steps])[None], 0, self._channel_axis)
@@ -138,7 +111,7 @@ class Forecaster:
             check_count("inputs", inputs, had[1], MAX_CHANNELS)
             if old and had == (channels, inputs):
                 return
-            stream = self._open(channels, inputs)
+            stream = open_stream(self.settings, channels, inputs)
             if old:
                 kept = stored_ticks(old.state.history)
                 ticks = np.full((len(kept), stream.width), np.nan)
@@ -146,13 +119,28 @@ class Forecaster:
                 stream.run_unreported(ticks)
             self._stream, self._channel_axis = stream, _ALL
 
-    def _open(self, channels: int, inputs: int) -> _Stream:
-        if not 1 <= channels <= MAX_CHANNELS - inputs:
-            raise UsageError(
-                f"a stream needs 1 to {MAX_CHANNELS:,} channels and inputs, not {channels + inputs:,}; "
-                "give a series of ticks to update_many, with one row for each tick"
-            )
-        return _Stream(new_state(self.settings, channels, inputs))
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything learnt to a file. A crash part-way leaves the old file whole."""
+        storage.write_whole(Path(path), self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The saved forecaster. It carries on exactly as the original would have."""
+        return cls.from_bytes(Path(path).read_bytes())
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes."""
+        with self._lock:
+            return storage.encode(self.settings, self._stream, self._channel_axis == _ALL)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, settings: Settings | None = None) -> Self:
+        """The inverse of `to_bytes`. With other `settings`, the model is rebuilt from the stored window."""
+        saved = storage.decode(data)
+        forecaster = cls(**msgspec.structs.asdict(settings or saved.settings))
+        forecaster._stream, forecaster.rebuilt = storage.restore(saved, forecaster.settings)
+        forecaster._channel_axis = _ALL if saved.channel_axis else 0
+        return forecaster
 
     def _learn(self, values: Floats, inputs: Floats | None, tick_axis: int | slice) -> Forecast:
         channel_axis = 0 if values.ndim == 1 else _ALL
@@ -171,17 +159,17 @@ class Forecaster:
             self._channel_axis = channel_axis
             return Forecast(stream.run(np.ascontiguousarray(ticks)), tick_axis, channel_axis)
 
-    def _reconcile(self, channels: int, ticks: Floats) -> tuple[_Stream, Floats]:
+    def _reconcile(self, channels: int, ticks: Floats) -> tuple[Stream, Floats]:
         """Deal with ticks of another width than the stream's: the first ones, or ones with no inputs."""
         stream, inputs = self._stream, ticks.shape[1] - channels
         if stream and stream.channels == channels and inputs == 0:
             return stream, np.hstack([ticks, np.full((len(ticks), stream.width - channels), np.nan)])
-        if stream and stream.state.history.clock["ticks"][0]:
+        if stream and stream.ticks:
             raise UsageError(
                 f"expected {stream.channels} channel(s) and {stream.width - stream.channels} input(s), as "
                 f"before, but got {channels} and {inputs}; pass NaN for a missing value, or call widen()"
             )
-        self._stream = self._open(channels, inputs)
+        self._stream = open_stream(self.settings, channels, inputs)
         return self._stream, ticks
 
     def __getstate__(self) -> dict[str, Any]:
@@ -189,20 +177,3 @@ class Forecaster:
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields, _lock=threading.Lock())
-
-
-def _numbers(name: str, given: ArrayLike | None, axes: int) -> Floats:
-    """`given` as floats, with `axes` axes or one more for channels."""
-    try:
-        array = (
-            np.ma.filled(given.astype(np.float64), np.nan)
-            if np.ma.isMaskedArray(given)
-            else np.asarray(given, np.float64)
-        )
-    except (TypeError, ValueError, OverflowError) as error:
-        raise UsageError(f"{name} must be numbers, with NaN or None where missing: {error}") from None
-    if not axes <= array.ndim <= axes + 1:
-        expected = "(ticks,) or (ticks, channels)" if axes else "a number, or one number for each channel"
-        other = "update takes one tick" if axes else "update_many takes many ticks"
-        raise UsageError(f"{name} must be {expected}, not an array of shape {array.shape}; {other}")
-    return array

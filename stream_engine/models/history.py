@@ -20,6 +20,7 @@ class History(NamedTuple):
     values: Floats  # (channels, capacity)
     sums: Floats  # running sums of values - base, from the oldest
     observed: Flags
+    raw: Floats  # (window, channels) a ring of the ticks as they came, from which all else can be rebuilt
     extent: Records  # (channels,) base; low and high of what was observed
     clock: Records  # (1,) head: the newest tick's index; ticks; regime: the tick of the last break
     window: int
@@ -30,14 +31,14 @@ def new_history(channels: int, window: int, horizon: int) -> History:
     extent = records(channels, base=float, low=float, high=float)
     clock = records(1, head=int, ticks=int, regime=int)
     clock["head"] = _SLACK
-    return History(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), extent, clock, window)
+    raw = np.zeros((window, channels))
+    return History(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), raw, extent, clock, window)
 
 
 def stored_ticks(history: History) -> Floats:
-    """The window as (ticks, channels), oldest first, with NaN where nothing was observed."""
-    head, ticks, _ = history.clock[0]
-    kept = slice(head, head + min(ticks, history.window))
-    return np.where(history.observed[:, kept], history.values[:, kept], np.nan).T[::-1]
+    """The window as (ticks, channels), oldest first."""
+    ticks = int(history.clock["ticks"][0])
+    return np.roll(history.raw, -ticks, axis=0) if ticks > history.window else history.raw[:ticks].copy()
 
 
 @slicing
@@ -66,12 +67,23 @@ def mean_offset(history: History, c: int, age: int, length: int) -> float:
 
 
 @inlined
-def open_tick(history: History) -> bool:
+def bounds(history: History, c: int) -> tuple[float, float]:
+    """What no forecast may pass: the window's range, and as much again on either side."""
+    extent = history.extent[c]
+    span = extent.high - extent.low
+    return extent.low - span, extent.high + span
+
+
+@inlined
+def open_tick(history: History, tick: Floats) -> bool:
     """Make room for one more tick. Returns whether the buffer had to slide."""
     clock = history.clock[0]
     full = bool(clock.head == 0)
     if full:
         _slide(history)
+    row = np.uint64(clock.ticks) % np.uint64(history.window)
+    for c in range(len(tick)):
+        history.raw[row, c] = tick[c]
     clock.head -= 1
     clock.ticks += 1
     return full

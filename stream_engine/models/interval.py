@@ -16,17 +16,18 @@ _RECENT = 1 / 10
 _RECENT_SHARE = 0.6
 _PRIOR = 8  # the first guess at a step's error counts as this many errors
 _STRAINED = 0.75
+_MATERIAL = 0.02  # of the change: a smaller error is no sign of a break, however unusual
 
 
 class Intervals(NamedTuple):
-    steps: Records  # (channels, scored steps) error: mean absolute; factor
+    steps: Records  # (channels, scored steps) error: recent mean; total: longer sum; factor
     channels: Records  # (channels,) recent: one-step error; strain: the share of very large ones
     miss_rate: float
     pace: float
 
 
 def new_intervals(channels: int, probes: int, level: float) -> Intervals:
-    steps = records(channels * probes, error=float, factor=float)
+    steps = records(channels * probes, error=float, total=float, factor=float)
     steps["factor"] = NormalDist().inv_cdf((1 + level) / 2) * math.sqrt(math.pi / 2)
     pace = 0.006 / math.sqrt(level * (1 - level))
     return Intervals(
@@ -40,21 +41,24 @@ def start(intervals: Intervals, c: int, probes: Records, mean_step: float) -> No
     intervals.channels[c].recent = mean_step + TINY
     for p in range(len(probes)):
         intervals.steps[c, p].error = mean_step * math.sqrt(probes[p].step) + TINY
+        intervals.steps[c, p].total = 64 * intervals.steps[c, p].error
 
 
 @inlined
 def score(intervals: Intervals, step: Record, entry: Record, error: float, rate: float) -> None:
     step.error += min(rate, 1 / _PRIOR) * (error / entry.stretch + TINY - step.error)
+    step.total = (1 - 1 / 2048) * step.total + error / entry.stretch + TINY
     missed = (error > entry.width) - intervals.miss_rate
     step.factor = clip(step.factor + intervals.pace * missed * (step.factor + 0.1), 0.0, 1e3)
 
 
 @inlined
-def note(intervals: Intervals, c: int, error: float) -> bool:
+def note(intervals: Intervals, c: int, error: float, change: float) -> bool:
     """Take in a one-step error. Returns whether errors have been so large for so long that the law broke."""
     channel = intervals.channels[c]
     channel.recent += _RECENT * (error + TINY - channel.recent)
-    channel.strain += ((error > 4 * intervals.steps[c, 0].error) + TINY - channel.strain) / 16
+    large = error > 4 * intervals.steps[c, 0].error and error > _MATERIAL * abs(change)
+    channel.strain += (large + TINY - channel.strain) / 16
     broke = bool(channel.strain > _STRAINED)
     if broke:
         channel.strain = -4.0  # so that one break is not reported again while the mean error catches up
@@ -73,6 +77,6 @@ def growth(intervals: Intervals, c: int, probes: Records) -> float:
     far = len(probes) - 1
     if far == 0:
         return 0.5
-    near = far // 3
-    rise = math.log(intervals.steps[c, far].error / intervals.steps[c, near].error)
+    near = far // 4
+    rise = math.log(intervals.steps[c, far].total / intervals.steps[c, near].total)
     return clip(rise / math.log(probes[far].step / probes[near].step), 0.0, 1.5)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.arrays import Floats, Ints, Record, Records, records
-from ..numerics.cholesky import factorise, substitute
+from ..numerics.cholesky import accumulate, factorise, substitute
 from ..numerics.jit import allocating, inlined, kernel
-from ..numerics.vectors import TINY, dot, fill, mean_abs
+from ..numerics.lanes import WIDTH, repeat, store
+from ..numerics.vectors import TINY, add_product, mean_abs, padded, scale
 from . import history as window
-from .features import OWN, PER_RELATED, STEPS, add_own, write_related
+from .features import OWN, PER_RELATED, STEPS, write_own, write_related
 from .history import History
 
 BLOCK = 64  # rows learnt at once
@@ -22,13 +23,13 @@ _FEWEST_ROWS = 12
 
 
 class Linear(NamedTuple):
-    gram: Floats  # (channels, features, features) lower triangle
-    moments: Floats  # (channels, horizon, features)
-    own: Floats  # (channels, horizon, OWN) coefficients
-    joint: Floats  # (channels, horizon, features) coefficients
+    system: Floats  # (channels, features, features + steps) [XᵀX | XᵀY]; steps is the horizon, padded
+    own: Floats  # (channels, OWN, steps) coefficients
+    joint: Floats  # (channels, features, steps) coefficients
     related: Ints  # (channels, slots, 2) each leading channel, and its lead
     fit: Records  # (channels,)
     features: Floats  # (features,) of the newest tick
+    horizon: int
 
 
 def new_linear(channels: int, horizon: int, slots: int) -> Linear:
@@ -46,22 +47,20 @@ def new_linear(channels: int, horizon: int, slots: int) -> Linear:
         total=float,  # and of the one-step changes
     )
     return Linear(
-        np.zeros((channels, size, size)),
-        np.zeros((channels, horizon, size)),
-        np.zeros((channels, horizon, OWN)),
-        np.zeros((channels, horizon, size if slots else 0)),
+        np.zeros((channels, size, size + padded(horizon))),
+        np.zeros((channels, OWN, padded(horizon))),
+        np.zeros((channels, size if slots else 0, padded(horizon))),
         np.zeros((channels, slots, 2), np.int64),
         fit,
         np.zeros(size),
+        horizon,
     )
 
 
 @inlined
 def gather(linear: Linear, history: History, c: int, age: int, features: Floats) -> None:
     """All of a channel's features as of `age` ticks ago."""
-    for k in range(OWN):
-        features[k] = 0.0
-    add_own(history, c, age, 1.0, features)
+    write_own(history, c, (age,), (1.0,), features)
     for slot in range(linear.fit[c].related):
         other, lead = linear.related[c, slot, 0], linear.related[c, slot, 1]
         write_related(history, other, age, lead, features[OWN + slot * PER_RELATED :])
@@ -69,8 +68,10 @@ def gather(linear: Linear, history: History, c: int, age: int, features: Floats)
 
 @inlined
 def apply(coefficients: Floats, features: Floats, origin: float, path: Floats) -> None:
-    for step in range(len(path)):
-        path[step] = origin + dot(features, coefficients[step])
+    """path = origin + features @ coefficients."""
+    for step in range(0, len(path), WIDTH):
+        store(path, step, repeat(origin))
+    add_product(path, 1.0, features, coefficients, 0)
 
 
 @kernel
@@ -85,15 +86,19 @@ def restart(linear: Linear, history: History, c: int) -> None:
 @allocating
 def learn(linear: Linear, history: History, c: int) -> None:
     """Take in the rows whose targets are now all known, and solve again."""
-    fit, ticks, horizon = linear.fit[c], history.clock[0].ticks, linear.own.shape[1]
+    fit, system, ticks, horizon = linear.fit[c], linear.system[c], history.clock[0].ticks, linear.horizon
     size = OWN + fit.related * PER_RELATED
     fit.learnt = max(fit.learnt, ticks - max(history.window, horizon + BLOCK))
-    block, row = np.zeros((size + horizon, BLOCK)), np.zeros(size + horizon)
+    block = np.empty((BLOCK, system.shape[1]))
     while fit.learnt < ticks - horizon:
         count = min(BLOCK, ticks - horizon - fit.learnt)
-        rows = _load(linear, history, c, ticks - fit.learnt - 1, count, row, block)
+        rows = _load(linear, history, c, ticks - fit.learnt - 1, count, block)
         if rows:
-            _accumulate(linear, c, block, rows, history.window / 2)
+            keep = math.exp(-2 * rows / history.window) if fit.rows else 0.0
+            accumulate(system, block[:rows], size, keep)
+            fit.rows = keep * fit.rows + rows
+            fade = math.exp(-rows / fit.rows)
+            fit.unexplained, fit.total = fade * fit.unexplained, fade * fit.total
         fit.learnt += count
     fit.due = ticks + min(BLOCK, max(8, int(fit.rows) // 4))
     if fit.rows < _FEWEST_ROWS:
@@ -101,41 +106,37 @@ def learn(linear: Linear, history: History, c: int) -> None:
 
     # The ridge fades as rows gather and as the signal proves clean, so it never blurs an exact law.
     noise = min(fit.unexplained / (fit.total + TINY), 1.0)
-    lower = np.zeros((size, size))
-    factorise(linear.gram[c], 1e-11 + noise * (3 + 20 * size / fit.rows) / fit.rows, size, lower)
-    for step in range(horizon):
-        substitute(lower, linear.moments[c, step], linear.own[c, step])
-        if fit.related:
-            substitute(lower, linear.moments[c, step], linear.joint[c, step, :size])
+    factor = np.empty((size, size + linear.own.shape[2]))
+    factorise(system, 1e-11 + noise * (3 + 20 * size / fit.rows) / fit.rows, factor)
+    substitute(factor, linear.own[c])
+    if fit.related:
+        substitute(factor, linear.joint[c, :size])
 
 
 @kernel
-def _load(linear: Linear, history: History, c: int, age: int, count: int, row: Floats, block: Floats) -> int:
-    """Fill the block's columns with weighted rows, from `age` ticks ago onwards. Returns how many."""
-    fit, horizon = linear.fit[c], linear.own.shape[1]
+def _load(linear: Linear, history: History, c: int, age: int, count: int, block: Floats) -> int:
+    """Fill the block with weighted rows of [X | Y], from `age` ticks ago onwards. Returns how many."""
+    fit, horizon, rows = linear.fit[c], linear.horizon, 0
     values, observed = window.past(history, c), window.past_observed(history, c)
-    features, targets = row[: len(row) - horizon], row[len(row) - horizon :]
-    rows = 0
     for origin in range(age, age - count, -1):
-        gather(linear, history, c, origin, features)
-        apply(linear.own[c], features[:OWN], 0.0, targets)
-        known, miss, first_error = 0, 0.0, 0.0
+        row = block[rows]
+        targets = row[len(linear.features) :]
+        gather(linear, history, c, origin, row)
+        apply(linear.own[c], row[:OWN], 0.0, targets)
+        known, miss, travel, expected = 0, 0.0, 0.0, targets[0]
         for step in range(horizon):
             # A missing target keeps the readout's own prediction, which pulls it nowhere.
-            if observed[origin - 1 - step]:
-                change = values[origin - 1 - step] - values[origin]
-                first_error = change - targets[step] if step == 0 else first_error
-                known, miss, targets[step] = known + 1, miss + abs(change - targets[step]), change
-        if known == 0:
-            continue
-        weight = _weigh(fit, fit.rows + rows, mean_abs(features[:STEPS]) + mean_abs(targets), miss / known)
-        fit.unexplained += (weight * first_error) ** 2
-        fit.total += (weight * targets[0]) ** 2
-        for k in range(len(row)):
-            block[k, rows] = weight * row[k]
-        rows += 1
-    for k in range(len(row)):
-        fill(block[k, rows:], 0.0)
+            if observed[np.uint64(origin - 1 - step)]:
+                change = values[np.uint64(origin - 1 - step)] - values[np.uint64(origin)]
+                known, miss, travel = known + 1, miss + abs(change - targets[step]), travel + abs(change)
+                targets[step] = change
+        if known:
+            weight = _weigh(fit, fit.rows + rows, mean_abs(row[:STEPS]) + travel / known, miss / known)
+            fit.unexplained += (weight * (targets[0] - expected)) ** 2
+            fit.total += (weight * targets[0]) ** 2
+            scale(row[: OWN + fit.related * PER_RELATED], weight)
+            scale(targets, weight)
+            rows += 1
     return rows
 
 
@@ -149,19 +150,3 @@ def _weigh(fit: Record, rows: float, size: float, miss: float) -> float:
     if fit.size < 1e-120:
         return 0.0
     return math.sqrt((fit.miss + TINY) / (max(2 * miss, fit.miss) + TINY)) / max(fit.size, size / 4)
-
-
-@kernel
-def _accumulate(linear: Linear, c: int, block: Floats, rows: int, memory: float) -> None:
-    fit, gram, moments = linear.fit[c], linear.gram[c], linear.moments[c]
-    size = len(block) - len(moments)
-    keep = math.exp(-rows / memory) if fit.rows else 0.0
-    for i in range(size):
-        for j in range(i + 1):
-            gram[i, j] = keep * gram[i, j] + dot(block[i, :BLOCK], block[j])
-        for step in range(len(moments)):
-            moments[step, i] = keep * moments[step, i] + dot(block[i, :BLOCK], block[size + step])
-    fit.rows = keep * fit.rows + rows
-    fade = math.exp(-rows / min(memory, fit.rows))
-    fit.unexplained *= fade
-    fit.total *= fade

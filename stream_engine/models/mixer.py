@@ -120,3 +120,10 @@ def skill(mixer: Mixer, c: int, probes: Records) -> float:
         error += probes[p].covers * mixer.steps[c, p].error
         naive += probes[p].covers * mixer.steps[c, p].loss[NAIVE]
     return 1 - error / naive
+
+
+@inlined
+def is_earning(mixer: Mixer, c: int, candidate: int) -> bool:
+    """Whether a candidate has a real share of the weight, or has lately done better than the mix."""
+    farthest = mixer.steps[c, mixer.steps.shape[1] - 1]
+    return bool(mixer.channels[c].share[candidate] > 0.2 or farthest.loss[candidate] < farthest.error)

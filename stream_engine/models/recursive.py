@@ -8,7 +8,7 @@ import numpy as np
 from ..numerics.arrays import Floats, Records, records
 from ..numerics.jit import inlined, kernel
 from ..numerics.vectors import fill
-from .history import History
+from .history import History, bounds
 from .rrc import Rrc, free_run, new_rrc
 from .structures import Structures
 
@@ -19,6 +19,7 @@ class Recursive(NamedTuple):
     model: Rrc  # in service; it forecasts the inputs too, since their future is not known
     challenger: Rrc
     structures: Structures
+    horizon: int
     plan: Records  # (1,)
     path: Floats  # (most lags + horizon, channels) standardised
     errors: Floats  # (2, forecast channels) the model's and the last value's, on held-back ticks
@@ -41,15 +42,20 @@ def new_recursive(channels: int, inputs: int, horizon: int, structures: Structur
         woke=int,
     )
     path = np.zeros((lags + horizon, width))
-    return Recursive(model, challenger, structures, plan, path, np.zeros((2, channels)))
+    return Recursive(model, challenger, structures, horizon, plan, path, np.zeros((2, channels)))
 
 
 @kernel
 def standardise(model: Rrc, history: History, age: int, path: Floats) -> None:
-    """Fill `path` with ticks in the model's units, oldest first, ending `age` ticks ago."""
+    """Fill `path` with ticks in the model's units, oldest first, ending `age` ticks ago.
+
+    The model's bounds follow the window, since the stream may have left the range that it was fitted on.
+    """
     newest = history.clock[0].head + age
     for c in range(len(model.axes)):
         centre, gain = model.axes[c].centre, 1 / model.axes[c].spread
+        low, high = bounds(history, c)
+        model.axes[c].low, model.axes[c].high = (low - centre) * gain, (high - centre) * gain
         for t in range(len(path)):
             path[t, c] = (history.values[c, np.uint64(newest + len(path) - 1 - t)] - centre) * gain
 

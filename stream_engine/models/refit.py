@@ -26,6 +26,8 @@ _BUDGET, _BUDGET_AWAKE = 1_500, 8_000  # multiply-adds that a tick of one channe
 _SAVINGS = 4096  # ticks of budget that can be saved up
 _THRESHOLDS = ((1e-11, 1e-9), (1e-8, 1e-6), (1e-5, 1e-4), (1e-3, 3e-3), (2e-2, 2e-2))  # δ and ε
 _ROUNDS = 5
+_GAIN = 0.7  # an error this much lower is clearly lower
+_SOUND = 0.01  # a model with less than this of the last value's error has not been overtaken by a change
 _ROWS_PER_TERM = 2
 _SCOUTING_ROWS_PER_TERM = 10  # enough to tell whether a structure deserves the whole window
 _LONGEST_TRIAL = 48
@@ -36,16 +38,18 @@ def start_plan(plan: Records) -> None:
 
 
 @allocating
-def refit(recursive: Recursive, history: History, gates: Records, basis: Floats, horizon: int) -> None:
-    """One attempt. It leaves the held-back errors of the model in service in `recursive.errors`."""
+def refit(recursive: Recursive, history: History, gates: Records, basis: Floats, skill: Floats) -> None:
+    """One attempt. The RRC wakes if it then has more skill on some channel than `skill`, the mix's."""
     plan, model, sizes = recursive.plan[0], recursive.model, recursive.structures.sizes
-    reach = _next_reach(plan, history)
-    held = min(reach // 4, window.usable_ticks(history) // 2, max(96, 3 * min(horizon, _LONGEST_TRIAL)))
-    steps, span = max(1, min(horizon, _LONGEST_TRIAL, held // 2)), reach - held
-    structure = _next_structure(plan, sizes, span)
-
-    work = 0.0
+    ticks, horizon = history.clock[0].ticks, min(recursive.horizon, _LONGEST_TRIAL)
+    stored = min(ticks, history.window)
+    held = min(stored // 4, window.usable_ticks(history) // 2, max(160, 3 * horizon))
+    steps = max(1, min(horizon, held // 2))
     before = best = held_back_error(recursive, model, history, held, steps) if plan.accepted else np.inf
+
+    plan.refits += 1
+    span = (_recent_ticks(plan, history) if before > _SOUND else stored) - held
+    structure, work = _next_structure(plan, sizes, span), 0.0
     if structure >= 0:
         lags, count = sizes[structure, 0], sizes[structure, 1]
         terms, challenger = recursive.structures.terms[structure, :count], recursive.challenger
@@ -54,18 +58,24 @@ def refit(recursive: Recursive, history: History, gates: Records, basis: Floats,
         system = _regress(challenger, history, basis, held, span, rows, terms)
         singular, coupling = np.zeros(count), np.zeros((len(model.axes), count))
         diagonalise(system, singular)
+        # A fit on part of the window knows less of the law, so it must win clearly.
+        bar = before if span + held == stored else _GAIN * before
         for delta, epsilon in _THRESHOLDS:
             solve_sparse(system, singular, delta, _ROUNDS, epsilon, coupling)
             install(challenger, lags, terms, coupling)
             error = held_back_error(recursive, challenger, history, held, steps)
-            if error < best:
+            if error < min(best, bar):
                 best, plan.structure = error, structure
                 replace(model, challenger)
         plan.accepted += best < before
         work = count**2 * (len(rows) + count * (30 + 10 * len(coupling))) / len(coupling)
+
     if plan.accepted:
         held_back_error(recursive, model, history, held, steps)
-    _schedule(plan, history.clock[0].ticks, best < 0.7 * min(before, 1.0), work)
+        for c in range(len(skill)):
+            if recursive.errors[0, c] < 0.9 * (1 - skill[c]) * recursive.errors[1, c]:
+                plan.awake, plan.woke = True, ticks
+    _schedule(plan, ticks, best < _GAIN * min(before, 1.0), work)
 
 
 @kernel
@@ -85,13 +95,12 @@ def _schedule(plan: Record, ticks: int, gained: bool, work: float) -> None:
 
 
 @kernel
-def _next_reach(plan: Record, history: History) -> int:
-    """How many ticks to use. Half of the refits use only the recent ones, in case the law has changed."""
-    plan.refits += 1
+def _recent_ticks(plan: Record, history: History) -> int:
+    """How many ticks to use. Some refits use only the newest, in case the law has changed."""
     stored, since_break = min(history.clock[0].ticks, history.window), window.usable_ticks(history)
-    if since_break < stored:
-        return max(since_break, _SHORTEST_WAIT) if plan.refits % 4 < 2 else stored
-    return max(stored // 3, min(stored, 256)) if plan.awake and plan.refits % 4 == 0 else stored
+    if since_break < stored and plan.refits % 4 != 3:
+        return since_break
+    return int(max(stored // 3, min(stored, 256)) if plan.awake and plan.refits % 4 == 0 else stored)
 
 
 @kernel
@@ -158,13 +167,10 @@ def _regress(
 
 @kernel
 def _measure(model: Rrc, c: int, values: Floats) -> None:
-    """Standardise by the span's mean and deviation, and allow as much room again on either side of it."""
     axis, origin = model.axes[c], values[0]
-    total = squares = low = high = 0.0
+    total = squares = 0.0
     for i in range(len(values)):
-        offset = values[i] - origin
-        total, squares, low, high = total + offset, squares + offset**2, min(low, offset), max(high, offset)
+        total, squares = total + (values[i] - origin), squares + (values[i] - origin) ** 2
     mean = total / len(values)
     variance = squares / len(values) - mean**2
     axis.centre, axis.spread = origin + mean, math.sqrt(variance) if variance > 0 else 1.0
-    axis.low, axis.high = (2 * low - high - mean) / axis.spread, (2 * high - low - mean) / axis.spread

@@ -55,13 +55,16 @@ def review(linear: Linear, history: History, c: int) -> None:
         readout.restart(linear, history, c)
 
 
-@kernel
+@allocating
 def _one_step_errors(linear: Linear, history: History, c: int, errors: Floats) -> None:
     values, observed = window.past(history, c), window.past_observed(history, c)
+    coefficients = np.zeros(OWN)
+    for k in range(OWN):
+        coefficients[k] = linear.own[c, k, 0]
     for age in range(len(errors)):
         if observed[age]:
             readout.gather(linear, history, c, age + 1, linear.features)
-            errors[age] = values[age] - values[age + 1] - dot(linear.features[:OWN], linear.own[c, 0])
+            errors[age] = values[age] - values[age + 1] - dot(coefficients, linear.features)
     _normalise(errors)
 
 
@@ -116,6 +119,6 @@ def _choose(linear: Linear, c: int, evidence: Floats, leads: Ints) -> bool:
     changed |= count != fit.related
     fit.related = count
     if changed:
-        for step in range(linear.joint.shape[1]):
-            fill(linear.joint[c, step], 0.0)
+        for feature in range(linear.joint.shape[1]):
+            fill(linear.joint[c, feature], 0.0)
     return bool(changed)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..numerics.jit import inlined
-from . import interval, ledger, mixer, surprise
+from . import history, interval, ledger, mixer, surprise
 from .forecast import MODEL, NAIVE, READY, SKILL, SUMMARY_ROWS, SURPRISE
 from .gate import MISSING, OUTLIER, SETTLING
 from .state import State
@@ -33,7 +33,7 @@ def score(state: State, c: int, value: float) -> bool:
             change = value - entry.anchor
             rate = mixer.score(state.mixer.steps[c, p], entry, change)
             interval.score(intervals, intervals.steps[c, p], entry, abs(change - entry.issued), rate)
-    return interval.note(intervals, c, error)
+    return interval.note(intervals, c, error, value - first.anchor)
 
 
 @inlined
@@ -47,7 +47,7 @@ def enlist(state: State, c: int, candidate: int, active: bool) -> None:
 @inlined
 def issue(state: State, c: int) -> None:
     """Mix `state.paths` into the channel's column of the report, and enter the forecast in the ledger."""
-    own, report, horizon = state.gates[c], state.report, state.paths.shape[1]
+    own, report, horizon = state.gates[c], state.report, state.bridges.shape[1]
     report[READY, c] = state.mode[0].ready
     if own.seen >= SETTLING:
         channel = state.mixer.channels[c]
@@ -64,16 +64,14 @@ def issue(state: State, c: int) -> None:
 @inlined
 def _mix(state: State, c: int) -> None:
     own, probes, intervals = state.gates[c], state.ledger.probes, state.intervals
-    # No candidate may stray more than the window's range beyond the window.
-    extent = state.history.extent[c]
-    span = extent.high - extent.low
-    reach = min(extent.low - span - own.last, 0.0), max(extent.high + span - own.last, 0.0)
+    low, high = history.bounds(state.history, c)
+    reach = min(low - own.last, 0.0), max(high - own.last, 0.0)
     rough = interval.roughness(intervals, c)
     growth = interval.growth(intervals, c, probes) if own.gap else 0.0
     # After an outlier, expect what the previous one did, and let the interval cover the other outcome.
     doubt = abs(own.jump) if own.suspect else 0.0
     jump = own.jump if own.suspect and own.lasting else 0.0
-    replan = own.gap % state.paths.shape[1] == 0 if own.gap else True
+    replan = own.gap % state.bridges.shape[1] == 0 if own.gap else True
 
     nearer = 0.0
     for p in range(len(probes)):
@@ -95,7 +93,7 @@ def _mix(state: State, c: int) -> None:
 
 @inlined
 def _write(state: State, c: int, step: int, value: float, width: float) -> None:
-    row, horizon = np.uint64(SUMMARY_ROWS + step), np.uint64(state.paths.shape[1])
+    row, horizon = np.uint64(SUMMARY_ROWS + step), np.uint64(state.bridges.shape[1])
     state.report[row, c] = value
     state.report[row + horizon, c] = value - width
     state.report[row + horizon + horizon, c] = value + width

@@ -33,6 +33,9 @@ class Settings(msgspec.Struct, frozen=True):
     window: int | None = None
 
     def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if hasattr(value := getattr(self, name), "item"):  # a numpy scalar
+                msgspec.structs.force_setattr(self, name, value.item())
         check_count("horizon", self.horizon, 1, MAX_HORIZON)
         if not isinstance(self.level, Real) or not 0 < self.level < 1:
             raise UsageError(f"level must lie between 0 and 1, such as 0.9 for 90%, not {self.level!r}")

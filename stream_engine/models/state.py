@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
+from numba.core.runtime.context import NRTContext
 from numba.experimental import structref
 
 from ..numerics.arrays import Floats, Records, records
-from ..numerics.jit import entry
+from ..numerics.jit import entry, primitive
+from ..numerics.vectors import padded
 from .analog import Analog, new_analog
 from .factors import Factors, new_factors
 from .forecast import CANDIDATES, KALMAN, LINEAR, MODEL, NAIVE, READY, SUMMARY_ROWS
@@ -41,7 +44,7 @@ class State(NamedTuple):
     intervals: Intervals
     tails: Records
     mode: Records  # (1,) direct, recursive: which models run; only: the RRC never rests; ready
-    paths: Floats  # (candidates, horizon) of the channel in hand
+    paths: Floats  # (candidates, padded horizon) of the channel in hand
     bridges: Floats  # (channels, horizon) what stands in for the next ticks if they are missing
     report: Floats  # (rows, channels) the latest forecast
 
@@ -65,7 +68,7 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         new_gates(width),
         new_trends(width),
         new_linear(channels * direct, horizon, count_slots(channels, inputs)),
-        new_analog(channels * direct, history),
+        new_analog(channels * direct, history, horizon),
         new_factors(width, structures.factors * recursive, history.window),
         new_recursive(channels, inputs, horizon, structures),
         ledger,
@@ -73,7 +76,7 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         new_intervals(channels, len(ledger.probes), float(settings.level)),
         new_tails(channels),
         mode,
-        np.zeros((len(CANDIDATES), horizon)),
+        np.zeros((len(CANDIDATES), padded(horizon))),
         np.zeros((channels, horizon)),
         report,
     )
@@ -89,8 +92,6 @@ class _HandleType(types.StructRef):  # type: ignore[misc]
 class Handle(structref.StructRefProxy):  # type: ignore[misc]
     """A state, boxed once. Unpacking its arrays on every call would cost several ticks' time."""
 
-    state: State
-
 
 structref.define_proxy(Handle, _HandleType, ["state"])
 
@@ -98,3 +99,17 @@ structref.define_proxy(Handle, _HandleType, ["state"])
 @entry
 def box(state: State) -> Any:
     return Handle(state)
+
+
+@primitive
+def unbox(_: Any, handle: Any) -> Any:
+    """The state in a handle, for code that counts no references: `handle.state` would count each array's."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        meminfo = cgutils.create_struct_proxy(handle)(context, builder, value=arguments[0]).meminfo
+        payload = cgutils.create_struct_proxy(handle.get_data_type())
+        pointer = context.get_value_type(handle.get_data_type()).as_pointer()
+        address = builder.bitcast(NRTContext(context, True).meminfo_data(builder, meminfo), pointer)
+        return payload(context, builder, ref=address).state
+
+    return handle.field_dict["state"](handle), build

@@ -2,7 +2,20 @@
 
 from ..numerics.arrays import Floats
 from ..numerics.jit import entry, inlined
-from . import analog, factors, gate, history, interval, ledger, linear, recursive, related, report, trend
+from . import (
+    analog,
+    factors,
+    gate,
+    history,
+    interval,
+    ledger,
+    linear,
+    mixer,
+    recursive,
+    related,
+    report,
+    trend,
+)
 from .features import OWN, PER_RELATED
 from .forecast import (
     ANALOG,
@@ -19,7 +32,7 @@ from .forecast import (
 )
 from .gate import LARGEST, SETTLING, SHIFTED
 from .refit import hasten, refit
-from .state import Handle, State
+from .state import Handle, State, unbox
 
 _PROBATION = 192  # ticks that a woken RRC has to earn some weight
 
@@ -27,11 +40,12 @@ _PROBATION = 192  # ticks that a woken RRC has to earn some weight
 @entry
 def advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
     """Learn each row of `ticks`, and write its forecast to that row of `reports`."""
-    _advance(handle.state, ticks, reports)
+    _advance(handle, ticks, reports)
 
 
 @inlined
-def _advance(state: State, ticks: Floats, reports: Floats) -> None:
+def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
+    state = unbox(handle)
     channels = len(state.bridges)
     for t in range(len(ticks)):
         tick, present = ticks[t], False
@@ -39,7 +53,7 @@ def _advance(state: State, ticks: Floats, reports: Floats) -> None:
             present |= abs(tick[c]) <= LARGEST
         # A stream begins with its first value, however many empty ticks came before.
         if present or state.history.clock[0].ticks:
-            slid = history.open_tick(state.history)
+            slid = history.open_tick(state.history, tick)
             ledger.turn(state.ledger)
             for c in range(len(tick)):
                 _observe(state, c, tick[c])
@@ -102,19 +116,16 @@ def _start_afresh(state: State, c: int) -> None:
 @inlined
 def _run_rrc(state: State, present: bool) -> None:
     """Refit when due, and free-run. In the default model, an RRC that earns no weight rests."""
-    rrc, ticks, horizon = state.recursive, state.history.clock[0].ticks, state.paths.shape[1]
-    plan, channels = rrc.plan[0], state.mixer.channels
+    rrc, ticks, horizon = state.recursive, state.history.clock[0].ticks, state.bridges.shape[1]
+    plan = rrc.plan[0]
     factors.observe(state.factors, state.history, state.gates)
     if present and ticks >= plan.due:
         plan.awake |= state.mode[0].only
-        refit(rrc, state.history, state.gates, state.factors.leader.vectors, horizon)
-        for c in range(len(channels)):
-            if rrc.errors[0, c] < 0.9 * (1 - state.report[SKILL, c]) * rrc.errors[1, c]:
-                plan.awake, plan.woke = True, ticks
+        refit(rrc, state.history, state.gates, state.factors.leader.vectors, state.report[SKILL])
     elif plan.awake and present and ticks >= plan.woke + _PROBATION and not state.mode[0].only:
         plan.awake, plan.woke = False, ticks
-        for c in range(len(channels)):
-            plan.awake |= channels[c].share[RRC] > 0.15
+        for c in range(len(state.bridges)):
+            plan.awake |= mixer.is_earning(state.mixer, c, RRC)
     if plan.awake and plan.accepted:
         recursive.run(rrc.model, state.history, 0, horizon, rrc.path)
 
@@ -123,12 +134,12 @@ def _run_rrc(state: State, present: bool) -> None:
 def _propose(state: State, c: int, slid: bool) -> None:
     """Write each candidate's forecast for one channel to `state.paths`."""
     paths, active, rrc = state.paths, state.mixer.channels[c].active, state.recursive
-    horizon, ticks = paths.shape[1], state.history.clock[0].ticks
+    horizon, ticks = state.bridges.shape[1], state.history.clock[0].ticks
     running = rrc.plan[0].awake and rrc.plan[0].accepted > 0
     for step in range(horizon):
         paths[NAIVE, step] = state.gates[c].last
         paths[RRC, step] = recursive.predicted(rrc.model, rrc.path, c, step) if running else 0.0
-    trend.extrapolate(state.trends[c], paths[KALMAN])
+    trend.extrapolate(state.trends[c], paths[KALMAN, :horizon])
     report.enlist(state, c, RRC, running)
     if not state.mode[0].direct:
         return
@@ -145,7 +156,7 @@ def _propose(state: State, c: int, slid: bool) -> None:
         linear.apply(readout.joint[c], features[: OWN + fit.related * PER_RELATED], origin, paths[RELATED])
     report.enlist(state, c, RELATED, fit.related > 0)
 
-    analog.observe(state.analog, state.history, c, state.gates[c].peak, slid, horizon)
+    analog.observe(state.analog, state.history, c, state.gates[c].peak, slid)
     analog.forecast(state.analog, state.history, c, readout.own[c], paths)
     active[ANALOG] = active[ANALOG_STEP] = active[ANALOG_LEVEL] = match.near[0] > 0
     active[SEASON] = active[SEASON_LEVEL] = match.seasons[0] > 0

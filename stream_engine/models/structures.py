@@ -39,11 +39,13 @@ def list_structures(channels: int, lags: int | None, degree: int | None) -> Stru
         )
     budget = max(45 if width == 1 else 91, min(options)[0])
     options = [option for option in options if option[0] <= budget]
-    if not degree and any(power > 1 for _, _, power in options):
-        longest_linear = max(option for option in options if option[2] == 1)
-        options = [option for option in options if option[2] > 1] + [longest_linear]
     # Rich structures come first: the solver can drop a term that is not needed, but cannot add one.
-    options.sort(key=lambda option: (option[2] == 1, -option[0] * option[2]))
+    options.sort(key=lambda option: -option[0] * option[2])
+    if not degree and options[0][2] > 1:
+        # Noisy streams do best with many lags and no curvature, so that is tried second.
+        longest_linear = max(option for option in options if option[2] == 1)
+        options = [option for option in options if option[2] > 1]
+        options.insert(1, longest_linear)
 
     highest = max(power for _, _, power in options)
     terms = np.zeros((len(options), max(options)[0], highest), np.int64)

@@ -16,7 +16,7 @@ from .vectors import TINY, add_scaled, copy, dot, scale
 class Leader(NamedTuple):
     total: Floats  # (size, size) Σ A_τ, with forgetting
     perturbation: Floats  # (size,) √c v
-    vectors: Floats  # (count, size) orthonormal rows
+    vectors: Floats  # (count, size) orthonormal rows, once `follow` has run
     values: Floats  # (count,) their eigenvalues
     work: Floats  # (size,)
 
@@ -27,9 +27,7 @@ def new_leader(size: int, count: int, rounds: float, seed: int) -> Leader:
     ratio = rounds / max(size, 1)
     strength = math.sqrt(ratio * max(1.0, math.log(ratio)))
     perturbation = math.sqrt(strength) * random.standard_normal(size)
-    vectors = random.standard_normal((count, size))
-    for k in range(count):
-        _deflate(vectors[k], vectors[:k])
+    vectors = random.standard_normal((count, size)) / math.sqrt(max(size, 1))
     return Leader(np.zeros((size, size)), perturbation, vectors, np.zeros(count), np.zeros(size))
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
+from numba.core.caching import FunctionCache, NullCache
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,6 +35,11 @@ inlined = _compiled_with(_nrt=False, forceinline=True)
 reduction = _compiled_with(_nrt=False, forceinline=True, fastmath={"contract", "reassoc"})
 # Refits borrow their scratch memory, so that an idle key does not hold it.
 allocating = _compiled_with(_nrt=True, forceinline=False)
+
+
+def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """An operation written as LLVM instructions: `definition` returns a signature and a builder."""
+    return cast("Callable[..., Any]", intrinsic(definition))
 
 
 def slicing(function: Function) -> Function:
@@ -76,9 +81,16 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled)
 
 
+class _NoCache(NullCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce_compiling()
+
+
 def entry(function: Function) -> Function:
     """Compile a function that Python calls."""
     dispatcher: Any = numba.jit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    with suppress(RuntimeError):  # numba found no folder that it can write to
+    try:
         dispatcher._cache = _Cache(function)
+    except RuntimeError:  # numba found no folder that it can write to
+        dispatcher._cache = _NoCache()
     return cast("Function", dispatcher)

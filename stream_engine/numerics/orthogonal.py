@@ -5,8 +5,11 @@ A system is the matrix [A | Y]: feature columns, then target columns.
 
 import math
 
+import numpy as np
+
 from .arrays import Floats
-from .jit import kernel
+from .jit import inlined, kernel
+from .lanes import WIDTH, load, multiply_add, repeat, store
 from .vectors import add_scaled, dot
 
 _SWEEPS = 30
@@ -73,9 +76,15 @@ def diagonalise(system: Floats, singular: Floats) -> None:
         singular[i] = math.sqrt(max(squares[i], 0.0))
 
 
-@kernel
+@inlined
 def _rotate(a: Floats, b: Floats, tangent: float) -> None:
     cosine = 1 / math.sqrt(1 + tangent * tangent)
     sine = cosine * tangent
-    for k in range(len(a)):
-        a[k], b[k] = cosine * a[k] - sine * b[k], sine * a[k] + cosine * b[k]
+    whole, zero = len(a) & -WIDTH, repeat(0.0)
+    for k in range(0, whole, WIDTH):
+        x, y = load(a, k), load(b, k)
+        store(a, k, multiply_add(repeat(cosine), x, multiply_add(repeat(-sine), y, zero)))
+        store(b, k, multiply_add(repeat(cosine), y, multiply_add(repeat(sine), x, zero)))
+    for k in range(len(a) & WIDTH - 1):
+        at = np.uint64(whole + k)
+        a[at], b[at] = cosine * a[at] - sine * b[at], sine * a[at] + cosine * b[at]

@@ -2,22 +2,37 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import Floats
 from .jit import inlined, kernel, reduction
+from .lanes import WIDTH, load, multiply_add, repeat, store, total
 
 # Added to a size before it divides or decays, so that zero needs no branch and no denormal arises.
 TINY = 1e-200
 
 
-@reduction
+STRIP = 2 * WIDTH  # `add_product` works in strips of this many columns
+
+
+def padded(size: int) -> int:
+    """`size`, rounded up to whole strips."""
+    return -(-size // STRIP) * STRIP
+
+
+@inlined
 def dot(a: Floats, b: Floats) -> float:
     """The dot product over the length of `a`."""
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
+    whole, result = len(a) & -WIDTH, 0.0
+    if whole:
+        sums = repeat(0.0)
+        for i in range(0, whole, WIDTH):
+            sums = multiply_add(load(a, i), load(b, i), sums)
+        result = total(sums)
+    for i in range(len(a) & WIDTH - 1):
+        result += a[np.uint64(whole + i)] * b[np.uint64(whole + i)]
+    return result
 
 
 @reduction
@@ -30,9 +45,36 @@ def mean_abs(a: Floats) -> float:
 
 @inlined
 def add_scaled(target: Floats, factor: float, source: Floats) -> None:
-    """target += factor * source, over the length of `target`."""
-    for i in range(len(target)):
-        target[i] += factor * source[i]
+    """target += factor · source, over the length of `target`."""
+    whole = len(target) & -WIDTH
+    for i in range(0, whole, WIDTH):
+        store(target, i, multiply_add(repeat(factor), load(source, i), load(target, i)))
+    for i in range(len(target) & WIDTH - 1):
+        target[np.uint64(whole + i)] += factor * source[np.uint64(whole + i)]
+
+
+@inlined
+def add_product(target: Floats, factor: float, weights: Floats, matrix: Floats, column: int) -> None:
+    """target += factor · weights @ matrix[:, column:], where `target` is a whole number of strips."""
+    stride, one = matrix.shape[1], repeat(1.0)
+    for j in range(0, len(target), STRIP):
+        # Four sums that do not wait for each other keep the multipliers busy.
+        left = right = next_left = next_right = repeat(0.0)
+        at = column + j
+        for k in range(len(weights) // 2):
+            even, odd = repeat(weights[np.uint64(2 * k)]), repeat(weights[np.uint64(2 * k + 1)])
+            left = multiply_add(even, load(matrix, at), left)
+            right = multiply_add(even, load(matrix, at + WIDTH), right)
+            next_left = multiply_add(odd, load(matrix, at + stride), next_left)
+            next_right = multiply_add(odd, load(matrix, at + stride + WIDTH), next_right)
+            at += 2 * stride
+        if len(weights) % 2:
+            last = repeat(weights[len(weights) - 1])
+            left = multiply_add(last, load(matrix, at), left)
+            right = multiply_add(last, load(matrix, at + WIDTH), right)
+        left, right = multiply_add(one, next_left, left), multiply_add(one, next_right, right)
+        store(target, j, multiply_add(repeat(factor), left, load(target, j)))
+        store(target, j + WIDTH, multiply_add(repeat(factor), right, load(target, j + WIDTH)))
 
 
 @inlined

@@ -1,0 +1,121 @@
+"""The saved form of a forecaster.
+
+A file is the bytes `SEFC`, a 2-byte version, a CRC-32 of the rest (both little-endian), and `Saved` in
+MessagePack. The settings and the raw window are all that a later release needs: the learnt arrays are a
+shortcut, taken only if they are laid out as this release lays them out.
+"""
+
+import hashlib
+import os
+import struct
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import StreamEngineError
+from .history import stored_ticks
+from .settings import Settings
+from .state import State
+from .stream import Stream, open_stream
+from .structures import Structures
+
+FORMAT = 1
+_MAGIC = b"SEFC"
+_HEADER = struct.Struct("<4sHI")
+_REVISION = 1  # raise it when a learnt array changes its meaning but not its shape
+_YOUNG = 64  # up to this many ticks are cheaper to learn again than their arrays are to store
+
+
+class Saved(msgspec.Struct):
+    settings: Settings
+    channel_axis: bool
+    channels: int = 0
+    inputs: int = 0
+    window: bytes = b""  # (ticks, channels + inputs) little-endian doubles, oldest first
+    layout: bytes = b""
+    arrays: bytes = b""
+
+
+def encode(settings: Settings, stream: Stream | None, channel_axis: bool) -> bytes:
+    saved = Saved(settings, channel_axis)
+    if stream:
+        saved.channels, saved.inputs = stream.channels, stream.width - stream.channels
+        saved.window = stored_ticks(stream.state.history).astype("<f8").tobytes()
+        if stream.ticks > _YOUNG:
+            arrays = _learnt_arrays(stream.state)
+            saved.layout, saved.arrays = _layout(arrays), b"".join(array.tobytes() for array in arrays)
+    body = msgspec.msgpack.encode(saved)
+    return _HEADER.pack(_MAGIC, FORMAT, zlib.crc32(body)) + body
+
+
+def decode(data: bytes) -> Saved:
+    if len(data) < _HEADER.size or not data.startswith(_MAGIC):
+        raise StreamEngineError("this is not a saved forecaster; give a file that Forecaster.save wrote")
+    _, version, checksum = _HEADER.unpack_from(data)
+    if version > FORMAT:
+        raise StreamEngineError(
+            f"this forecaster was saved in format {version}, and this release reads up to {FORMAT}; "
+            "upgrade stream-engine"
+        )
+    body = memoryview(data)[_HEADER.size :]
+    if zlib.crc32(body) != checksum:
+        raise StreamEngineError("the saved forecaster is damaged or cut short; restore it from a backup")
+    try:
+        return msgspec.msgpack.decode(body, type=Saved)
+    except msgspec.DecodeError as error:
+        raise StreamEngineError(f"the saved forecaster is invalid ({error}); restore a backup") from None
+
+
+def restore(saved: Saved, settings: Settings) -> tuple[Stream | None, bool]:
+    """The stream, and whether it had to be rebuilt from the window rather than carry on exactly."""
+    if not saved.channels:
+        return None, False
+    stream = open_stream(settings, saved.channels, saved.inputs)
+    window = np.frombuffer(saved.window, "<f8").astype(np.float64).reshape(-1, stream.width)
+    arrays = _learnt_arrays(stream.state)
+    if settings != saved.settings or saved.layout != _layout(arrays):
+        stream.run_unreported(window)
+        return stream, settings != saved.settings or bool(saved.arrays)
+    offset = 0
+    for array in arrays:
+        array.reshape(-1).view(np.uint8)[:] = np.frombuffer(saved.arrays, np.uint8, array.nbytes, offset)
+        offset += array.nbytes
+    history = stream.state.history
+    history.raw[(stream.ticks - len(window) + np.arange(len(window))) % history.window] = window
+    return stream, False
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace a file's contents, all or nothing."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _learnt_arrays(state: State) -> list[NDArray[Any]]:
+    return [array for array in _arrays(state) if array.size and array is not state.history.raw]
+
+
+def _arrays(stage: tuple[Any, ...]) -> Iterator[NDArray[Any]]:
+    for part in stage:
+        if isinstance(part, np.ndarray):
+            yield part
+        elif isinstance(part, tuple) and not isinstance(part, Structures):
+            yield from _arrays(part)
+
+
+def _layout(arrays: list[NDArray[Any]]) -> bytes:
+    parts = [(array.dtype.names, array.dtype.itemsize, array.shape) for array in arrays]
+    return hashlib.sha256(msgspec.msgpack.encode([_REVISION, sys.byteorder, parts])).digest()

@@ -1,0 +1,186 @@
+"""Each compiled stage, read from a running forecaster's state and compared with plain numpy."""
+
+import copy
+
+import numpy as np
+import pytest
+from series import logistic, noise, ringing, sine, walk
+from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
+
+from stream_engine import Forecaster
+from stream_engine.models import forecast as slots
+from stream_engine.numerics.systems import chaotic_orbit
+
+
+def state_after(series, **settings):
+    forecaster = Forecaster(**settings)
+    forecaster.update_many(series)
+    return forecaster._stream.state
+
+
+def padded(series):
+    """The series, after the median of its first values, which stands for the time before it began."""
+    return np.r_[np.full(3000, np.sort(series[:16])[8]), series]
+
+
+def features(values, t):
+    steps = np.diff(values[t - 44 : t + 1])[::-1]
+    return np.r_[steps, [values[t - n + 1 : t + 1].mean() - values[t] for n in (48, 96, 192, 512)]]
+
+
+def test_the_window_holds_the_newest_ticks_and_their_sums():
+    series = walk(5000)
+    history = state_after(series, window=300).history
+    head, extent = history.clock["head"][0], history.extent[0]
+    np.testing.assert_array_equal(history.values[0, head : head + 800], series[:-801:-1])
+    assert history.sums[0, head] - history.sums[0, head + 512] == pytest.approx(
+        (series[-512:] - extent["base"]).sum()
+    )
+    assert extent["low"] <= series[-300:].min() < series[-300:].max() <= extent["high"]
+
+
+def test_the_trend_filter_matches_statsmodels_and_finds_the_noise_ratio():
+    series = 0.25 * walk(3000) + noise(3000, 1)
+    series[noise(3000, 2) > 1.5] = np.nan
+    state = state_after(series, model="kalman")
+    trend = state.trends[0]
+    peer = KalmanFilter(1, 2, transition=trend["transition"], design=[[1, 0]], selection=np.eye(2))
+    peer["state_cov"], peer["obs_cov"] = trend["process"], [[trend["noise"]]]
+    peer.initialize_approximate_diffuse()
+    peer.tolerance = 0
+    peer.bind(series)
+    mean = peer.filter().filtered_state[:, -1]
+    np.testing.assert_allclose(trend["mean"], mean, atol=1e-8)
+    expected = mean[0] + mean[1] * np.cumsum(0.9 ** np.arange(1, 13))
+    np.testing.assert_allclose(state.paths[slots.KALMAN, :12], expected, atol=1e-8)
+    assert np.exp(trend["log_ratios"][0]) == pytest.approx(0.25**2, rel=0.8)
+
+
+def direct_readouts(series, horizon):
+    values, gram, moments = padded(series), np.zeros((48, 48)), np.zeros((48, horizon))
+    coefficients, learnt, ticks = np.zeros((48, horizon)), 1, 16
+    rows = usual_size = usual_miss = unexplained = total = 0.0
+    while ticks <= len(series):
+        origins = 3000 + np.arange(learnt, ticks - horizon)
+        x = np.array([features(values, t) for t in origins])
+        y = values[origins[:, None] + np.arange(1, horizon + 1)] - values[origins, None]
+        errors, weights = y - x @ coefficients, np.empty(len(x))
+        sizes, misses = np.abs(x[:, :44]).mean(1) + np.abs(y).mean(1), np.abs(errors).mean(1)
+        for i, (size, miss) in enumerate(zip(sizes, misses, strict=True)):
+            usual_size += (size - usual_size) / min(rows + i + 1, 256)
+            usual_miss += (miss - usual_miss) / min(rows + i + 1, 256)
+            weights[i] = usual_miss / max(2 * miss, usual_miss) / max(usual_size, size / 4) ** 2
+        keep = np.exp(-len(x) / 1024)
+        gram, moments = keep * gram + (x.T * weights) @ x, keep * moments + (x.T * weights) @ y
+        rows = keep * rows + len(x)
+        unexplained = (unexplained + weights @ errors[:, 0] ** 2) * np.exp(-len(x) / rows)
+        total = (total + weights @ y[:, 0] ** 2) * np.exp(-len(x) / rows)
+        if rows >= 12:
+            ridge = min(unexplained / total, 1) * (3 + 20 * 48 / rows) / rows
+            diagonal = np.diag(gram)
+            coefficients = np.linalg.solve(gram + np.diag(ridge * diagonal + (diagonal == 0)), moments)
+        learnt, ticks = ticks - horizon, ticks + min(64, max(8, int(rows) // 4))
+    return coefficients
+
+
+def test_direct_readouts_are_the_weighted_ridge_solution():
+    series = ringing(1500)
+    state, expected = state_after(series, horizon=5), direct_readouts(series, 5)
+    np.testing.assert_allclose(state.linear.own[0, :, :5], expected, atol=1e-6)
+    forecast = series[-1] + features(series, 1499) @ expected
+    np.testing.assert_allclose(state.paths[slots.LINEAR, :5], forecast, atol=1e-5)
+
+
+def test_analogs_are_the_nearest_lags_and_what_followed_them():
+    series = ringing(3015)  # the last tick is one on which the search runs
+    state = state_after(series, window=1000)
+    match, paths = state.analog.match[0], state.paths[:, :12]
+    shapes = series - 0.85 * np.convolve(series, np.ones(24) / 24)[: len(series)]
+    decay = (13 / 14) ** np.arange(400)[::-1]
+    distances = np.array(
+        [decay @ (shapes[-400:] - shapes[2615 - lag : 3015 - lag]) ** 2 for lag in range(1000)]
+    )
+    np.testing.assert_allclose(state.analog.recent[0] * match["unit"] ** 2, distances, rtol=1e-3, atol=1e-9)
+    groups = distances[12:988].reshape(-1, 16)
+    best = np.argsort(groups.min(1))[:8]
+    np.testing.assert_array_equal(match["near"], 12 + 16 * best + groups[best].argmin(1))
+
+    coefficients = state.linear.own[0, :, :12]
+    for lags, weights, slot in [
+        (match["seasons"], match["fit"], slots.SEASON),
+        (match["near"], 1 / distances[match["near"]], slots.ANALOG),
+    ]:
+        then = 3014 - lags
+        followed = series[then[:, None] + np.arange(1, 13)]
+        errors = followed - series[then, None] - np.array([features(series, t) for t in then]) @ coefficients
+        np.testing.assert_allclose(
+            paths[slot], paths[slots.LINEAR] + np.average(errors, 0, weights), atol=1e-3
+        )
+    np.testing.assert_allclose(paths[slots.ANALOG_LEVEL], np.median(followed[:5], 0))
+    np.testing.assert_allclose(
+        paths[slots.ANALOG_STEP], series[-1] + np.median((followed - series[then, None])[:5], 0)
+    )
+
+
+def test_seasons_are_multiples_of_the_period():
+    match = state_after(np.tile(noise(97), 30) + 0.3 * noise(2910, 1)).analog.match[0]
+    assert not (match["seasons"] % 97).any()
+
+
+def test_the_rrc_free_run_is_the_iterated_polynomial():
+    orbit = chaotic_orbit()[:1500]
+    state = state_after(orbit, model="rrc", lags=2, degree=2)
+    model = state.recursive.model
+    count, centre, spread = model.size["terms"][0], model.axes["centre"], model.axes["spread"]
+    path = list((orbit[-2:] - centre) / spread)
+    for _ in range(12):
+        monomials = np.r_[1, path[-1], path[-2]][model.terms[:count]].prod(1)
+        path.append(path[-1] + model.coupling[:, :count] @ monomials)
+    np.testing.assert_allclose(state.paths[slots.RRC, :12], (centre + spread * path[2:])[:, 2], atol=1e-9)
+
+
+def test_the_refit_keeps_only_the_terms_of_the_law():
+    model = state_after(logistic([3.9] * 2000), model="rrc", lags=1, degree=5).recursive.model
+    used = np.abs(model.coupling[0, : model.size["terms"][0]]) > 0
+    assert np.count_nonzero(model.terms[: len(used)][used], axis=1).tolist() == [0, 1, 2]
+
+
+def test_factors_span_what_moves_a_wide_stream():
+    loadings = np.sign(noise((2, 30), 1))
+    series = np.column_stack([sine(), sine(period=17)]) @ loadings + 0.05 * noise((3000, 30), 2)
+    vectors = state_after(series, model="rrc").factors.leader.vectors
+    captured = np.linalg.norm(series @ vectors.T) ** 2 / np.linalg.norm(series) ** 2
+    assert captured > 0.9
+
+
+def test_one_tick_of_the_mixer_and_the_intervals():
+    series, forecaster = ringing(1000), Forecaster(horizon=3, level=0.8)
+    forecaster.update_many(series[:-1])
+    before = copy.deepcopy(forecaster._stream.state)
+    forecast = forecaster.update(series[-1])
+    state = forecaster._stream.state
+    due = before.ledger.entries[0, state.ledger.probes["slot"]]
+    np.testing.assert_array_equal(due["anchor"], series[-2:-5:-1])
+    change, old, new = series[-1] - due["anchor"], before.mixer.steps[0], state.mixer.steps[0]
+
+    loss = old["loss"] + (np.abs(change[:, None] - due["changes"]) - old["loss"]) / 256
+    weights = state.mixer.channels["active"][0] * loss**-16.0
+    weights /= weights.sum(1, keepdims=True)
+    np.testing.assert_allclose(new["weight"], weights, atol=1e-12)
+    assert (new["trust"] == 1).all()
+    np.testing.assert_allclose(forecast.value, np.einsum("hk,kh->h", weights, state.paths[:, :3]))
+
+    miss, spread = np.abs(change - due["issued"]), before.intervals.steps[0]
+    usual = spread["error"] + (miss - spread["error"]) / 256
+    factor = spread["factor"] + 0.015 * ((miss > due["width"]) - 0.2) * (spread["factor"] + 0.1)
+    recent = 0.9 * before.intervals.channels["recent"][0] + 0.1 * miss[0]
+    np.testing.assert_allclose(
+        forecast.upper - forecast.value, factor * usual * (0.4 + 0.6 * recent / usual[0])
+    )
+    errors = old["error"] + (miss - old["error"]) / 256
+    assert forecast.skill == pytest.approx(1 - errors.sum() / loss[:, slots.NAIVE].sum())
+
+    size = miss[0] / (0.4 * spread["error"][0] + 0.6 * before.intervals.channels["recent"][0])
+    tail = before.tails[0]
+    beyond = np.interp(np.log2(size), np.arange(48) / 4 - 5, tail["beyond"])
+    assert 10**-forecast.surprise == pytest.approx((beyond + 4 / (1 + size**4)) / (tail["count"] + 4))
