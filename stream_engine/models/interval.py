@@ -14,6 +14,7 @@ from ..numerics.vectors import TINY, clip
 
 _RECENT = 1 / 10
 _RECENT_SHARE = 0.6
+_SPELL = 24
 _PRIOR = 8  # the first guess at a step's error counts as this many errors
 _STRAINED = 0.75
 _MATERIAL = 0.02  # of the change: a smaller error is no sign of a break, however unusual
@@ -23,16 +24,15 @@ class Intervals(NamedTuple):
     steps: Records  # (channels, scored steps) error: recent mean; total: longer sum; factor
     channels: Records  # (channels,) recent: one-step error; strain: the share of very large ones
     miss_rate: float
-    pace: float
 
 
-def new_intervals(channels: int, probes: int, level: float) -> Intervals:
-    steps = records(channels * probes, error=float, total=float, factor=float)
+def new_intervals(channels: int, probes: Records, level: float) -> Intervals:
+    steps = records(channels * len(probes), error=float, total=float, factor=float, pace=float)
+    steps = steps.reshape(channels, -1)
     steps["factor"] = NormalDist().inv_cdf((1 + level) / 2) * math.sqrt(math.pi / 2)
-    pace = 0.006 / math.sqrt(level * (1 - level))
-    return Intervals(
-        steps.reshape(channels, probes), records(channels, recent=float, strain=float), 1 - level, pace
-    )
+    # Misses far ahead come in runs, so each says less.
+    steps["pace"] = 0.008 / math.sqrt(level * (1 - level)) / probes["step"] ** 0.4
+    return Intervals(steps, records(channels, recent=float, strain=float), 1 - level)
 
 
 @kernel
@@ -49,7 +49,7 @@ def score(intervals: Intervals, step: Record, entry: Record, error: float, rate:
     step.error += min(rate, 1 / _PRIOR) * (error / entry.stretch + TINY - step.error)
     step.total = (1 - 1 / 2048) * step.total + error / entry.stretch + TINY
     missed = (error > entry.width) - intervals.miss_rate
-    step.factor = clip(step.factor + intervals.pace * missed * (step.factor + 0.1), 0.0, 1e3)
+    step.factor = clip(step.factor + step.pace * missed * (step.factor + 0.1), 0.0, 1e3)
 
 
 @inlined
@@ -67,8 +67,14 @@ def note(intervals: Intervals, c: int, error: float, change: float) -> bool:
 
 @inlined
 def roughness(intervals: Intervals, c: int) -> float:
-    recent = intervals.channels[c].recent / intervals.steps[c, 0].error
-    return float(1 - _RECENT_SHARE + _RECENT_SHARE * recent)
+    """How far the last few one-step errors stand above their mean: 0 is as usual, and -1 is none."""
+    return float(intervals.channels[c].recent / intervals.steps[c, 0].error - 1)
+
+
+@inlined
+def usual_error(step: Record, rough: float, ahead: int) -> float:
+    """The error to expect `ahead` ticks on. A rough spell is not expected to last."""
+    return float(step.error * (1 + rough * _RECENT_SHARE * _SPELL / (_SPELL + ahead - 1)))
 
 
 @kernel

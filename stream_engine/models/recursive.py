@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Records, records
+from ..numerics.arrays import Floats, Ints, Records, records
 from ..numerics.jit import inlined, kernel
 from ..numerics.vectors import fill
 from .history import History, bounds
 from .rrc import Rrc, free_run, new_rrc
 from .structures import Structures
 
+HELD_BACK = 160  # ticks, at most
 _ORIGINS = 24
+_NEARLY_EXACT = 1e-3
 
 
 class Recursive(NamedTuple):
@@ -21,6 +23,7 @@ class Recursive(NamedTuple):
     structures: Structures
     horizon: int
     plan: Records  # (1,)
+    tried: Ints  # (structures,) the tick of each one's last fit
     path: Floats  # (most lags + horizon, channels) standardised
     errors: Floats  # (2, forecast channels) the model's and the last value's, on held-back ticks
 
@@ -36,13 +39,12 @@ def new_recursive(channels: int, inputs: int, horizon: int, structures: Structur
         paid=int,  # the tick by which the refits so far are paid for
         refits=int,
         accepted=int,
-        tried=int,  # refits that tried another structure
         structure=int,  # of the model in service
         awake=bool,  # it is run on every tick
         woke=int,
     )
-    path = np.zeros((lags + horizon, width))
-    return Recursive(model, challenger, structures, horizon, plan, path, np.zeros((2, channels)))
+    tried, path = np.zeros(len(structures.sizes), np.int64), np.zeros((lags + max(horizon, HELD_BACK), width))
+    return Recursive(model, challenger, structures, horizon, plan, tried, path, np.zeros((2, channels)))
 
 
 @kernel
@@ -96,3 +98,13 @@ def held_back_error(recursive: Recursive, model: Rrc, history: History, held: in
         if errors[1, c] > 0:
             total, moving = total + math.log(errors[0, c] / errors[1, c] + 1e-12), moving + 1
     return math.exp(total / max(moving, 1))
+
+
+@inlined
+def trial(recursive: Recursive, model: Rrc, history: History, held: int, steps: int) -> float:
+    """The held-back error. Nearly exact models are also run far, since only that shows which are unstable."""
+    near = held_back_error(recursive, model, history, held, steps)
+    if near > _NEARLY_EXACT:
+        return near
+    far = held_back_error(recursive, model, history, held, max(steps, held - 3))
+    return min(math.sqrt(near * max(near, far)), _NEARLY_EXACT)

@@ -18,7 +18,7 @@ from ..numerics.vectors import copy
 from . import history as window
 from .gate import SETTLING
 from .history import History
-from .recursive import Recursive, held_back_error, standardise
+from .recursive import HELD_BACK, Recursive, held_back_error, standardise, trial
 from .rrc import Rrc, install, project, replace
 
 _SHORTEST_WAIT, _LONGEST_WAIT_AWAKE, _LONGEST_WAIT = 48, 384, 4096
@@ -30,7 +30,6 @@ _GAIN = 0.7  # an error this much lower is clearly lower
 _SOUND = 0.01  # a model with less than this of the last value's error has not been overtaken by a change
 _ROWS_PER_TERM = 2
 _SCOUTING_ROWS_PER_TERM = 10  # enough to tell whether a structure deserves the whole window
-_LONGEST_TRIAL = 48
 
 
 def start_plan(plan: Records) -> None:
@@ -41,16 +40,17 @@ def start_plan(plan: Records) -> None:
 def refit(recursive: Recursive, history: History, gates: Records, basis: Floats, skill: Floats) -> None:
     """One attempt. The RRC wakes if it then has more skill on some channel than `skill`, the mix's."""
     plan, model, sizes = recursive.plan[0], recursive.model, recursive.structures.sizes
-    ticks, horizon = history.clock[0].ticks, min(recursive.horizon, _LONGEST_TRIAL)
+    ticks, horizon = history.clock[0].ticks, recursive.horizon
     stored = min(ticks, history.window)
-    held = min(stored // 4, window.usable_ticks(history) // 2, max(160, 3 * horizon))
-    steps = max(1, min(horizon, held // 2))
-    before = best = held_back_error(recursive, model, history, held, steps) if plan.accepted else np.inf
+    held = min(stored // 4, window.usable_ticks(history) // 2, HELD_BACK)
+    steps = max(1, min(horizon, held // 3))
+    before = best = trial(recursive, model, history, held, steps) if plan.accepted else np.inf
 
     plan.refits += 1
     span = (_recent_ticks(plan, history) if before > _SOUND else stored) - held
-    structure, work = _next_structure(plan, sizes, span), 0.0
+    structure, work = _next_structure(recursive, span, ticks), 0.0
     if structure >= 0:
+        recursive.tried[structure] = ticks
         lags, count = sizes[structure, 0], sizes[structure, 1]
         terms, challenger = recursive.structures.terms[structure, :count], recursive.challenger
         most = span if plan.awake else _SCOUTING_ROWS_PER_TERM * count
@@ -63,7 +63,7 @@ def refit(recursive: Recursive, history: History, gates: Records, basis: Floats,
         for delta, epsilon in _THRESHOLDS:
             solve_sparse(system, singular, delta, _ROUNDS, epsilon, coupling)
             install(challenger, lags, terms, coupling)
-            error = held_back_error(recursive, challenger, history, held, steps)
+            error = trial(recursive, challenger, history, held, steps)
             if error < min(best, bar):
                 best, plan.structure = error, structure
                 replace(model, challenger)
@@ -104,16 +104,20 @@ def _recent_ticks(plan: Record, history: History) -> int:
 
 
 @kernel
-def _next_structure(plan: Record, sizes: Ints, span: int) -> int:
-    """The next structure that the span can support, or -1. One that is earning gets every other turn."""
+def _next_structure(recursive: Recursive, span: int, ticks: int) -> int:
+    """The structure that the span supports and that is most overdue, or -1.
+
+    Those early in the list come round more often, and one that is earning gets every other turn.
+    """
+    plan, sizes = recursive.plan[0], recursive.structures.sizes
     if plan.awake and plan.accepted and plan.refits % 2 == 0 and _fits(sizes[plan.structure], span):
         return int(plan.structure)
-    for _ in range(len(sizes)):
-        structure = plan.tried % len(sizes)
-        plan.tried += 1
-        if _fits(sizes[structure], span):
-            return int(structure)
-    return -1
+    chosen, most = -1, 0.0
+    for structure in range(len(sizes)):
+        overdue = (ticks - recursive.tried[structure]) / (structure + 2)
+        if overdue > most and _fits(sizes[structure], span):
+            chosen, most = structure, overdue
+    return chosen
 
 
 @inlined

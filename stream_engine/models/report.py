@@ -21,7 +21,7 @@ def score(state: State, c: int, value: float) -> bool:
     if own.verdict == MISSING or not first.open:
         return False
     error = abs(value - first.anchor - first.issued) / first.stretch
-    usual = intervals.steps[c, 0].error * interval.roughness(intervals, c)
+    usual = interval.usual_error(intervals.steps[c, 0], interval.roughness(intervals, c), 1)
     rarity = surprise.rate(state.tails[c], error / usual)
     state.report[SURPRISE, c] = rarity if state.mode[0].ready else np.nan
     if own.verdict == OUTLIER:
@@ -78,7 +78,9 @@ def _mix(state: State, c: int) -> None:
         probe, entry, spread = probes[p], ledger.current(state.ledger, c, p), intervals.steps[c, p]
         entry.open, entry.anchor = True, own.last
         entry.stretch = (1 + own.gap / probe.step) ** growth if own.gap else 1.0
-        entry.width = spread.factor * spread.error * rough * entry.stretch
+        entry.width = (
+            spread.factor * interval.usual_error(spread, rough, probe.step + own.gap) * entry.stretch
+        )
         # The probe's own step comes last, so its forecast is the one that stays in the entry.
         for step in range(probe.step - probe.covers, probe.step):
             mixer.mix(state.mixer.steps[c, p], state.mixer.channels[c], state.paths, step, reach, entry)

@@ -73,7 +73,7 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         new_recursive(channels, inputs, horizon, structures),
         ledger,
         mixer,
-        new_intervals(channels, len(ledger.probes), float(settings.level)),
+        new_intervals(channels, ledger.probes, float(settings.level)),
         new_tails(channels),
         mode,
         np.zeros((len(CANDIDATES), padded(horizon))),

@@ -172,10 +172,13 @@ def test_one_tick_of_the_mixer_and_the_intervals():
 
     miss, spread = np.abs(change - due["issued"]), before.intervals.steps[0]
     usual = spread["error"] + (miss - spread["error"]) / 256
-    factor = spread["factor"] + 0.015 * ((miss > due["width"]) - 0.2) * (spread["factor"] + 0.1)
+    factor = spread["factor"] + 0.02 / np.arange(1, 4) ** 0.4 * ((miss > due["width"]) - 0.2) * (
+        spread["factor"] + 0.1
+    )
     recent = 0.9 * before.intervals.channels["recent"][0] + 0.1 * miss[0]
     np.testing.assert_allclose(
-        forecast.upper - forecast.value, factor * usual * (0.4 + 0.6 * recent / usual[0])
+        forecast.upper - forecast.value,
+        factor * usual * (1 + 0.6 * 24 / np.arange(24, 27) * (recent / usual[0] - 1)),
     )
     errors = old["error"] + (miss - old["error"]) / 256
     assert forecast.skill == pytest.approx(1 - errors.sum() / loss[:, slots.NAIVE].sum())
