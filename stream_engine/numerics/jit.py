@@ -48,9 +48,11 @@ def slicing(function: Function) -> Function:
 
 
 @functools.cache
-def _sources_digest() -> bytes:
-    package = Path(__file__).parents[1]
-    paths = sorted([*package.glob("numerics/*.py"), *package.glob("models/*.py")])
+def _sources_digest(folder: Path) -> bytes:
+    """Of every file that an entry in `folder` may compile in: imports run one way, down to the numerics."""
+    numerics = Path(__file__).parent
+    folders = {numerics} if folder == numerics else {numerics, numerics.with_name("models"), folder}
+    paths = sorted(path for each in folders for path in each.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 
@@ -64,7 +66,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file._source_stamp = _sources_digest()
+        self._cache_file._source_stamp = _sources_digest(Path(function.__code__.co_filename).parent)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
