@@ -9,7 +9,17 @@ from ..numerics.arrays import Floats
 
 # The forecasts that are mixed, by slot. Variants of one method share its name.
 NAIVE, KALMAN, LINEAR, RELATED, ANALOG, ANALOG_STEP, ANALOG_LEVEL, SEASON, SEASON_LEVEL, RRC = range(10)
-CANDIDATES = ("naive", "kalman", *["linear"] * 2, *["analog"] * 3, *["seasonal"] * 2, "rrc")
+CANDIDATES = (
+    "naive",
+    "kalman",
+    *["linear"] * 2,
+    *["analog"] * 3,
+    *["seasonal"] * 2,
+    "rrc",
+    "esn",
+    "hammerstein",
+)
+SLOTS = RRC + 1  # the names after these are what the RELATED slot is called when its readout has units
 
 # A report has one column per channel. Its rows are these four, then value, lower and upper by step.
 READY, SKILL, SURPRISE, MODEL, SUMMARY_ROWS = range(5)

@@ -1,8 +1,8 @@
 """The public forecaster: checks what it is given, and hands it to the compiled step."""
 
-import copy
 import os
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,12 +14,13 @@ from ..errors import UsageError
 from ..numerics.arrays import Floats
 from . import storage
 from .analog import shortest_season
-from .forecast import SUMMARY_ROWS, Forecast
+from .explanation import Explanation, explain
+from .forecast import Forecast
 from .history import stored_ticks
+from .lookahead import look_ahead
 from .settings import MAX_CHANNELS, MAX_LOOKAHEAD, Settings, check_count
-from .state import new_state
-from .stream import CHUNK, Stream, open_stream
-from .values import as_floats
+from .stream import Stream, open_stream
+from .values import as_floats, name_columns
 
 _ALL = slice(None)
 _LONGEST_BRIDGE = 256
@@ -30,9 +31,11 @@ class Forecaster:
 
     horizon: how many steps ahead to forecast.
     level: the share of outcomes that should fall between `lower` and `upper`.
-    model: "auto" mixes every candidate; "rrc" and "kalman" mix that one with the last value; "naive" is
-        the last value alone.
-    lags, degree: the RRC's embedding and polynomial. By default they are searched for.
+    model: "auto" mixes every default candidate. "rrc", "esn", "hammerstein" and "kalman" mix that one
+        with the last value, and "naive" is the last value alone.
+    lags, degree: the embedding, and the RRC's polynomial. By default the RRC's are searched for.
+    units, activation, seed: the random layer of "esn" and "hammerstein".
+    transform: "log" models the logarithms of positive channels, and "log-all" of the inputs too.
     window: how many ticks are kept to learn from. By default 2,048, or four horizons if that is more.
 
     >>> forecaster = Forecaster(horizon=3)
@@ -49,8 +52,14 @@ class Forecaster:
         lags: int | None = None,
         degree: int | None = None,
         window: int | None = None,
+        units: int | None = None,
+        activation: str | None = None,
+        transform: str | None = None,
+        seed: int = 0,
     ) -> None:
-        self.settings = Settings(horizon, level, model, lags, degree, window)
+        self.settings = Settings(
+            horizon, level, model, lags, degree, window, units, activation, transform, seed
+        )
         self.rebuilt = False  # whether loading had to learn the stored window again
         self._stream: Stream | None = None
         self._channel_axis: int | slice = 0
@@ -75,23 +84,28 @@ class Forecaster:
         given = None if inputs is None else as_floats("inputs", inputs, 1)
         return self._learn(as_floats("values", values, 1), given, _ALL)
 
-    def forecast(self, horizon: int | None = None) -> Forecast:
-        """The latest forecast, cut or extended to `horizon` steps. The forecaster does not change."""
-        usual = self.settings.horizon
-        horizon = usual if horizon is None else horizon
+    def forecast(self, horizon: int | None = None, inputs: ArrayLike | None = None) -> Forecast:
+        """The latest forecast, cut or extended to `horizon` steps. The forecaster does not change.
+
+        `inputs` are the inputs' known future, one row for each step.
+        """
+        future = None if inputs is None else as_floats("inputs", inputs, 1)
+        if horizon is None:
+            horizon = self.settings.horizon if future is None else len(future)
         check_count("horizon", horizon, 1, MAX_LOOKAHEAD)
         with self._lock:
-            state = self._stream.state if self._stream else new_state(self.settings, 1, 0)
-            report = state.report.copy()
-            future = Stream(copy.deepcopy(state)) if horizon > usual else None
-        parts = [report[SUMMARY_ROWS:].reshape(3, usual, -1)[:, :horizon]]
-        if future:
-            # The future is a gap: a copy bridges it, and each missing tick sees one step further.
-            for start in range(usual, horizon, CHUNK):
-                reports = future.run(np.full((min(CHUNK, horizon - start), future.width), np.nan))
-                parts.append(reports[:, SUMMARY_ROWS + usual - 1 :: usual].swapaxes(0, 1).copy())
-        steps = np.concatenate(parts, axis=1).reshape(3 * horizon, -1)
-        return Forecast(np.vstack([report[:SUMMARY_ROWS], steps])[None], 0, self._channel_axis)
+            stream = self._stream or open_stream(self.settings, 1, 0)
+            return Forecast(look_ahead(stream, horizon, future)[None], 0, self._channel_axis)
+
+    def explain(self, names: Sequence[str] | None = None) -> Explanation:
+        """The mix's weights, the RRC's equations and any factors. Name the channels, then the inputs."""
+        with self._lock:
+            stream = self._stream or open_stream(self.settings, 1, 0)
+            return explain(stream.state, name_columns(names, stream.channels, stream.width - stream.channels))
+
+    def equations(self, names: Sequence[str] | None = None) -> str:
+        """The RRC in service, one line for each channel. Empty if there is none."""
+        return "\n".join(channel.equation for channel in self.explain(names).channels if channel.equation)
 
     def skip(self, steps: int) -> None:
         """Let `steps` ticks pass unseen. Whole seasons are cut out of a long gap, so it costs no more."""

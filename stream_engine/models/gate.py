@@ -33,6 +33,7 @@ def new_gates(channels: int) -> Records:
         jump=float,  # the innovation of the latest outlier
         seen=int,
         gap=int,  # ticks since `last`
+        bridged=int,  # ticks since the forecast that bridges the gap was made
         verdict=int,
         suspect=bool,  # the latest value was an outlier
         lasting=bool,  # the outlier before it proved to be a new level

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..numerics.arrays import Record, Records, records
 from ..numerics.jit import inlined
-from .forecast import CANDIDATES
+from .forecast import SLOTS
 
 _EVERY_STEP_UP_TO = 16
 
@@ -29,7 +29,7 @@ def new_ledger(channels: int, horizon: int) -> Ledger:
     probes["first"] = probes["slot"] = np.cumsum(steps) - steps
     entries = records(
         channels * sum(steps),
-        changes=(float, len(CANDIDATES)),  # each candidate's forecast, less the anchor
+        changes=(float, SLOTS),  # each candidate's forecast, less the anchor
         anchor=float,  # the last value at the time
         mixed=float,
         issued=float,

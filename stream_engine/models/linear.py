@@ -1,7 +1,7 @@
 """Direct linear readouts: one for each step ahead, so none can diverge.
 
 All steps share one Gram matrix and one Cholesky factor. A channel has two readouts, nested in that
-factor: on its own past, and on that together with the channels that lead it.
+factor: on its own past, and a joint one that adds any nonlinear units and the channels that lead it.
 """
 
 import math
@@ -13,10 +13,11 @@ from ..numerics.arrays import Floats, Ints, Record, Records, records
 from ..numerics.cholesky import accumulate, factorise, substitute
 from ..numerics.jit import allocating, inlined, kernel
 from ..numerics.lanes import WIDTH, repeat, store
-from ..numerics.vectors import TINY, add_product, mean_abs, padded, scale
+from ..numerics.vectors import TINY, add_product, copy, fill, mean_abs, padded, scale
 from . import history as window
 from .features import OWN, PER_RELATED, STEPS, write_own, write_related
 from .history import History
+from .units import Units, state_at
 
 BLOCK = 64  # rows learnt at once
 _FEWEST_ROWS = 12
@@ -30,10 +31,14 @@ class Linear(NamedTuple):
     fit: Records  # (channels,)
     features: Floats  # (features,) of the newest tick
     horizon: int
+    units: Units
+    shared: int  # features before the related channels'
 
 
-def new_linear(channels: int, horizon: int, slots: int) -> Linear:
-    size = OWN + slots * PER_RELATED
+def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
+    count = units.states.shape[1]
+    shared = OWN + (padded(count + 1) if count else 0)
+    size = shared + slots * PER_RELATED
     fit = records(
         channels,
         related=int,  # slots in use
@@ -49,21 +54,33 @@ def new_linear(channels: int, horizon: int, slots: int) -> Linear:
     return Linear(
         np.zeros((channels, size, size + padded(horizon))),
         np.zeros((channels, OWN, padded(horizon))),
-        np.zeros((channels, size if slots else 0, padded(horizon))),
+        np.zeros((channels, size if size > OWN else 0, padded(horizon))),
         np.zeros((channels, slots, 2), np.int64),
         fit,
         np.zeros(size),
         horizon,
+        units,
+        shared,
     )
+
+
+@inlined
+def count_features(linear: Linear, c: int) -> int:
+    return int(linear.shared + linear.fit[c].related * PER_RELATED)
 
 
 @inlined
 def gather(linear: Linear, history: History, c: int, age: int, features: Floats) -> None:
     """All of a channel's features as of `age` ticks ago."""
     write_own(history, c, (age,), (1.0,), features)
+    if linear.shared > OWN:
+        state = state_at(linear.units, history, age)
+        copy(features[OWN : OWN + len(state)], state)
+        fill(features[OWN + len(state) : linear.shared], 0.0)
+        features[linear.shared - 1] = 1.0
     for slot in range(linear.fit[c].related):
         other, lead = linear.related[c, slot, 0], linear.related[c, slot, 1]
-        write_related(history, other, age, lead, features[OWN + slot * PER_RELATED :])
+        write_related(history, other, age, lead, features[linear.shared + slot * PER_RELATED :])
 
 
 @inlined
@@ -79,6 +96,11 @@ def restart(linear: Linear, history: History, c: int) -> None:
     """Forget what was learnt, and learn again from what is usable of the window."""
     fit, ticks = linear.fit[c], history.clock[0].ticks
     fit.rows = 0.0
+    # Until then, the joint readout stands on the features whose meaning cannot have changed.
+    for feature in range(linear.joint.shape[1]):
+        fill(linear.joint[c, feature], 0.0)
+        if feature < OWN:
+            copy(linear.joint[c, feature], linear.own[c, feature])
     fit.learnt = ticks - min(window.usable_ticks(history), history.window // 2)
     fit.due = ticks
 
@@ -87,7 +109,7 @@ def restart(linear: Linear, history: History, c: int) -> None:
 def learn(linear: Linear, history: History, c: int) -> None:
     """Take in the rows whose targets are now all known, and solve again."""
     fit, system, ticks, horizon = linear.fit[c], linear.system[c], history.clock[0].ticks, linear.horizon
-    size = OWN + fit.related * PER_RELATED
+    size = count_features(linear, c)
     fit.learnt = max(fit.learnt, ticks - max(history.window, horizon + BLOCK))
     block = np.empty((BLOCK, system.shape[1]))
     while fit.learnt < ticks - horizon:
@@ -100,7 +122,7 @@ def learn(linear: Linear, history: History, c: int) -> None:
             fade = math.exp(-rows / fit.rows)
             fit.unexplained, fit.total = fade * fit.unexplained, fade * fit.total
         fit.learnt += count
-    fit.due = ticks + min(BLOCK, max(8, int(fit.rows) // 4))
+    fit.due = ticks + min(max(BLOCK, 2 * (size - OWN)), max(8, int(fit.rows) // 4))
     if fit.rows < _FEWEST_ROWS:
         return
 
@@ -109,20 +131,21 @@ def learn(linear: Linear, history: History, c: int) -> None:
     factor = np.empty((size, size + linear.own.shape[2]))
     factorise(system, 1e-11 + noise * (3 + 20 * size / fit.rows) / fit.rows, factor)
     substitute(factor, linear.own[c])
-    if fit.related:
+    if size > OWN:
         substitute(factor, linear.joint[c, :size])
 
 
 @kernel
 def _load(linear: Linear, history: History, c: int, age: int, count: int, block: Floats) -> int:
     """Fill the block with weighted rows of [X | Y], from `age` ticks ago onwards. Returns how many."""
-    fit, horizon, rows = linear.fit[c], linear.horizon, 0
+    fit, horizon, size, rows = linear.fit[c], linear.horizon, count_features(linear, c), 0
+    coefficients = linear.joint[c] if size > OWN else linear.own[c]
     values, observed = window.past(history, c), window.past_observed(history, c)
     for origin in range(age, age - count, -1):
         row = block[rows]
         targets = row[len(linear.features) :]
         gather(linear, history, c, origin, row)
-        apply(linear.own[c], row[:OWN], 0.0, targets)
+        apply(coefficients, row[:size], 0.0, targets)
         known, miss, travel, expected = 0, 0.0, 0.0, targets[0]
         for step in range(horizon):
             # A missing target keeps the readout's own prediction, which pulls it nowhere.
@@ -134,7 +157,7 @@ def _load(linear: Linear, history: History, c: int, age: int, count: int, block:
             weight = _weigh(fit, fit.rows + rows, mean_abs(row[:STEPS]) + travel / known, miss / known)
             fit.unexplained += (weight * (targets[0] - expected)) ** 2
             fit.total += (weight * targets[0]) ** 2
-            scale(row[: OWN + fit.related * PER_RELATED], weight)
+            scale(row[:size], weight)
             scale(targets, weight)
             rows += 1
     return rows

@@ -12,10 +12,9 @@ import numpy as np
 from ..numerics.arrays import Floats, Record, Records, records
 from ..numerics.jit import inlined, kernel
 from ..numerics.vectors import TINY, clip
-from .forecast import CANDIDATES, NAIVE
+from .forecast import NAIVE, SLOTS
 
 MEMORY = 256
-_COUNT = len(CANDIDATES)
 _TRUST_MEMORY = 1024
 _FULL_TRUST = 0.04  # the gain over the last value at which the mix is used whole
 
@@ -26,7 +25,7 @@ class Mixer(NamedTuple):
 
 
 def new_mixer(channels: int, probes: int) -> Mixer:
-    each = float, _COUNT
+    each = float, SLOTS
     steps = records(
         channels * probes,
         loss=each,
@@ -40,7 +39,7 @@ def new_mixer(channels: int, probes: int) -> Mixer:
     steps["weight"][:, NAIVE] = 1
     return Mixer(
         steps.reshape(channels, probes),
-        records(channels, share=each, active=(np.uint8, _COUNT), top=int, stale=bool),
+        records(channels, share=each, active=(np.uint8, SLOTS), top=int, stale=bool),
     )
 
 
@@ -49,7 +48,7 @@ def score(step: Record, entry: Record, change: float) -> float:
     """Charge each candidate for its forecast of `change`. Returns the rate at which errors are averaged."""
     step.scored += 1
     rate = 1 / step.scored if step.scored < MEMORY else 1 / MEMORY
-    for k in range(_COUNT):
+    for k in range(SLOTS):
         step.loss[k] += rate * (abs(change - entry.changes[k]) + TINY - step.loss[k])
     step.error += rate * (abs(change - entry.issued) + TINY - step.error)
     keep = 1 - 1 / _TRUST_MEMORY
@@ -62,7 +61,7 @@ def score(step: Record, entry: Record, change: float) -> float:
 def reweigh(mixer: Mixer, c: int, probes: Records) -> None:
     channel = mixer.channels[c]
     channel.stale = False
-    for k in range(_COUNT):
+    for k in range(SLOTS):
         channel.share[k] = 0.0
     for p in range(len(probes)):
         step = mixer.steps[c, p]
@@ -72,11 +71,11 @@ def reweigh(mixer: Mixer, c: int, probes: Records) -> None:
         luck = 0.7 * overlap + 0.1 * math.sqrt(overlap)
         step.trust = clip((1 - step.mixed / step.naive - luck) / _FULL_TRUST, 0.0, 1.0)
         part = probes[p].covers / probes[len(probes) - 1].step
-        for k in range(_COUNT):
+        for k in range(SLOTS):
             channel.share[k] += part * step.trust * step.weight[k]
         channel.share[NAIVE] += part * (1 - step.trust)
     channel.top = NAIVE
-    for k in range(_COUNT):
+    for k in range(SLOTS):
         if channel.share[k] > channel.share[channel.top]:
             channel.top = k
 
@@ -87,14 +86,14 @@ def _weigh(step: Record, channel: Record) -> None:
     if step.scored == 0:
         return
     least = step.loss[NAIVE]
-    for k in range(_COUNT):
+    for k in range(SLOTS):
         least = min(least, step.loss[k] if channel.active[k] else np.inf)
     total = 0.0
-    for k in range(_COUNT):
+    for k in range(SLOTS):
         ratio = least / step.loss[k]
         step.weight[k] = ratio**16 if channel.active[k] and ratio > 0.05 else 0.0
         total += step.weight[k]
-    for k in range(_COUNT):
+    for k in range(SLOTS):
         step.weight[k] *= 1 / total
 
 
@@ -104,10 +103,10 @@ def mix(
 ) -> None:
     """Fill the entry with each candidate's change from its anchor, held within `reach`, and their mix."""
     mixed = 0.0
-    for k in range(_COUNT):
+    for k in range(SLOTS):
         entry.changes[k] = clip(paths[k, ahead] - entry.anchor, reach[0], reach[1])
         mixed += step.weight[k] * entry.changes[k]
-    for k in range(_COUNT):
+    for k in range(SLOTS):
         # A resting candidate is charged what the mix is, so it wakes with a fair record.
         entry.changes[k] = entry.changes[k] if channel.active[k] else mixed
     entry.mixed, entry.issued = mixed, step.trust * mixed

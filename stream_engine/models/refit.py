@@ -5,8 +5,6 @@ into service only if it free-runs through them better than the model that it wou
 rarer while they bring no gain, and are counted in ticks, never in seconds.
 """
 
-import math
-
 import numpy as np
 
 from ..numerics.arrays import Floats, Ints, Record, Records
@@ -14,7 +12,7 @@ from ..numerics.jit import allocating, inlined, kernel
 from ..numerics.orthogonal import diagonalise
 from ..numerics.polynomial import regress
 from ..numerics.sparse import solve_sparse
-from ..numerics.vectors import copy
+from ..numerics.vectors import copy, moments
 from . import history as window
 from .gate import SETTLING
 from .history import History
@@ -156,7 +154,8 @@ def _regress(
     """Fix the model's scaling and basis on the span, and factorise its least-squares problem."""
     width = len(model.axes)
     for c in range(width):
-        _measure(model, c, window.past(history, c)[held : held + span])
+        centre, spread = moments(window.past(history, c)[held : held + span])
+        model.axes[c].centre, model.axes[c].spread = centre, spread if spread > 0 else 1.0
     for factor in range(len(basis)):
         copy(model.projection[factor], basis[factor])
     series, variables = np.zeros((span, width)), np.zeros((span, len(basis) or width))
@@ -167,14 +166,3 @@ def _regress(
         for c in range(width):
             series[t, c] = series[t + 1, c] - series[t, c]
     return regress(variables, series, rows, terms)
-
-
-@kernel
-def _measure(model: Rrc, c: int, values: Floats) -> None:
-    axis, origin = model.axes[c], values[0]
-    total = squares = 0.0
-    for i in range(len(values)):
-        total, squares = total + (values[i] - origin), squares + (values[i] - origin) ** 2
-    mean = total / len(values)
-    variance = squares / len(values) - mean**2
-    axis.centre, axis.spread = origin + mean, math.sqrt(variance) if variance > 0 else 1.0

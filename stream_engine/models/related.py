@@ -9,7 +9,7 @@ import numpy as np
 
 from ..numerics.arrays import Floats, Ints
 from ..numerics.jit import allocating, kernel
-from ..numerics.vectors import clip, dot, fill, mean_abs, scale
+from ..numerics.vectors import clip, dot, mean_abs, scale
 from . import history as window
 from . import linear as readout
 from .features import OWN, RELATED_STEPS
@@ -118,7 +118,4 @@ def _choose(linear: Linear, c: int, evidence: Floats, leads: Ints) -> bool:
             count += 1
     changed |= count != fit.related
     fit.related = count
-    if changed:
-        for feature in range(linear.joint.shape[1]):
-            fill(linear.joint[c, feature], 0.0)
     return bool(changed)

@@ -1,10 +1,12 @@
 """Scores the forecasts that have come due, and turns the candidates into the next one."""
 
+import math
+
 import numpy as np
 
 from ..numerics.jit import inlined
 from . import history, interval, ledger, mixer, surprise
-from .forecast import MODEL, NAIVE, READY, SKILL, SUMMARY_ROWS, SURPRISE
+from .forecast import MODEL, NAIVE, READY, RELATED, SKILL, SUMMARY_ROWS, SURPRISE
 from .gate import MISSING, OUTLIER, SETTLING
 from .state import State
 
@@ -45,7 +47,7 @@ def enlist(state: State, c: int, candidate: int, active: bool) -> None:
 
 
 @inlined
-def issue(state: State, c: int) -> None:
+def issue(state: State, c: int, present: bool) -> None:
     """Mix `state.paths` into the channel's column of the report, and enter the forecast in the ledger."""
     own, report, horizon = state.gates[c], state.report, state.bridges.shape[1]
     report[READY, c] = state.mode[0].ready
@@ -53,16 +55,21 @@ def issue(state: State, c: int) -> None:
         channel = state.mixer.channels[c]
         if channel.stale or state.history.clock[0].ticks % _REWEIGH_EVERY == 0:
             mixer.reweigh(state.mixer, c, state.ledger.probes)
-        _mix(state, c)
-        report[MODEL, c], report[SKILL, c] = channel.top, mixer.skill(state.mixer, c, state.ledger.probes)
+        _mix(state, c, present)
+        report[MODEL, c] = state.mode[0].joint if channel.top == RELATED else channel.top
+        report[SKILL, c] = mixer.skill(state.mixer, c, state.ledger.probes)
     if own.seen < SETTLING or not state.mode[0].ready:
         report[MODEL, c], report[SKILL, c] = NAIVE, 0.0
         for step in range(horizon):
             _write(state, c, step, own.latest, np.nan)
+    if state.mode[0].logged:
+        # Medians and quantiles pass through a rising function unchanged.
+        for row in range(SUMMARY_ROWS, len(report)):
+            report[row, c] = math.exp(700.0 if report[row, c] > 700 else report[row, c])
 
 
 @inlined
-def _mix(state: State, c: int) -> None:
+def _mix(state: State, c: int, present: bool) -> None:
     own, probes, intervals = state.gates[c], state.ledger.probes, state.intervals
     low, high = history.bounds(state.history, c)
     reach = min(low - own.last, 0.0), max(high - own.last, 0.0)
@@ -71,7 +78,10 @@ def _mix(state: State, c: int) -> None:
     # After an outlier, expect what the previous one did, and let the interval cover the other outcome.
     doubt = abs(own.jump) if own.suspect else 0.0
     jump = own.jump if own.suspect and own.lasting else 0.0
-    replan = own.gap % state.bridges.shape[1] == 0 if own.gap else True
+    # A gap is bridged by the forecast from before it, unless other channels keep bringing news.
+    informed = present and (state.mixer.channels[c].active[RELATED] or not state.mode[0].auto)
+    replan = own.gap == 0 or own.bridged + 1 == state.bridges.shape[1] or informed
+    own.bridged = 0 if replan else own.bridged + 1
 
     nearer = 0.0
     for p in range(len(probes)):

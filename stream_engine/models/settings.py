@@ -2,16 +2,23 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 import msgspec
 
 from ..errors import UsageError
 
-MODELS = ("auto", "rrc", "kalman", "naive")
+MODELS = ("auto", "rrc", "esn", "hammerstein", "kalman", "naive")
+ACTIVATIONS = {
+    "esn": ("tanh", "linear", "quadratic", "nonlinear"),
+    "hammerstein": ("sine", "sigmoid", "relu", "square", "log", "exp"),
+}  # the default is first
+TRANSFORMS = ("log", "log-all")
 MAX_CHANNELS = 1_000  # channels and inputs together
 MAX_HORIZON = 2_000
 MAX_LOOKAHEAD = 1_000_000  # for `Forecaster.forecast`
 MAX_FEATURES = 1_000
+MAX_UNITS = 1_000
 MAX_LAGS = 256
 MAX_DEGREE = 9
 MIN_WINDOW, MAX_WINDOW = 64, 1_000_000
@@ -20,6 +27,40 @@ MIN_WINDOW, MAX_WINDOW = 64, 1_000_000
 def check_count(name: str, value: object, low: int, high: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise UsageError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UsageError(f"there is no {name} {value!r}; choose one of {', '.join(choices)}")
+
+
+def check_features(count: int) -> None:
+    if count > MAX_FEATURES:
+        raise UsageError(
+            f"these lags and this degree make {count:,} features, and the limit is {MAX_FEATURES:,}; "
+            "lower one of them"
+        )
+
+
+def check_model_options(options: Any) -> None:
+    """The options that streams and `identify` have in common."""
+    limits = {"lags": MAX_LAGS, "degree": MAX_DEGREE, "units": MAX_UNITS}
+    users = {"lags": ("auto", "rrc", *ACTIVATIONS), "degree": ("auto", "rrc")}
+    for name in (*limits, "activation"):
+        value, models = getattr(options, name), users.get(name, ACTIVATIONS)
+        if value is None:
+            continue
+        if options.model not in models:
+            raise UsageError(
+                f"model {options.model} has no {name}; leave it out, or use {' or '.join(models)}"
+            )
+        if name in limits:
+            check_count(name, value, 1, limits[name])
+        else:
+            check_choice(f"{options.model} activation", value, ACTIVATIONS[options.model])
+    if options.transform is not None:
+        check_choice("transform", options.transform, TRANSFORMS)
+    check_count("seed", options.seed, 0, 2**63 - 1)
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -31,6 +72,10 @@ class Settings(msgspec.Struct, frozen=True):
     lags: int | None = None
     degree: int | None = None
     window: int | None = None
+    units: int | None = None
+    activation: str | None = None
+    transform: str | None = None
+    seed: int = 0
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
@@ -39,19 +84,12 @@ class Settings(msgspec.Struct, frozen=True):
         check_count("horizon", self.horizon, 1, MAX_HORIZON)
         if not isinstance(self.level, Real) or not 0 < self.level < 1:
             raise UsageError(f"level must lie between 0 and 1, such as 0.9 for 90%, not {self.level!r}")
-        if self.model not in MODELS:
-            raise UsageError(f"there is no model {self.model!r}; choose one of {', '.join(MODELS)}")
+        check_choice("model", self.model, MODELS)
         if self.window is not None:
             check_count("window", self.window, MIN_WINDOW, MAX_WINDOW)
-        if self.lags is not None:
-            check_count("lags", self.lags, 1, MAX_LAGS)
-        if self.degree is not None:
-            check_count("degree", self.degree, 1, MAX_DEGREE)
-        if self.lags and self.degree and math.comb(self.lags + self.degree, self.degree) > MAX_FEATURES:
-            raise UsageError(
-                f"lags={self.lags} and degree={self.degree} make more than {MAX_FEATURES:,} features; "
-                "lower one of them"
-            )
+        check_model_options(self)
+        if self.lags and self.degree:
+            check_features(math.comb(self.lags + self.degree, self.degree))
 
     @property
     def window_length(self) -> int:

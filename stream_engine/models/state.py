@@ -13,7 +13,7 @@ from ..numerics.jit import entry, primitive
 from ..numerics.vectors import padded
 from .analog import Analog, new_analog
 from .factors import Factors, new_factors
-from .forecast import CANDIDATES, KALMAN, LINEAR, MODEL, NAIVE, READY, SUMMARY_ROWS
+from .forecast import CANDIDATES, KALMAN, LINEAR, MODEL, NAIVE, READY, RELATED, SLOTS, SUMMARY_ROWS
 from .gate import new_gates
 from .history import History, new_history
 from .interval import Intervals, new_intervals
@@ -27,6 +27,7 @@ from .settings import Settings
 from .structures import list_structures
 from .surprise import new_tails
 from .trend import new_trends
+from .units import UNITS, new_units
 
 
 class State(NamedTuple):
@@ -43,7 +44,7 @@ class State(NamedTuple):
     mixer: Mixer
     intervals: Intervals
     tails: Records
-    mode: Records  # (1,) direct, recursive: which models run; only: the RRC never rests; ready
+    mode: Records  # (1,) which stages run; joint: that readout's name; logged: how many channels are
     paths: Floats  # (candidates, padded horizon) of the channel in hand
     bridges: Floats  # (channels, horizon) what stands in for the next ticks if they are missing
     report: Floats  # (rows, channels) the latest forecast
@@ -51,24 +52,29 @@ class State(NamedTuple):
 
 def new_state(settings: Settings, channels: int, inputs: int) -> State:
     width, horizon, model = channels + inputs, int(settings.horizon), settings.model
-    direct, recursive = model == "auto", model in ("auto", "rrc")
-    mode = records(1, direct=bool, recursive=bool, only=bool, ready=bool)
-    mode[0] = direct, recursive, model == "rrc", False
+    auto, recursive = model == "auto", model in ("auto", "rrc")
+    direct, joint = auto or model in UNITS, CANDIDATES.index(model) if model in UNITS else RELATED
+    logged = {None: 0, "log": channels, "log-all": width}[settings.transform]
+    mode = records(1, auto=bool, rests=bool, direct=bool, recursive=bool, ready=bool, joint=int, logged=int)
+    # Inputs are given to be used, and may be known in advance, which only the RRC can follow exactly.
+    mode[0] = auto, auto and not inputs, direct, recursive, False, joint, logged
 
     history = new_history(width, settings.window_length, horizon)
-    structures = list_structures(width, settings.lags, settings.degree)
+    structures = (
+        list_structures(width, settings.lags, settings.degree) if recursive else list_structures(1, 1, 1)
+    )
     ledger = new_ledger(channels, horizon)
     mixer = new_mixer(channels, len(ledger.probes))
     active = mixer.channels["active"]
-    active[:, NAIVE], active[:, KALMAN], active[:, LINEAR] = True, model in ("auto", "kalman"), direct
+    active[:, NAIVE], active[:, KALMAN], active[:, LINEAR] = True, model in ("auto", "kalman"), auto
     report = np.full((SUMMARY_ROWS + 3 * horizon, channels), np.nan)
     report[[READY, MODEL]] = 0
     state = State(
         history,
         new_gates(width),
         new_trends(width),
-        new_linear(channels * direct, horizon, count_slots(channels, inputs)),
-        new_analog(channels * direct, history, horizon),
+        new_linear(channels * direct, horizon, count_slots(channels, inputs), new_units(settings, width)),
+        new_analog(channels * auto, history, horizon),
         new_factors(width, structures.factors * recursive, history.window),
         new_recursive(channels, inputs, horizon, structures),
         ledger,
@@ -76,7 +82,7 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         new_intervals(channels, ledger.probes, float(settings.level)),
         new_tails(channels),
         mode,
-        np.zeros((len(CANDIDATES), padded(horizon))),
+        np.zeros((SLOTS, padded(horizon))),
         np.zeros((channels, horizon)),
         report,
     )

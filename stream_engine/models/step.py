@@ -1,5 +1,7 @@
 """One tick, from values in to forecast out. This is the only path: `update` is a batch of one."""
 
+import math
+
 from ..numerics.arrays import Floats
 from ..numerics.jit import entry, inlined
 from . import (
@@ -15,8 +17,9 @@ from . import (
     related,
     report,
     trend,
+    units,
 )
-from .features import OWN, PER_RELATED
+from .features import OWN
 from .forecast import (
     ANALOG,
     ANALOG_LEVEL,
@@ -56,16 +59,21 @@ def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
             slid = history.open_tick(state.history, tick)
             ledger.turn(state.ledger)
             for c in range(len(tick)):
-                _observe(state, c, tick[c])
-            for c in range(channels):
-                if report.score(state, c, tick[c]):
+                value = tick[c]
+                if c < state.mode[0].logged:
+                    value = math.log(value) if 0 < value <= LARGEST else math.nan
+                _observe(state, c, value)
+                if c < channels and report.score(state, c, value):
                     _start_afresh(state, c)
+            if state.linear.shared > OWN and units.observe(state.linear.units, state.history):
+                for c in range(channels):
+                    linear.restart(state.linear, state.history, c)
             if state.mode[0].recursive:
                 _run_rrc(state, present)
             for c in range(channels):
                 if state.gates[c].seen >= SETTLING:
                     _propose(state, c, slid)
-                report.issue(state, c)
+                report.issue(state, c, present)
         for row in range(len(state.report)):
             for c in range(channels):
                 reports[t, row, c] = state.report[row, c]
@@ -79,12 +87,13 @@ def _observe(state: State, c: int, value: float) -> None:
     if own.verdict == SHIFTED:
         history.shift(state.history, c, own.jump)
         state.recursive.model.axes[c].centre += own.jump
+        state.linear.units.axes[c].centre += own.jump
         if reported:
             ledger.shift(state.ledger, c, own.jump)
     learnt = gate.is_learnt(own)
     if not learnt:
         forecast = reported and own.seen >= SETTLING and state.mode[0].ready
-        value = state.bridges[c, (own.gap - 1) % state.bridges.shape[1]] if forecast else filtered.mean[0]
+        value = state.bridges[c, own.bridged] if forecast else filtered.mean[0]
     history.store(state.history, c, value, learnt)
     if not learnt:
         return
@@ -120,9 +129,9 @@ def _run_rrc(state: State, present: bool) -> None:
     plan = rrc.plan[0]
     factors.observe(state.factors, state.history, state.gates)
     if present and ticks >= plan.due:
-        plan.awake |= state.mode[0].only
+        plan.awake |= not state.mode[0].rests
         refit(rrc, state.history, state.gates, state.factors.leader.vectors, state.report[SKILL])
-    elif plan.awake and present and ticks >= plan.woke + _PROBATION and not state.mode[0].only:
+    elif plan.awake and present and ticks >= plan.woke + _PROBATION and state.mode[0].rests:
         plan.awake, plan.woke = False, ticks
         for c in range(len(state.bridges)):
             plan.awake |= mixer.is_earning(state.mixer, c, RRC)
@@ -144,7 +153,7 @@ def _propose(state: State, c: int, slid: bool) -> None:
     if not state.mode[0].direct:
         return
 
-    readout, fit, match = state.linear, state.linear.fit[c], state.analog.match[c]
+    readout, fit = state.linear, state.linear.fit[c]
     if readout.related.shape[1] and ticks >= fit.review and state.gates[c].gap == 0:
         related.review(readout, state.history, c)
     if ticks >= fit.due:
@@ -152,10 +161,14 @@ def _propose(state: State, c: int, slid: bool) -> None:
     origin, features = history.past(state.history, c)[0], readout.features
     linear.gather(readout, state.history, c, 0, features)
     linear.apply(readout.own[c], features[:OWN], origin, paths[LINEAR])
-    if fit.related:
-        linear.apply(readout.joint[c], features[: OWN + fit.related * PER_RELATED], origin, paths[RELATED])
-    report.enlist(state, c, RELATED, fit.related > 0)
+    size = linear.count_features(readout, c)
+    if size > OWN:
+        linear.apply(readout.joint[c], features[:size], origin, paths[RELATED])
+    report.enlist(state, c, RELATED, size > OWN)
+    if not state.mode[0].auto:
+        return
 
+    match = state.analog.match[c]
     analog.observe(state.analog, state.history, c, state.gates[c].peak, slid)
     analog.forecast(state.analog, state.history, c, readout.own[c], paths)
     active[ANALOG] = active[ANALOG_STEP] = active[ANALOG_LEVEL] = match.near[0] > 0

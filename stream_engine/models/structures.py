@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import UsageError
 from ..numerics.arrays import Ints
-from ..numerics.polynomial import count_terms, list_terms
-from .settings import MAX_FEATURES
+from ..numerics.polynomial import lag_by_lag, whole
+from .settings import check_features
 
 _WIDEST, _FACTORS = 6, 4  # more channels than the first are projected to the second
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 24)
@@ -24,32 +23,33 @@ class Structures(NamedTuple):
 def list_structures(channels: int, lags: int | None, degree: int | None) -> Structures:
     """The structures that fit the settings. The arrays are shared between streams, and never written."""
     chosen = lags is not None and degree is not None
-    whole = channels <= _WIDEST or (chosen and count_terms(channels * (lags or 1), degree or 1) <= 300)
-    width = channels if whole else _FACTORS
+    projected = channels > _WIDEST and not (
+        chosen and whole(lags or 1, degree or 1).count_terms(channels) <= 300
+    )
+    width = _FACTORS if projected else channels
     options = [
-        (count_terms(width * lag, power), lag, power)
+        whole(lag, power)
         for power in ([degree] if degree else [2, 3, 1])
         for lag in ([lags] if lags else _LAGS)
     ]
-    if min(options)[0] > MAX_FEATURES:
-        size, lag, power = min(options)
-        raise UsageError(
-            f"lags={lag} and degree={power} make {size:,} features from {width} variables, and the limit is "
-            f"{MAX_FEATURES:,}; lower one of them"
-        )
-    budget = max(45 if width == 1 else 91, min(options)[0])
-    options = [option for option in options if option[0] <= budget]
+    if not chosen and width > 1:
+        options += [lag_by_lag(lags or 4, power) for power in ([degree] if degree else [2, 3])]
+    counts = {option: option.count_terms(width) for option in options}
+    check_features(min(counts.values()))
+    budget = max(45 if width == 1 else 91, min(counts.values()))
     # Rich structures come first: the solver can drop a term that is not needed, but cannot add one.
-    options.sort(key=lambda option: -option[0] * option[2])
-    if not degree and options[0][2] > 1:
+    options = sorted(
+        (each for each in counts if counts[each] <= budget), key=lambda each: -counts[each] * each.degree
+    )
+    if not degree and options[0].degree > 1:
         # Noisy streams do best with many lags and no curvature, so that is tried second.
-        longest_linear = max(option for option in options if option[2] == 1)
-        options = [option for option in options if option[2] > 1]
+        longest_linear = max(option for option in options if option.degree == 1)
+        options = [option for option in options if option.degree > 1]
         options.insert(1, longest_linear)
 
-    highest = max(power for _, _, power in options)
-    terms = np.zeros((len(options), max(options)[0], highest), np.int64)
-    for table, (size, lag, power) in zip(terms, options, strict=True):
-        table[:size, :power] = list_terms(width * lag, power)
-    sizes = np.array([(lag, size) for size, lag, _ in options], np.int64)
-    return Structures(sizes, terms, 0 if whole else _FACTORS)
+    highest = max(option.degree for option in options)
+    terms = np.zeros((len(options), max(counts[option] for option in options), highest), np.int64)
+    for table, option in zip(terms, options, strict=True):
+        table[: counts[option], highest - option.degree :] = option.list_terms(width)
+    sizes = np.array([(option.lags, counts[option]) for option in options], np.int64)
+    return Structures(sizes, terms, _FACTORS if projected else 0)

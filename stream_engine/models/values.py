@@ -1,4 +1,6 @@
-"""Turns what users pass into arrays of floats."""
+"""Turns what users pass into arrays of floats, and names their columns."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,3 +24,18 @@ def as_floats(name: str, given: ArrayLike | None, axes: int) -> Floats:
             "update_many a series"
         )
     return array
+
+
+def name_columns(names: Sequence[str] | None, channels: int, inputs: int) -> list[str]:
+    """The given names of the channels and then the inputs, or else x1, x2, … and u1, u2, …"""
+    if names is None:
+        return default_names("x", channels) + default_names("u", inputs)
+    if isinstance(names, str) or len(names) != channels + inputs:
+        raise UsageError(
+            f"names must list {channels + inputs}: {channels} channel(s), then {inputs} input(s)"
+        )
+    return [str(name) for name in names]
+
+
+def default_names(letter: str, count: int) -> list[str]:
+    return [letter] if count == 1 else [f"{letter}{i + 1}" for i in range(count)]

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from .arrays import Floats
-from .jit import inlined, kernel
+from .jit import allocating, inlined, kernel
 from .lanes import WIDTH, load, multiply_add, repeat, store
 from .vectors import add_scaled, dot
 
@@ -38,12 +38,21 @@ def absorb(triangle: Floats, block: Floats) -> None:
             add_scaled(block[k], amount, reflector)
 
 
-@kernel
-def back_substitute(triangle: Floats, solution: Floats) -> None:
-    """Solve [R | y] for its one target."""
-    size = len(solution)
-    for i in range(size - 1, -1, -1):
-        solution[i] = (triangle[i, size] - dot(solution[i + 1 :], triangle[i, i + 1 :])) / triangle[i, i]
+@allocating
+def solve_ridge(system: Floats, root: float, solution: Floats) -> None:
+    """Minimise |A x - y|² + root² |x|² for each target. system: (rows, features + targets)."""
+    targets, features = solution.shape
+    triangle, block = np.zeros((features, features + targets)), np.zeros((features + targets, len(system)))
+    for j in range(features + targets):
+        for i in range(len(system)):
+            block[j, i] = system[i, j]
+    for j in range(features):
+        triangle[j, j] = root
+    absorb(triangle, block)
+    for target in range(targets):
+        x = solution[target]
+        for i in range(features - 1, -1, -1):
+            x[i] = (triangle[i, features + target] - dot(x[i + 1 :], triangle[i, i + 1 :])) / triangle[i, i]
 
 
 @kernel

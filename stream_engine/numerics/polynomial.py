@@ -7,6 +7,7 @@ gives what the paper gets by applying its compression matrix R to the Kronecker 
 
 import math
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,14 +19,40 @@ from .vectors import fill
 _BLOCK = 128  # rows folded in at once: few enough to stay in the processor's cache
 
 
-def count_terms(size: int, degree: int) -> int:
-    """How many monomials of `size` variables have at most this degree."""
-    return math.comb(size + degree, degree)
+class Structure(NamedTuple):
+    """Which monomials a model has. With `coupled` = `curved` = `lags` it is the paper's whole map.
+
+    Thinner ones suit many lags. A smooth flow, for one, needs no products between ticks: a multistep
+    integrator is a sum of one polynomial for each lag.
+    """
+
+    lags: int
+    degree: int
+    curved: int  # so many of the newest ticks have products among their own variables; the rest are linear
+    coupled: int  # and so many of those have products with each other
+
+    def count_terms(self, variables: int) -> int:
+        own = math.comb(variables + self.degree, self.degree) - 1
+        joint = math.comb(self.coupled * variables + self.degree, self.degree)
+        return joint + (self.curved - self.coupled) * own + (self.lags - self.curved) * variables
+
+    def list_terms(self, variables: int) -> Ints:
+        """(terms, degree), from the constant."""
+        terms = list(combinations_with_replacement(range(self.coupled * variables + 1), self.degree))
+        for lag in range(self.coupled, self.lags):
+            entries = [0, *range(1 + lag * variables, 1 + (lag + 1) * variables)]
+            degree = self.degree if lag < self.curved else 1
+            own = list(combinations_with_replacement(entries, degree))[1:]
+            terms += [(0,) * (self.degree - degree) + term for term in own]
+        return np.array(terms, np.int64)
 
 
-def list_terms(size: int, degree: int) -> Ints:
-    """Those monomials, by rising degree from the constant: (terms, degree)."""
-    return np.array(list(combinations_with_replacement(range(size + 1), degree)), np.int64)
+def whole(lags: int, degree: int) -> Structure:
+    return Structure(lags, degree, lags, lags)
+
+
+def lag_by_lag(lags: int, degree: int) -> Structure:
+    return Structure(lags, degree, lags, 1)
 
 
 @inlined
@@ -54,7 +81,7 @@ def regress(variables: Floats, targets: Floats, rows: Ints, terms: Ints) -> Floa
     """
     features, width = len(terms), variables.shape[1]
     columns = features + targets.shape[1]
-    size = terms[features - 1, 0]  # the last term is a power of the last entry
+    size = terms[features - 1, terms.shape[1] - 1]  # the last term ends in the last entry
     triangle, block = np.zeros((features, columns)), np.zeros((columns, _BLOCK))
     embedded = np.zeros((size + 1, _BLOCK))
     fill(embedded[0], 1.0)

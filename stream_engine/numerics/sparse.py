@@ -4,7 +4,7 @@ import numpy as np
 
 from .arrays import Floats, Ints
 from .jit import allocating, kernel
-from .orthogonal import absorb, back_substitute
+from .orthogonal import solve_ridge
 from .vectors import add_scaled, dot, fill
 
 
@@ -59,16 +59,13 @@ def _select(x: Floats, epsilon: float, support: Ints) -> int:
 def _refit(system: Floats, kept: Ints, support: Ints, target: int, ridge: float, x: Floats) -> float:
     """Least squares on the support alone. Returns the largest change in a coefficient."""
     size = len(support)
-    triangle, block = np.zeros((size, size + 1)), np.zeros((size + 1, len(kept)))
-    for j in range(size + 1):
-        column = support[j] if j < size else len(x) + target
-        for i in range(len(kept)):
-            block[j, i] = system[kept[i], column]
-    for j in range(size):
-        triangle[j, j] = ridge
-    absorb(triangle, block)
-    fitted = np.zeros(size)
-    back_substitute(triangle, fitted)
+    reduced, solution = np.zeros((len(kept), size + 1)), np.zeros((1, size))
+    for i in range(len(kept)):
+        for j in range(size):
+            reduced[i, j] = system[kept[i], support[j]]
+        reduced[i, size] = system[kept[i], len(x) + target]
+    solve_ridge(reduced, ridge, solution)
+    fitted = solution[0]
 
     change = 0.0
     for j in range(size):

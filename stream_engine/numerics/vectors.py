@@ -1,5 +1,6 @@
 """Loops over vectors. BLAS is avoided: its bits depend on the number of threads."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,23 @@ def mean_abs(a: Floats) -> float:
     for i in range(len(a)):
         total += abs(a[i])
     return total / len(a)
+
+
+@reduction
+def moments(values: Floats) -> tuple[float, float]:
+    """The mean and standard deviation, summed about the first value so that an offset costs no digits."""
+    first = second = 0.0
+    for i in range(len(values)):
+        offset = _difference(values[i], values[0])
+        first, second = first + offset, second + offset * offset
+    mean = first / len(values)
+    return values[0] + mean, math.sqrt(max(second / len(values) - mean * mean, 0.0))
+
+
+@inlined
+def _difference(a: float, b: float) -> float:
+    """A subtraction that a reduction may not reorder."""
+    return a - b
 
 
 @inlined

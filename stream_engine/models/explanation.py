@@ -1,0 +1,88 @@
+"""What a forecaster has learnt, in the user's names."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .equations import write_equations
+from .forecast import CANDIDATES, RELATED, SEASON, SEASON_LEVEL, SKILL
+from .state import State
+
+_LISTED = 6  # loadings of a factor
+
+
+@dataclass(frozen=True)
+class ChannelExplanation:
+    name: str
+    skill: float
+    weights: dict[str, float]  # each method's share of the mix, largest first
+    related: list[str]  # the channels and inputs that its readout uses
+    seasons: list[int]  # lags in ticks, if seasonal forecasts have weight
+    equation: str | None  # the RRC in service, whatever its weight
+
+
+@dataclass(frozen=True)
+class Factor:
+    share: float  # of the standardised channels' variance
+    loadings: dict[str, float]  # largest first
+
+
+@dataclass(frozen=True)
+class Explanation:
+    ticks: int
+    channels: list[ChannelExplanation]
+    factors: list[Factor]  # empty unless the stream is wide enough to be projected
+
+    def __str__(self) -> str:
+        lines = [f"after {self.ticks:,} ticks"]
+        for channel in self.channels:
+            weights = ", ".join(
+                f"{name} {share:.0%}" for name, share in channel.weights.items() if share >= 0.005
+            )
+            lines += ["", f"{channel.name}: skill {channel.skill:.3f}", f"  mix: {weights}"]
+            if channel.related:
+                lines.append(f"  helped by: {', '.join(channel.related)}")
+            if channel.seasons:
+                lines.append(f"  repeats after: {', '.join(map(str, channel.seasons))} ticks")
+            if channel.equation:
+                lines.append(f"  rrc: {channel.equation}")
+        for number, factor in enumerate(self.factors, 1):
+            largest = ", ".join(f"{name} {size:+.2f}" for name, size in [*factor.loadings.items()][:_LISTED])
+            lines += [""] * (number == 1) + [f"factor{number}: {factor.share:.1%} of the variance; {largest}"]
+        return "\n".join(lines)
+
+
+def explain(state: State, names: Sequence[str]) -> Explanation:
+    """`names` are the channels', then the inputs'."""
+    count, rrc = len(state.bridges), state.recursive
+    logged = [f"ln({name})" if c < state.mode["logged"][0] else name for c, name in enumerate(names)]
+    fitted = bool(rrc.plan["accepted"][0])
+    equations = [write_equations(rrc.model, logged, [c]) if fitted else None for c in range(count)]
+    channels = [_explain_channel(state, names, c, equations[c]) for c in range(count)]
+
+    # The equations' factors are those that the model in service was fitted in.
+    total = state.factors.leader.total
+    factors = [
+        Factor(
+            float(row @ total @ row / np.trace(total)),
+            {names[c]: float(row[c]) for c in np.argsort(-np.abs(row))},
+        )
+        for row in (rrc.model.projection if fitted and total.any() else ())
+    ]
+    return Explanation(int(state.history.clock["ticks"][0]), channels, factors)
+
+
+def _explain_channel(state: State, names: Sequence[str], c: int, equation: str | None) -> ChannelExplanation:
+    shares = state.mixer.channels["share"][c]
+    weights: dict[str, float] = defaultdict(float)
+    for slot in np.flatnonzero(shares):
+        weights[CANDIDATES[state.mode["joint"][0] if slot == RELATED else slot]] += float(shares[slot])
+    related, seasons = [], []
+    if c < len(state.linear.fit):
+        related = [names[other] for other in state.linear.related[c, : state.linear.fit["related"][c], 0]]
+    if shares[SEASON] + shares[SEASON_LEVEL] > 0.1:
+        seasons = list(dict.fromkeys(state.analog.match["seasons"][c].tolist()))[:3]
+    ranked = dict(sorted(weights.items(), key=lambda item: -item[1])) or {"naive": 1.0}
+    return ChannelExplanation(names[c], float(state.report[SKILL, c]), ranked, related, seasons, equation)
