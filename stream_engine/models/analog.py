@@ -78,7 +78,7 @@ def _rescale(analog: Analog, history: History, c: int, unit: float) -> None:
     scale(analog.lasting[c], ratio)
     match.unit = unit
     shapes = analog.shapes[c, history.clock[0].head :]
-    for age in range(history.window):
+    for age in range(min(history.window, history.clock[0].ticks + 64)):
         shapes[age] = _shape(history, c, age, unit)
 
 
@@ -91,7 +91,7 @@ def observe(analog: Analog, history: History, c: int, peak: float, slid: bool) -
         _rescale(analog, history, c, unit)
     shapes = analog.shapes[c, history.clock[0].head :]
     newest = shapes[0] = _shape(history, c, 0, match.unit)
-    for lag in range(len(recent)):
+    for lag in range(min(len(recent), history.clock[0].ticks + 64)):
         gap = newest - shapes[lag]
         recent[lag] = _KEEP * recent[lag] + (gap * gap + _FLOOR)
 

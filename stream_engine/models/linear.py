@@ -45,6 +45,7 @@ def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
         learnt=int,  # the tick up to which rows have been learnt
         due=int,
         review=int,  # when to look for leading channels
+        reviews=int,
         rows=float,  # their count, with forgetting
         size=float,  # a row's usual size
         miss=float,  # a row's usual error
@@ -122,7 +123,8 @@ def learn(linear: Linear, history: History, c: int) -> None:
             fade = math.exp(-rows / fit.rows)
             fit.unexplained, fit.total = fade * fit.unexplained, fade * fit.total
         fit.learnt += count
-    fit.due = ticks + min(max(BLOCK, 2 * (size - OWN)), max(8, int(fit.rows) // 4))
+    # A solution costs the cube of the size, so larger readouts are solved less often.
+    fit.due = ticks + min(BLOCK, max(8, int(fit.rows) // 4)) * max(1, size // 32 - 1)
     if fit.rows < _FEWEST_ROWS:
         return
 

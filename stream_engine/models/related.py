@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ..numerics.arrays import Floats, Ints
-from ..numerics.jit import allocating, kernel
+from ..numerics.jit import allocating, inlined, kernel
 from ..numerics.vectors import clip, dot, mean_abs, scale
 from . import history as window
 from . import linear as readout
@@ -19,6 +19,7 @@ from .linear import Linear
 FIRST_REVIEW = 96
 LONGEST_LEAD = 64
 _SPAN = 768
+_LOOKED_AT = 16  # channels in one review, the nearest columns first
 # Between unrelated series the evidence is χ² with RELATED_STEPS degrees of freedom.
 _SIGNIFICANT = RELATED_STEPS + 4.5 * math.sqrt(2 * RELATED_STEPS)
 _LOYALTY = 1.3  # a change of partner costs a rebuild
@@ -33,14 +34,14 @@ def review(linear: Linear, history: History, c: int) -> None:
     """Choose the partners of channel `c` again, and restart its readouts if they changed."""
     fit, chosen, ticks = linear.fit[c], linear.related[c], history.clock[0].ticks
     width, span = len(history.values), min(window.usable_ticks(history) - 1, _SPAN)
-    fit.review = ticks + min(max(span, 64) if span < _SPAN else ticks, max(2048, 16 * width))
+    fit.review = ticks + min(max(span, 64) if span < _SPAN else ticks, 2048)
     if span < 32:
         return
     errors, steps = np.zeros(span), np.zeros(span + LONGEST_LEAD)
     _one_step_errors(linear, history, c, errors)
     evidence, leads, strengths = np.zeros(width), np.empty(width, np.int64), np.zeros(LONGEST_LEAD)
     for other in range(width):
-        if other == c:
+        if other == c or not _is_candidate(linear, c, other, width):
             continue
         _correlate(errors, window.past(history, other)[1:], steps, strengths)
         evidence[other], leads[other] = _strongest_stretch(strengths)
@@ -51,8 +52,22 @@ def review(linear: Linear, history: History, c: int) -> None:
         if other >= len(linear.fit) and evidence[other] <= _SIGNIFICANT:
             # An input was given because it matters, so it gets a free slot without proof.
             evidence[other], leads[other] = _SIGNIFICANT + evidence[other] / 1000, 0
+    fit.reviews += 1
     if _choose(linear, c, evidence, leads):
         readout.restart(linear, history, c)
+
+
+@inlined
+def _is_candidate(linear: Linear, c: int, other: int, width: int) -> bool:
+    """Inputs and present partners are always looked at. In a wide stream, the rest take turns."""
+    turns = (width + _LOOKED_AT - 1) // _LOOKED_AT
+    found = (
+        other >= len(linear.fit)
+        or (other - c + _LOOKED_AT // 2) % width // _LOOKED_AT == linear.fit[c].reviews % turns
+    )
+    for slot in range(linear.fit[c].related):
+        found |= linear.related[c, slot, 0] == other
+    return bool(found)
 
 
 @allocating

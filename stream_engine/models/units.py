@@ -4,6 +4,7 @@ Their units read standardised channels and inputs. A readout is only valid for o
 when the stream drifts from it, the units are run again over the window and the readouts start over.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,12 @@ class Units(NamedTuple):
     drive: Floats  # (1 + lags × width,)
 
 
+@functools.lru_cache(maxsize=16)
+def _draw_recurrence(count: int, seed: int) -> Floats:
+    """Cached, since its eigenvalues would cost each new key a tenth of a second."""
+    return draw_recurrence(np.random.default_rng([seed, 1]), count, NEIGHBOURS / count, 0.9)
+
+
 def new_units(settings: Settings, width: int) -> Units:
     random, model = np.random.default_rng(settings.seed), settings.model
     count = (settings.units or UNITS[model]) if model in UNITS else 0
@@ -38,7 +45,7 @@ def new_units(settings: Settings, width: int) -> Units:
     radii = np.r_[1.5, 1.5 * fading / np.sqrt(fading @ fading)]
     recurrence, leak = np.zeros((count, 0)), 1.0
     if model == "esn":
-        recurrence, leak = draw_recurrence(random, count, NEIGHBOURS / count, 0.9), 0.7
+        recurrence, leak = _draw_recurrence(count, settings.seed), 0.7
     function = settings.activation or ACTIVATIONS.get(model, ("tanh",))[0]
     layer = new_reservoir(draw_intake(random, radii, count, 1.0), recurrence, leak, function)
     ring = max(settings.window_length // 2, settings.horizon + 64) + 2

@@ -6,19 +6,20 @@ A system is [XᵀX | XᵀY], of which the upper triangle is kept. Both parts are
 import math
 
 from .arrays import Floats
-from .jit import kernel
-from .vectors import STRIP, add_product, copy, scale
+from .jit import inlined, kernel
+from .lanes import WIDTH, load, multiply_add, repeat, store
+from .vectors import STRIP, add_product, fill
 
 
 @kernel
 def accumulate(system: Floats, rows: Floats, size: int, keep: float) -> None:
     """Shrink the system by `keep`, and add rows of [X | Y] in which the first `size` features are used."""
-    targets = len(system)
-    for i in range(size):
-        first = i - i % STRIP
-        scale(system[i, first:], keep)
-        add_product(system[i, first:size], 1.0, rows[:, i], rows, first)
-        add_product(system[i, targets:], 1.0, rows[:, i], rows, targets)
+    # Strip by strip, so that the columns in hand stay in the processor's cache.
+    for first in range(0, system.shape[1], STRIP):
+        for i in range(0 if size <= first < len(system) else min(first + STRIP, size)):
+            strip = system[i, first : first + STRIP]
+            _scale(strip, keep, strip)
+            add_product(strip, 1.0, rows[:, i], rows, first)
 
 
 @kernel
@@ -29,17 +30,19 @@ def factorise(system: Floats, ridge: float, factor: Floats) -> None:
     holds reciprocals, and a feature that adds nothing gets zero there, and so no coefficient.
     """
     size = len(factor)
-    for i in range(size):
-        row, first = factor[i], i - i % STRIP
-        copy(row[first:size], system[i, first:])
-        copy(row[size:], system[i, len(system) :])
-        add_product(row[first:], -1.0, factor[:i, i], factor, first)
-        pivot = row[i] + ridge * system[i, i]
-        reciprocal = 1 / math.sqrt(pivot) if pivot > 1e-15 * system[i, i] else 0.0
-        scale(row[first:], reciprocal)
-        for j in range(first, i):
-            row[j] = 0.0
-        row[i] = reciprocal
+    for first in range(0, factor.shape[1], STRIP):
+        source = first if first < size else len(system) + first - size
+        for i in range(min(first + STRIP, size)):
+            strip = factor[i, first : first + STRIP]
+            _scale(strip, 1.0, system[i, source:])
+            add_product(strip, -1.0, factor[:i, i], factor, first)
+            reciprocal = factor[i, i]
+            if i >= first:
+                pivot = factor[i, i] + ridge * system[i, i]
+                reciprocal = 1 / math.sqrt(pivot) if pivot > 1e-15 * system[i, i] else 0.0
+                fill(strip[: i - first], 0.0)
+            _scale(strip, reciprocal, strip)
+            factor[i, i] = reciprocal
 
 
 @kernel
@@ -50,6 +53,14 @@ def substitute(factor: Floats, solution: Floats) -> None:
     """
     size = len(solution)
     for i in range(size - 1, -1, -1):
-        copy(solution[i], factor[i, len(factor) :])
-        add_product(solution[i], -1.0, factor[i, i + 1 : size], solution[i + 1 :], 0)
-        scale(solution[i], factor[i, i])
+        for first in range(0, solution.shape[1], STRIP):
+            strip = solution[i, first : first + STRIP]
+            _scale(strip, 1.0, factor[i, len(factor) + first :])
+            add_product(strip, -1.0, factor[i, i + 1 : size], solution[i + 1 :], first)
+            _scale(strip, factor[i, i], strip)
+
+
+@inlined
+def _scale(strip: Floats, factor: float, source: Floats) -> None:
+    for j in range(0, STRIP, WIDTH):
+        store(strip, j, multiply_add(repeat(factor), load(source, j), repeat(0.0)))
