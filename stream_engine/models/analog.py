@@ -154,14 +154,14 @@ def _nearest(distances: Singles, shortest: int, groups: Ints, lags: Ints) -> Non
 
 
 @kernel
-def forecast(analog: Analog, history: History, c: int, coefficients: Floats, paths: Floats) -> None:
-    """Write the analog and seasonal candidates, given the linear one."""
+def forecast(analog: Analog, history: History, c: int, coefficients: Floats, paths: Floats) -> int:
+    """Write the analog and seasonal candidates, given the linear one. Returns a bit for each."""
     match, values = analog.match[c], window.past(history, c)
     # The analogs' plain mean is not a candidate, so its row is only borrowed here.
     _follow(analog, history, c, match.near, match.nearness, coefficients, paths, ANALOG, ANALOG_LEVEL)
     _follow(analog, history, c, match.seasons, match.fit, coefficients, paths, SEASON, SEASON_LEVEL)
     if match.near[0] == 0:
-        return
+        return 0
     a, b, d, e, f = match.near[0], match.near[1], match.near[2], match.near[3], match.near[4]
     for step in range(analog.horizon):
         p, q, r = _after(values, a, step), _after(values, b, step), _after(values, d, step)
@@ -169,6 +169,8 @@ def forecast(analog: Analog, history: History, c: int, coefficients: Floats, pat
         paths[ANALOG_LEVEL, step] = median_of_five(p, q, r, s, t)
         change = median_of_five(p - values[a], q - values[b], r - values[d], s - values[e], t - values[f])
         paths[ANALOG_STEP, step] = values[0] + change
+    seasonal = 1 << SEASON | 1 << SEASON_LEVEL if match.seasons[0] else 0
+    return 1 << ANALOG | 1 << ANALOG_STEP | 1 << ANALOG_LEVEL | seasonal
 
 
 @inlined

@@ -85,4 +85,4 @@ def _explain_channel(state: State, names: Sequence[str], c: int, equation: str |
     if shares[SEASON] + shares[SEASON_LEVEL] > 0.1:
         seasons = list(dict.fromkeys(state.analog.match["seasons"][c].tolist()))[:3]
     ranked = dict(sorted(weights.items(), key=lambda item: -item[1])) or {"naive": 1.0}
-    return ChannelExplanation(names[c], float(state.report[SKILL, c]), ranked, related, seasons, equation)
+    return ChannelExplanation(names[c], float(state.report[c, SKILL]), ranked, related, seasons, equation)

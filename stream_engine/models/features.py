@@ -4,7 +4,7 @@ from typing import Any
 
 from ..numerics.arrays import Floats
 from ..numerics.jit import inlined
-from ..numerics.lanes import WIDTH, load, multiply_add, repeat, store
+from ..numerics.lanes import WIDTH, load, repeat, store
 from . import history as window
 from .history import LONGEST_MEAN, History
 
@@ -24,12 +24,11 @@ def write_own(history: History, c: int, ages: Any, weights: Any, features: Float
 
     They are its latest steps, and how far its longer means lay from its value.
     """
-    values, zero = window.past(history, c), repeat(0.0)
+    values = window.past(history, c)
     for k in range(0, OWN, WIDTH):
-        steps = zero
+        steps = repeat(0.0)
         for i in range(len(ages)):
-            step = multiply_add(repeat(-1.0), load(values, ages[i] + k + 1), load(values, ages[i] + k))
-            steps = multiply_add(repeat(weights[i]), step, steps)
+            steps = steps + weights[i] * (load(values, ages[i] + k) - load(values, ages[i] + k + 1))
         store(features, k, steps)
     for k in range(len(_MEANS)):
         offset = 0.0

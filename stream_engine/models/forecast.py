@@ -21,8 +21,8 @@ CANDIDATES = (
 )
 SLOTS = RRC + 1  # the names after these are what the RELATED slot is called when its readout has units
 
-# A report has one column per channel. Its rows are these four, then value, lower and upper by step.
-READY, SKILL, SURPRISE, MODEL, SUMMARY_ROWS = range(5)
+# A channel's report is these four, then value, lower and upper for each step.
+READY, SKILL, SURPRISE, MODEL, SUMMARY = range(5)
 
 _NAMES = np.array(CANDIDATES)
 
@@ -42,9 +42,9 @@ class Forecast:
         self._channels = channels
 
     def _steps(self, part: int) -> Floats:
-        horizon = (self._reports.shape[1] - SUMMARY_ROWS) // 3
-        start = SUMMARY_ROWS + part * horizon
-        return self._reports[self._ticks, start : start + horizon, self._channels]
+        horizon = (self._reports.shape[2] - SUMMARY) // 3
+        start = SUMMARY + part * horizon
+        return self._reports.swapaxes(1, 2)[self._ticks, start : start + horizon, self._channels]
 
     @property
     def value(self) -> Floats:
@@ -64,23 +64,23 @@ class Forecast:
     @property
     def ready(self) -> Any:
         """Whether enough ticks have been seen to forecast."""
-        ready = self._reports[self._ticks, READY, 0] > 0
+        ready = self._reports[self._ticks, 0, READY] > 0
         return ready if ready.ndim else bool(ready)
 
     @property
     def skill(self) -> Any:
         """1 - recent error / recent error of the last value. Zero is no better than the last value."""
-        return self._reports[self._ticks, SKILL, self._channels]
+        return self._reports[self._ticks, self._channels, SKILL]
 
     @property
     def surprise(self) -> Any:
         """How rare this tick was under the previous forecast: 3 is about one in 1,000."""
-        return self._reports[self._ticks, SURPRISE, self._channels]
+        return self._reports[self._ticks, self._channels, SURPRISE]
 
     @property
     def model_index(self) -> NDArray[np.int8]:
         """`model`, as an index into `CANDIDATES`."""
-        return np.asarray(self._reports[self._ticks, MODEL, self._channels], np.int8)
+        return np.asarray(self._reports[self._ticks, self._channels, MODEL], np.int8)
 
     @property
     def model(self) -> Any:

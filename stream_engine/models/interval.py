@@ -8,48 +8,80 @@ import math
 from statistics import NormalDist
 from typing import NamedTuple
 
+import numpy as np
+
 from ..numerics.arrays import Record, Records, records
 from ..numerics.jit import inlined, kernel
+from ..numerics.lanes import WIDTH, Lanes, exceeds, load, repeat, root, store
 from ..numerics.vectors import TINY, clip
 
-_RECENT = 1 / 10
-_RECENT_SHARE = 0.6
-_SPELL = 24
+_RECENT, _RECENT_SHARE = 1 / 10, 0.6
+_SPELL = 24  # ticks over which roughness is expected to last
 _PRIOR = 8  # the first guess at a step's error counts as this many errors
 _STRAINED = 0.75
 _MATERIAL = 0.02  # of the change: a smaller error is no sign of a break, however unusual
 
 
 class Intervals(NamedTuple):
-    steps: Records  # (channels, scored steps) error: recent mean; total: longer sum; factor
-    channels: Records  # (channels,) recent: one-step error; strain: the share of very large ones
+    groups: Records  # (channels, groups of steps)
+    channels: Records  # (channels,)
     miss_rate: float
+    horizon: int
 
 
-def new_intervals(channels: int, probes: Records, level: float) -> Intervals:
-    steps = records(channels * len(probes), error=float, total=float, factor=float, pace=float)
-    steps = steps.reshape(channels, -1)
+def new_intervals(channels: int, groups: Records, horizon: int, level: float) -> Intervals:
+    lanes = float, WIDTH
+    steps = records(
+        channels * len(groups),
+        ahead=lanes,
+        error=lanes,  # the recent mean
+        lasting=lanes,  # and a longer one
+        factor=lanes,
+        pace=lanes,
+    ).reshape(channels, -1)
+    ahead = steps["ahead"] = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH)
     steps["factor"] = NormalDist().inv_cdf((1 + level) / 2) * math.sqrt(math.pi / 2)
     # Misses far ahead come in runs, so each says less.
-    steps["pace"] = 0.008 / math.sqrt(level * (1 - level)) / probes["step"] ** 0.4
-    return Intervals(steps, records(channels, recent=float, strain=float), 1 - level)
+    steps["pace"] = 0.008 / math.sqrt(level * (1 - level)) / (ahead * groups["share"][:, None]) ** 0.4
+    next_tick = records(
+        channels,
+        open=bool,  # whether the next tick has a forecast:
+        anchor=float,
+        issued=float,
+        stretch=float,
+        recent=float,  # the last few one-step errors
+        strain=float,  # the share of very large ones
+    )
+    return Intervals(steps, next_tick, 1 - level, horizon)
 
 
 @kernel
-def start(intervals: Intervals, c: int, probes: Records, mean_step: float) -> None:
+def start(intervals: Intervals, c: int, mean_step: float) -> None:
     """Begin with the errors of a random walk."""
     intervals.channels[c].recent = mean_step + TINY
-    for p in range(len(probes)):
-        intervals.steps[c, p].error = mean_step * math.sqrt(probes[p].step) + TINY
-        intervals.steps[c, p].total = 64 * intervals.steps[c, p].error
+    for g in range(intervals.groups.shape[1]):
+        group = intervals.groups[c, g]
+        store(group.error, 0, mean_step * root(load(group.ahead, 0)) + TINY)
+        store(group.lasting, 0, load(group.error, 0))
 
 
 @inlined
-def score(intervals: Intervals, step: Record, entry: Record, error: float, rate: float) -> None:
-    step.error += min(rate, 1 / _PRIOR) * (error / entry.stretch + TINY - step.error)
-    step.total = (1 - 1 / 2048) * step.total + error / entry.stretch + TINY
-    missed = (error > entry.width) - intervals.miss_rate
-    step.factor = clip(step.factor + step.pace * missed * (step.factor + 0.1), 0.0, 1e3)
+def score(
+    intervals: Intervals, group: Record, entry: Record, change: Lanes, known: Lanes, rate: Lanes
+) -> None:
+    error = abs(change - load(entry.issued, 0))
+    usual, lasting, factor = load(group.error, 0), load(group.lasting, 0), load(group.factor, 0)
+    plain = error / load(entry.stretch, 0) + TINY
+    store(group.error, 0, usual + min(rate, 1 / _PRIOR) * (plain - usual))
+    store(group.lasting, 0, lasting + min(rate, 1 / _PRIOR) * 0.125 * (plain - lasting))
+    missed = known * (exceeds(error, load(entry.width, 0)) - intervals.miss_rate)
+    store(group.factor, 0, min(max(factor + load(group.pace, 0) * missed * (factor + 0.1), 0.0), 1e3))
+
+
+@inlined
+def usual_next_error(intervals: Intervals, c: int) -> float:
+    mean, recent = intervals.groups[c, 0].error[0], intervals.channels[c].recent
+    return float(mean + _RECENT_SHARE * (recent - mean))
 
 
 @inlined
@@ -57,7 +89,7 @@ def note(intervals: Intervals, c: int, error: float, change: float) -> bool:
     """Take in a one-step error. Returns whether errors have been so large for so long that the law broke."""
     channel = intervals.channels[c]
     channel.recent += _RECENT * (error + TINY - channel.recent)
-    large = error > 4 * intervals.steps[c, 0].error and error > _MATERIAL * abs(change)
+    large = (error > 4 * intervals.groups[c, 0].error[0]) & (error > _MATERIAL * abs(change))
     channel.strain += (large + TINY - channel.strain) / 16
     broke = bool(channel.strain > _STRAINED)
     if broke:
@@ -66,23 +98,24 @@ def note(intervals: Intervals, c: int, error: float, change: float) -> bool:
 
 
 @inlined
-def roughness(intervals: Intervals, c: int) -> float:
-    """How far the last few one-step errors stand above their mean: 0 is as usual, and -1 is none."""
-    return float(intervals.channels[c].recent / intervals.steps[c, 0].error - 1)
-
-
-@inlined
-def usual_error(step: Record, rough: float, ahead: int) -> float:
-    """The error to expect `ahead` ticks on. A rough spell is not expected to last."""
-    return float(step.error * (1 + rough * _RECENT_SHARE * _SPELL / (_SPELL + ahead - 1)))
+def measure(intervals: Intervals, c: int, g: int, gap: int, entry: Record) -> None:
+    """Write the half-widths of a group of steps, after `gap` missing ticks."""
+    group = intervals.groups[c, g]
+    store(entry.stretch, 0, repeat(1.0))
+    if gap:
+        _stretch(intervals, c, g, gap, entry)
+    rough = intervals.channels[c].recent / intervals.groups[c, 0].error[0] - 1
+    spell = 1.0 + rough * _RECENT_SHARE * _SPELL / (load(group.ahead, 0) + (_SPELL - 1.0 + gap))
+    store(entry.width, 0, load(group.factor, 0) * load(group.error, 0) * spell * load(entry.stretch, 0))
 
 
 @kernel
-def growth(intervals: Intervals, c: int, probes: Records) -> float:
-    """The power of the lead time by which errors grow: 0.5 for a random walk. It widens gaps' intervals."""
-    far = len(probes) - 1
-    if far == 0:
-        return 0.5
-    near = far // 4
-    rise = math.log(intervals.steps[c, far].total / intervals.steps[c, near].total)
-    return clip(rise / math.log(probes[far].step / probes[near].step), 0.0, 1.5)
+def _stretch(intervals: Intervals, c: int, g: int, gap: int, entry: Record) -> None:
+    """Errors go on growing through a gap as they do with the step ahead: by its root, on a random walk."""
+    groups, far, power = intervals.groups[c], intervals.horizon - 1, 0.5
+    if far:
+        near = far // 4
+        rise = groups[far // WIDTH].lasting[far % WIDTH] / groups[near // WIDTH].lasting[near % WIDTH]
+        power = clip(math.log(rise) / math.log((far + 1) / (near + 1)), 0.0, 1.5)
+    for lane in range(WIDTH):
+        entry.stretch[lane] = (1 + gap / groups[g].ahead[lane]) ** power

@@ -1,59 +1,99 @@
-"""Forecasts that await their outcome, so that each is scored only on a tick that came later.
+"""Forecasts that await their outcome, so that each is scored only on ticks that came later.
 
-Every step up to 16 ahead is scored. Beyond that the scored steps thin out and the steps between borrow
-from their neighbours, which keeps memory in proportion to the horizon rather than to its square.
+Steps are scored in groups of eight, once the last of the group is known. Near groups enter every
+forecast. Far ones enter a sample, since their errors overlap anyway: that keeps memory in proportion to
+the horizon rather than to its square. The sample is spaced by the golden ratio, so it follows no season.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Record, Records, records
+from ..numerics.arrays import Floats, Ints, Record, Records, records
 from ..numerics.jit import inlined
+from ..numerics.lanes import WIDTH
+from . import history as window
 from .forecast import SLOTS
+from .history import History
 
-_EVERY_STEP_UP_TO = 16
+_PENDING = 16  # forecasts that a group holds, about
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Ledger(NamedTuple):
-    probes: Records  # (scored steps,) step: ticks ahead; covers: steps it stands for; first, slot: its ring
-    entries: Records  # (channels, the rings of all probes)
+    groups: Records
+    ticks: Ints  # (the queues of all groups,) when each entry was made
+    entries: Records  # (channels, the same and a spare)
+    outcome: Floats  # (2, WIDTH) of the entry in hand: the changes, and 1 where they were observed
 
 
 def new_ledger(channels: int, horizon: int) -> Ledger:
-    steps = [1]
-    while steps[-1] < horizon:
-        steps.append(min(horizon, steps[-1] + max(1, 2 * steps[-1] // _EVERY_STEP_UP_TO - 1)))
-    probes = records(len(steps), step=int, covers=int, first=int, slot=int)
-    probes["step"], probes["covers"] = steps, np.diff(steps, prepend=0)
-    probes["first"] = probes["slot"] = np.cumsum(steps) - steps
-    entries = records(
-        channels * sum(steps),
-        changes=(float, SLOTS),  # each candidate's forecast, less the anchor
-        anchor=float,  # the last value at the time
-        mixed=float,
-        issued=float,
-        width=float,  # half of the interval
-        stretch=float,  # how much a gap had widened it
-        open=bool,
+    delays = np.minimum(np.arange(WIDTH, horizon + WIDTH, WIDTH), horizon)
+    sizes = np.minimum(delays, _PENDING + 2)
+    groups = records(
+        len(delays),
+        delay=int,
+        share=float,  # of forecasts that are entered
+        phase=float,
+        first=int,  # its queue: where it starts, its room, its oldest entry, and how many there are
+        size=int,
+        oldest=int,
+        count=int,
+        due=int,  # the entry to score at this tick, or -1
+        fresh=int,  # the entry to write, or -1
     )
-    return Ledger(probes, entries.reshape(channels, -1))
+    groups["delay"], groups["share"] = delays, np.minimum(_PENDING / delays, 1)
+    groups["first"], groups["size"] = np.cumsum(sizes) - sizes, sizes
+    lanes = float, WIDTH
+    entries = records(
+        channels * (sizes.sum() + 1),
+        anchor=float,  # the last value at the time; forecasts are changes from it
+        active=int,  # a bit for each candidate that took part
+        mixed=lanes,
+        issued=lanes,
+        width=lanes,  # half of the interval
+        stretch=lanes,  # how much a gap had widened it
+        changes=(float, SLOTS * WIDTH),
+    )
+    return Ledger(
+        groups, np.zeros(sizes.sum(), np.int64), entries.reshape(channels, -1), np.zeros((2, WIDTH))
+    )
 
 
 @inlined
-def turn(ledger: Ledger) -> None:
-    """Move to the next tick. Each probe's slot then holds the forecast that is due, and takes the new one."""
-    for p in range(len(ledger.probes)):
-        probe = ledger.probes[p]
-        probe.slot = probe.slot + 1 if probe.slot + 1 < probe.first + probe.step else probe.first
+def turn(ledger: Ledger, tick: int) -> None:
+    """Move to the next tick, and say for each group what is due and where its new forecast goes."""
+    for g in range(len(ledger.groups)):
+        group = ledger.groups[g]
+        group.due = group.fresh = -1
+        if group.count and ledger.ticks[group.first + group.oldest] + group.delay == tick:
+            group.due = group.first + group.oldest
+            group.oldest, group.count = _wrap(group, group.oldest + 1), group.count - 1
+        group.phase += _GOLDEN - (group.phase + _GOLDEN >= 1)
+        if group.phase < group.share and group.count < group.size:
+            group.fresh = group.first + _wrap(group, group.oldest + group.count)
+            ledger.ticks[group.fresh], group.count = tick, group.count + 1
 
 
 @inlined
-def current(ledger: Ledger, c: int, p: int) -> Record:
-    return ledger.entries[c, np.uint64(ledger.probes[p].slot)]
+def _wrap(group: Record, place: int) -> int:
+    return int(place if place < group.size else place - group.size)
+
+
+@inlined
+def look_up(ledger: Ledger, history: History, c: int, g: int, anchor: float) -> None:
+    """Fill `ledger.outcome` with what followed the entry that is due."""
+    values, observed = window.past(history, c), window.past_observed(history, c)
+    steps = ledger.groups[g].delay - g * WIDTH
+    for lane in range(WIDTH):
+        age = np.uint64(max(steps - 1 - lane, 0))
+        ledger.outcome[0, lane], ledger.outcome[1, lane] = (
+            values[age] - anchor,
+            observed[age] & (lane < steps),
+        )
 
 
 @inlined
 def shift(ledger: Ledger, c: int, jump: float) -> None:
-    for slot in range(ledger.entries.shape[1]):
-        ledger.entries[c, slot].anchor += jump
+    for place in range(len(ledger.ticks)):
+        ledger.entries[c, place].anchor += jump

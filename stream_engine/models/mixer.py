@@ -4,125 +4,157 @@ A weight follows the candidate's recent absolute error. The mix itself is truste
 beaten the last value, which is what keeps a forecast of a random walk honest.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ..numerics.arrays import Floats, Record, Records, records
 from ..numerics.jit import inlined, kernel
-from ..numerics.vectors import TINY, clip
+from ..numerics.lanes import WIDTH, Lanes, exceeds, load, repeat, root, store, total
+from ..numerics.vectors import TINY
 from .forecast import NAIVE, SLOTS
 
-MEMORY = 256
-_TRUST_MEMORY = 1024
+_MEMORY = 256  # ticks
+_FEWEST_ERRORS = 64  # that a far step averages, however thinly it is sampled
+_TRUST_MEMORY = 4  # times as long
 _FULL_TRUST = 0.04  # the gain over the last value at which the mix is used whole
 
 
 class Mixer(NamedTuple):
-    steps: Records  # (channels, scored steps)
+    groups: Records  # (channels, groups of steps)
     channels: Records  # (channels,)
+    skill: Floats  # (channels,)
 
 
-def new_mixer(channels: int, probes: int) -> Mixer:
-    each = float, SLOTS
+def new_mixer(channels: int, groups: Records, horizon: int) -> Mixer:
+    lanes, each = (float, WIDTH), (float, SLOTS * WIDTH)
     steps = records(
-        channels * probes,
-        loss=each,
+        channels * len(groups),
+        ahead=lanes,  # each step's number, or 0 beyond the horizon
+        scored=lanes,
+        error=lanes,  # recent, of what was issued
+        mixed=lanes,  # longer sums of the errors of the whole mix, and of the last value
+        naive=lanes,
+        trust=lanes,
+        memory=float,  # in scored forecasts
+        share=float,
+        loss=each,  # each candidate's recent error
         weight=each,
-        error=float,
-        mixed=float,
-        naive=float,
-        trust=float,
-        scored=int,
-    )
-    steps["weight"][:, NAIVE] = 1
-    return Mixer(
-        steps.reshape(channels, probes),
-        records(channels, share=each, active=(np.uint8, SLOTS), top=int, stale=bool),
-    )
+    ).reshape(channels, -1)
+    ahead = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH)
+    steps["ahead"], steps["share"] = ahead * (ahead <= horizon), groups["share"]
+    steps["memory"] = np.maximum(_MEMORY * groups["share"], _FEWEST_ERRORS)
+    steps["loss"] = steps["error"] = steps["mixed"] = steps["naive"] = TINY
+    summary = records(channels, share=(float, SLOTS), active=int, top=int, stale=bool)
+    summary["active"], summary["stale"] = 1 << NAIVE, True
+    return Mixer(steps, summary, np.zeros(channels))
 
 
 @inlined
-def score(step: Record, entry: Record, change: float) -> float:
-    """Charge each candidate for its forecast of `change`. Returns the rate at which errors are averaged."""
-    step.scored += 1
-    rate = 1 / step.scored if step.scored < MEMORY else 1 / MEMORY
+def takes_part(active: int, candidate: int) -> bool:
+    return bool(active >> candidate & 1)
+
+
+@inlined
+def enlist(mixer: Mixer, c: int, active: int) -> None:
+    """Set which candidates take part. One that joins starts with the record of the mix."""
+    channel = mixer.channels[c]
+    if active == channel.active:
+        return
     for k in range(SLOTS):
-        step.loss[k] += rate * (abs(change - entry.changes[k]) + TINY - step.loss[k])
-    step.error += rate * (abs(change - entry.issued) + TINY - step.error)
-    keep = 1 - 1 / _TRUST_MEMORY
-    step.mixed = keep * step.mixed + abs(change - entry.mixed) + TINY
-    step.naive = keep * step.naive + abs(change) + TINY
-    return float(rate)
+        if takes_part(active & ~channel.active, k):
+            for g in range(mixer.groups.shape[1]):
+                store(mixer.groups[c, g].loss, k * WIDTH, load(mixer.groups[c, g].error, 0))
+    channel.active, channel.stale = active, True
+
+
+@inlined
+def score(group: Record, entry: Record, change: Lanes, known: Lanes) -> Lanes:
+    """Charge each candidate for its forecast of `change`. Returns the rate at which errors are averaged."""
+    scored = load(group.scored, 0) + known
+    store(group.scored, 0, scored)
+    rate = known / min(max(scored, 1.0), group.memory)
+    for k in range(SLOTS):
+        if takes_part(entry.active, k):
+            _average(group.loss, k * WIDTH, abs(change - load(entry.changes, k * WIDTH)), rate)
+    _average(group.error, 0, abs(change - load(entry.issued, 0)), rate)
+    slow = known / min(max(scored, 1.0), _TRUST_MEMORY * group.memory)
+    _average(group.mixed, 0, abs(change - load(entry.mixed, 0)), slow)
+    _average(group.naive, 0, abs(change), slow)
+    return rate
+
+
+@inlined
+def _average(means: Floats, at: int, errors: Lanes, rate: Lanes) -> None:
+    store(means, at, (1.0 - rate) * load(means, at) + rate * (errors + TINY))
 
 
 @kernel
-def reweigh(mixer: Mixer, c: int, probes: Records) -> None:
+def reweigh(mixer: Mixer, c: int) -> None:
+    """Bring the weights, the trust, each candidate's overall share and the skill up to date."""
     channel = mixer.channels[c]
-    channel.stale = False
     for k in range(SLOTS):
         channel.share[k] = 0.0
-    for p in range(len(probes)):
-        step = mixer.steps[c, p]
-        _weigh(step, channel)
+    steps = error = naive = 0.0
+    for g in range(mixer.groups.shape[1]):
+        group = mixer.groups[c, g]
+        _weigh(group, channel.active)
         # Errors of overlapping forecasts are alike, so a young record at a long step is mostly luck.
-        overlap = probes[p].step / min(step.scored + 1, 2 * _TRUST_MEMORY)
-        luck = 0.7 * overlap + 0.1 * math.sqrt(overlap)
-        step.trust = clip((1 - step.mixed / step.naive - luck) / _FULL_TRUST, 0.0, 1.0)
-        part = probes[p].covers / probes[len(probes) - 1].step
+        evidence = min(load(group.scored, 0) + 1.0, 2 * _TRUST_MEMORY * group.memory)
+        overlap = load(group.ahead, 0) * group.share / evidence
+        gain = 1.0 - load(group.mixed, 0) / load(group.naive, 0) - 0.7 * overlap - 0.1 * root(overlap)
+        used = min(load(group.ahead, 0), 1.0)
+        trust = min(max(gain * (1 / _FULL_TRUST), 0.0), used)
+        store(group.trust, 0, trust)
         for k in range(SLOTS):
-            channel.share[k] += part * step.trust * step.weight[k]
-        channel.share[NAIVE] += part * (1 - step.trust)
-    channel.top = NAIVE
+            if takes_part(channel.active, k):
+                channel.share[k] += total(trust * load(group.weight, k * WIDTH))
+        channel.share[NAIVE] += total(used - trust)
+        steps += total(used)
+        error += total(used * load(group.error, 0))
+        naive += total(used * load(group.loss, NAIVE * WIDTH))
+    mixer.skill[c], channel.top, channel.stale = 1 - error / naive, NAIVE, False
     for k in range(SLOTS):
-        if channel.share[k] > channel.share[channel.top]:
-            channel.top = k
+        channel.share[k] *= 1 / steps
+        channel.top = k if channel.share[k] > channel.share[channel.top] else channel.top
 
 
 @inlined
-def _weigh(step: Record, channel: Record) -> None:
+def _weigh(group: Record, active: int) -> None:
     """weight ∝ (least loss / loss)¹⁶: near-equals are averaged, and one 25% worse is all but dropped."""
-    if step.scored == 0:
-        return
-    least = step.loss[NAIVE]
+    least, whole = load(group.loss, NAIVE * WIDTH), repeat(0.0)
     for k in range(SLOTS):
-        least = min(least, step.loss[k] if channel.active[k] else np.inf)
-    total = 0.0
+        if takes_part(active, k):
+            least = min(least, load(group.loss, k * WIDTH))
     for k in range(SLOTS):
-        ratio = least / step.loss[k]
-        step.weight[k] = ratio**16 if channel.active[k] and ratio > 0.05 else 0.0
-        total += step.weight[k]
+        if takes_part(active, k):
+            weight = least / load(group.loss, k * WIDTH)
+            weight = weight * exceeds(weight, 0.05)
+            for _ in range(4):
+                weight = weight * weight
+            store(group.weight, k * WIDTH, weight)
+            whole = whole + weight
     for k in range(SLOTS):
-        step.weight[k] *= 1 / total
+        if takes_part(active, k):
+            store(group.weight, k * WIDTH, load(group.weight, k * WIDTH) * (1.0 / whole))
 
 
 @inlined
-def mix(
-    step: Record, channel: Record, paths: Floats, ahead: int, reach: tuple[float, float], entry: Record
-) -> None:
+def mix(group: Record, paths: Floats, first: int, reach: tuple[float, float], entry: Record) -> None:
     """Fill the entry with each candidate's change from its anchor, held within `reach`, and their mix."""
-    mixed = 0.0
+    mixed = repeat(0.0)
     for k in range(SLOTS):
-        entry.changes[k] = clip(paths[k, ahead] - entry.anchor, reach[0], reach[1])
-        mixed += step.weight[k] * entry.changes[k]
-    for k in range(SLOTS):
-        # A resting candidate is charged what the mix is, so it wakes with a fair record.
-        entry.changes[k] = entry.changes[k] if channel.active[k] else mixed
-    entry.mixed, entry.issued = mixed, step.trust * mixed
-
-
-@inlined
-def skill(mixer: Mixer, c: int, probes: Records) -> float:
-    error = naive = TINY
-    for p in range(len(probes)):
-        error += probes[p].covers * mixer.steps[c, p].error
-        naive += probes[p].covers * mixer.steps[c, p].loss[NAIVE]
-    return 1 - error / naive
+        if takes_part(entry.active, k):
+            change = min(max(load(paths[k], first) - entry.anchor, reach[0]), reach[1])
+            store(entry.changes, k * WIDTH, change)
+            mixed = mixed + load(group.weight, k * WIDTH) * change
+    store(entry.mixed, 0, mixed)
+    store(entry.issued, 0, load(group.trust, 0) * mixed)
 
 
 @inlined
 def is_earning(mixer: Mixer, c: int, candidate: int) -> bool:
     """Whether a candidate has a real share of the weight, or has lately done better than the mix."""
-    farthest = mixer.steps[c, mixer.steps.shape[1] - 1]
-    return bool(mixer.channels[c].share[candidate] > 0.2 or farthest.loss[candidate] < farthest.error)
+    group = mixer.groups[c, 0]
+    better = total(load(group.loss, candidate * WIDTH)) < total(load(group.error, 0))
+    return bool(mixer.channels[c].share[candidate] > 0.2 or better)

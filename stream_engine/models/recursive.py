@@ -42,6 +42,7 @@ def new_recursive(channels: int, inputs: int, horizon: int, structures: Structur
         structure=int,  # of the model in service
         awake=bool,  # it is run on every tick
         woke=int,
+        skill=float,  # the first channel's, at the last refit
     )
     tried, path = np.zeros(len(structures.sizes), np.int64), np.zeros((lags + max(horizon, HELD_BACK), width))
     return Recursive(model, challenger, structures, horizon, plan, tried, path, np.zeros((2, channels)))

@@ -19,7 +19,7 @@ from .history import History
 from .recursive import HELD_BACK, Recursive, held_back_error, standardise, trial
 from .rrc import Rrc, install, project, replace
 
-_SHORTEST_WAIT, _LONGEST_WAIT_AWAKE, _LONGEST_WAIT = 48, 384, 4096
+_SHORTEST_WAIT, _LONGEST_WAIT_AWAKE, _LONGEST_WAIT = 48, 1536, 4096
 _BUDGET, _BUDGET_AWAKE = 1_500, 8_000  # multiply-adds that a tick of one channel pays toward refits
 _SAVINGS = 4096  # ticks of budget that can be saved up
 _THRESHOLDS = ((1e-11, 1e-9), (1e-8, 1e-6), (1e-5, 1e-4), (1e-3, 3e-3), (2e-2, 2e-2))  # δ and ε
@@ -73,6 +73,7 @@ def refit(recursive: Recursive, history: History, gates: Records, basis: Floats,
         for c in range(len(skill)):
             if recursive.errors[0, c] < 0.9 * (1 - skill[c]) * recursive.errors[1, c]:
                 plan.awake, plan.woke = True, ticks
+    plan.skill = skill[0]
     _schedule(plan, ticks, best < _GAIN * min(before, 1.0), work)
 
 

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
+from ..numerics.arrays import Floats
 from ..numerics.jit import inlined
+from ..numerics.lanes import WIDTH, load, store
 from . import history, interval, ledger, mixer, surprise
-from .forecast import MODEL, NAIVE, READY, RELATED, SKILL, SUMMARY_ROWS, SURPRISE
+from .forecast import MODEL, NAIVE, READY, RELATED, SKILL, SUMMARY, SURPRISE
 from .gate import MISSING, OUTLIER, SETTLING
 from .state import State
 
@@ -15,97 +17,79 @@ _REWEIGH_EVERY = 4
 
 
 @inlined
-def score(state: State, c: int, value: float) -> bool:
+def score(state: State, c: int, value: float, report: Floats) -> bool:
     """Score what was forecast for this tick. Returns whether the channel's law seems to have broken."""
-    own, intervals, first = state.gates[c], state.intervals, ledger.current(state.ledger, c, 0)
+    own, intervals, book = state.gates[c], state.intervals, state.ledger
     state.mode[0].ready |= own.seen >= READY_AFTER
-    state.report[SURPRISE, c] = np.nan
-    if own.verdict == MISSING or not first.open:
-        return False
-    error = abs(value - first.anchor - first.issued) / first.stretch
-    usual = interval.usual_error(intervals.steps[c, 0], interval.roughness(intervals, c), 1)
-    rarity = surprise.rate(state.tails[c], error / usual)
-    state.report[SURPRISE, c] = rarity if state.mode[0].ready else np.nan
-    if own.verdict == OUTLIER:
-        return False
+    for g in range(len(book.groups)):
+        entry = book.entries[c, np.uint64(max(book.groups[g].due, 0))]
+        if book.groups[g].due >= 0 and entry.active:
+            ledger.look_up(book, state.history, c, g, entry.anchor)
+            change, known = load(book.outcome, 0), load(book.outcome, WIDTH)
+            rate = mixer.score(state.mixer.groups[c, g], entry, change, known)
+            interval.score(intervals, intervals.groups[c, g], entry, change, known, rate)
 
-    for p in range(len(state.ledger.probes)):
-        entry = ledger.current(state.ledger, c, p)
-        if entry.open:
-            change = value - entry.anchor
-            rate = mixer.score(state.mixer.steps[c, p], entry, change)
-            interval.score(intervals, intervals.steps[c, p], entry, abs(change - entry.issued), rate)
-    return interval.note(intervals, c, error, value - first.anchor)
+    expected, report[SURPRISE] = intervals.channels[c], np.nan
+    if own.verdict == MISSING or not expected.open:
+        return False
+    error = abs(value - expected.anchor - expected.issued) / expected.stretch
+    rarity = surprise.rate(state.tails[c], error / interval.usual_next_error(intervals, c))
+    report[SURPRISE] = rarity if state.mode[0].ready else np.nan
+    return own.verdict != OUTLIER and interval.note(intervals, c, error, value - expected.anchor)
 
 
 @inlined
-def enlist(state: State, c: int, candidate: int, active: bool) -> None:
-    """Let a candidate into the mix, or take it out along with its weight."""
-    channel = state.mixer.channels[c]
-    channel.stale |= channel.active[candidate] != active
-    channel.active[candidate] = active
-
-
-@inlined
-def issue(state: State, c: int, present: bool) -> None:
-    """Mix `state.paths` into the channel's column of the report, and enter the forecast in the ledger."""
-    own, report, horizon = state.gates[c], state.report, state.bridges.shape[1]
-    report[READY, c] = state.mode[0].ready
+def issue(state: State, c: int, present: bool, report: Floats) -> None:
+    """Mix `state.paths` into the channel's report, and enter the forecast in the ledger."""
+    own, channel, mode = state.gates[c], state.mixer.channels[c], state.mode[0]
+    values, widths, horizon = state.issued[0], state.issued[1], state.intervals.horizon
     if own.seen >= SETTLING:
-        channel = state.mixer.channels[c]
         if channel.stale or state.history.clock[0].ticks % _REWEIGH_EVERY == 0:
-            mixer.reweigh(state.mixer, c, state.ledger.probes)
+            mixer.reweigh(state.mixer, c)
         _mix(state, c, present)
-        report[MODEL, c] = state.mode[0].joint if channel.top == RELATED else channel.top
-        report[SKILL, c] = mixer.skill(state.mixer, c, state.ledger.probes)
-    if own.seen < SETTLING or not state.mode[0].ready:
-        report[MODEL, c], report[SKILL, c] = NAIVE, 0.0
+    report[READY], report[SKILL] = mode.ready, state.mixer.skill[c]
+    report[MODEL] = mode.joint if channel.top == RELATED else channel.top
+    if own.seen < SETTLING or not mode.ready:
+        report[MODEL], report[SKILL] = NAIVE, 0.0
         for step in range(horizon):
-            _write(state, c, step, own.latest, np.nan)
-    if state.mode[0].logged:
+            values[step], widths[step] = own.latest, np.nan
+
+    steps = report[SUMMARY:]
+    for step in range(horizon):
+        steps[step] = values[step]
+        steps[np.uint64(horizon + step)] = values[step] - widths[step]
+        steps[np.uint64(2 * horizon + step)] = values[step] + widths[step]
+    if mode.logged:
         # Medians and quantiles pass through a rising function unchanged.
-        for row in range(SUMMARY_ROWS, len(report)):
-            report[row, c] = math.exp(700.0 if report[row, c] > 700 else report[row, c])
+        for i in range(len(steps)):
+            steps[i] = math.exp(700.0 if steps[i] > 700 else steps[i])
 
 
 @inlined
 def _mix(state: State, c: int, present: bool) -> None:
-    own, probes, intervals = state.gates[c], state.ledger.probes, state.intervals
+    own, book, active = state.gates[c], state.ledger, state.mixer.channels[c].active
     low, high = history.bounds(state.history, c)
     reach = min(low - own.last, 0.0), max(high - own.last, 0.0)
-    rough = interval.roughness(intervals, c)
-    growth = interval.growth(intervals, c, probes) if own.gap else 0.0
     # After an outlier, expect what the previous one did, and let the interval cover the other outcome.
     doubt = abs(own.jump) if own.suspect else 0.0
     jump = own.jump if own.suspect and own.lasting else 0.0
     # A gap is bridged by the forecast from before it, unless other channels keep bringing news.
-    informed = present and (state.mixer.channels[c].active[RELATED] or not state.mode[0].auto)
-    replan = own.gap == 0 or own.bridged + 1 == state.bridges.shape[1] or informed
+    informed = present and (mixer.takes_part(active, RELATED) or not state.mode[0].auto)
+    replan = own.gap == 0 or own.bridged + 1 == state.intervals.horizon or informed
     own.bridged = 0 if replan else own.bridged + 1
 
-    nearer = 0.0
-    for p in range(len(probes)):
-        probe, entry, spread = probes[p], ledger.current(state.ledger, c, p), intervals.steps[c, p]
-        entry.open, entry.anchor = True, own.last
-        entry.stretch = (1 + own.gap / probe.step) ** growth if own.gap else 1.0
-        entry.width = (
-            spread.factor * interval.usual_error(spread, rough, probe.step + own.gap) * entry.stretch
-        )
-        # The probe's own step comes last, so its forecast is the one that stays in the entry.
-        for step in range(probe.step - probe.covers, probe.step):
-            mixer.mix(state.mixer.steps[c, p], state.mixer.channels[c], state.paths, step, reach, entry)
-            width = entry.width
-            if step + 1 < probe.step:
-                width -= (entry.width - nearer) * (probe.step - 1 - step) / probe.covers
-            _write(state, c, step, own.last + entry.issued + jump, width + doubt)
-            if replan:
-                state.bridges[c, step] = own.last + entry.issued
-        nearer = entry.width
-
-
-@inlined
-def _write(state: State, c: int, step: int, value: float, width: float) -> None:
-    row, horizon = np.uint64(SUMMARY_ROWS + step), np.uint64(state.bridges.shape[1])
-    state.report[row, c] = value
-    state.report[row + horizon, c] = value - width
-    state.report[row + horizon + horizon, c] = value + width
+    for g in range(len(book.groups)):
+        # A forecast that is not entered goes to the spare entry at the end.
+        entry, first = book.entries[c, book.groups[g].fresh], g * WIDTH
+        entry.anchor, entry.active = own.last, active
+        mixer.mix(state.mixer.groups[c, g], state.paths, first, reach, entry)
+        interval.measure(state.intervals, c, g, own.gap, entry)
+        value = own.last + load(entry.issued, 0)
+        store(state.issued[0], first, value + jump)
+        store(state.issued[1], first, load(entry.width, 0) + doubt)
+        if replan:
+            store(state.bridges[c], first, value)
+        if g == 0:
+            expected = state.intervals.channels[c]
+            expected.open, expected.anchor = True, own.last
+            expected.issued, expected.stretch = entry.issued[0], entry.stretch[0]

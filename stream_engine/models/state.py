@@ -13,7 +13,7 @@ from ..numerics.jit import entry, primitive
 from ..numerics.vectors import padded
 from .analog import Analog, new_analog
 from .factors import Factors, new_factors
-from .forecast import CANDIDATES, KALMAN, LINEAR, MODEL, NAIVE, READY, RELATED, SLOTS, SUMMARY_ROWS
+from .forecast import CANDIDATES, MODEL, READY, RELATED, SKILL, SLOTS, SUMMARY
 from .gate import new_gates
 from .history import History, new_history
 from .interval import Intervals, new_intervals
@@ -46,8 +46,9 @@ class State(NamedTuple):
     tails: Records
     mode: Records  # (1,) which stages run; joint: that readout's name; logged: how many channels are
     paths: Floats  # (candidates, padded horizon) of the channel in hand
-    bridges: Floats  # (channels, horizon) what stands in for the next ticks if they are missing
-    report: Floats  # (rows, channels) the latest forecast
+    issued: Floats  # (2, padded horizon) and its values and half-widths
+    bridges: Floats  # (channels, padded horizon) what stands in for the next ticks if they are missing
+    report: Floats  # (channels, report) the latest forecast
 
 
 def new_state(settings: Settings, channels: int, inputs: int) -> State:
@@ -55,20 +56,19 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
     auto, recursive = model == "auto", model in ("auto", "rrc")
     direct, joint = auto or model in UNITS, CANDIDATES.index(model) if model in UNITS else RELATED
     logged = {None: 0, "log": channels, "log-all": width}[settings.transform]
-    mode = records(1, auto=bool, rests=bool, direct=bool, recursive=bool, ready=bool, joint=int, logged=int)
+    mode = records(
+        1, auto=bool, kalman=bool, rests=bool, direct=bool, recursive=bool, ready=bool, joint=int, logged=int
+    )
     # Inputs are given to be used, and may be known in advance, which only the RRC can follow exactly.
-    mode[0] = auto, auto and not inputs, direct, recursive, False, joint, logged
+    mode[0] = auto, model in ("auto", "kalman"), auto and not inputs, direct, recursive, False, joint, logged
 
     history = new_history(width, settings.window_length, horizon)
     structures = (
         list_structures(width, settings.lags, settings.degree) if recursive else list_structures(1, 1, 1)
     )
     ledger = new_ledger(channels, horizon)
-    mixer = new_mixer(channels, len(ledger.probes))
-    active = mixer.channels["active"]
-    active[:, NAIVE], active[:, KALMAN], active[:, LINEAR] = True, model in ("auto", "kalman"), auto
-    report = np.full((SUMMARY_ROWS + 3 * horizon, channels), np.nan)
-    report[[READY, MODEL]] = 0
+    report = np.full((channels, SUMMARY + 3 * horizon), np.nan)
+    report[:, [READY, MODEL, SKILL]] = 0
     state = State(
         history,
         new_gates(width),
@@ -78,12 +78,13 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         new_factors(width, structures.factors * recursive, history.window),
         new_recursive(channels, inputs, horizon, structures),
         ledger,
-        mixer,
-        new_intervals(channels, ledger.probes, float(settings.level)),
+        new_mixer(channels, ledger.groups, horizon),
+        new_intervals(channels, ledger.groups, horizon, float(settings.level)),
         new_tails(channels),
         mode,
         np.zeros((SLOTS, padded(horizon))),
-        np.zeros((channels, horizon)),
+        np.zeros((2, padded(horizon))),
+        np.zeros((channels, padded(horizon))),
         report,
     )
     start_plan(state.recursive.plan)

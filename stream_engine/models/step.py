@@ -3,7 +3,8 @@
 import math
 
 from ..numerics.arrays import Floats
-from ..numerics.jit import entry, inlined
+from ..numerics.jit import entry, inlined, kernel
+from ..numerics.vectors import copy, fill
 from . import (
     analog,
     factors,
@@ -21,22 +22,17 @@ from . import (
 )
 from .features import OWN
 from .forecast import (
-    ANALOG,
-    ANALOG_LEVEL,
-    ANALOG_STEP,
     KALMAN,
     LINEAR,
     NAIVE,
     RELATED,
     RRC,
-    SEASON,
-    SEASON_LEVEL,
-    SKILL,
 )
 from .gate import LARGEST, SETTLING, SHIFTED
 from .refit import hasten, refit
 from .state import Handle, State, unbox
 
+_SLIP = 0.15  # of skill since the last refit, which brings the next one forward
 _PROBATION = 192  # ticks that a woken RRC has to earn some weight
 
 
@@ -49,34 +45,42 @@ def advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
 @inlined
 def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
     state = unbox(handle)
-    channels = len(state.bridges)
+    channels, clock = len(state.report), state.history.clock[0]
     for t in range(len(ticks)):
         tick, present = ticks[t], False
         for c in range(len(tick)):
             present |= abs(tick[c]) <= LARGEST
-        # A stream begins with its first value, however many empty ticks came before.
-        if present or state.history.clock[0].ticks:
-            slid = history.open_tick(state.history, tick)
-            ledger.turn(state.ledger)
-            for c in range(len(tick)):
-                value = tick[c]
-                if c < state.mode[0].logged:
-                    value = math.log(value) if 0 < value <= LARGEST else math.nan
-                _observe(state, c, value)
-                if c < channels and report.score(state, c, value):
-                    _start_afresh(state, c)
-            if state.linear.shared > OWN and units.observe(state.linear.units, state.history):
-                for c in range(channels):
-                    linear.restart(state.linear, state.history, c)
-            if state.mode[0].recursive:
-                _run_rrc(state, present)
+        if not present and clock.ticks == 0:
+            # A stream begins with its first value, however many empty ticks came before.
+            _copy_reports(reports[t], state.report)
+            continue
+
+        slid = history.open_tick(state.history, tick)
+        ledger.turn(state.ledger, clock.ticks)
+        for c in range(len(tick)):
+            value = tick[c]
+            if c < state.mode[0].logged:
+                value = math.log(value) if 0 < value <= LARGEST else math.nan
+            _observe(state, c, value)
+            if c < channels and report.score(state, c, value, reports[t, c]):
+                _start_afresh(state, c)
+        if state.linear.shared > OWN and units.observe(state.linear.units, state.history):
             for c in range(channels):
-                if state.gates[c].seen >= SETTLING:
-                    _propose(state, c, slid)
-                report.issue(state, c, present)
-        for row in range(len(state.report)):
-            for c in range(channels):
-                reports[t, row, c] = state.report[row, c]
+                linear.restart(state.linear, state.history, c)
+        if state.mode[0].recursive:
+            _run_rrc(state, present)
+        for c in range(channels):
+            if state.gates[c].seen >= SETTLING:
+                mixer.enlist(state.mixer, c, _propose(state, c, slid))
+            report.issue(state, c, present, reports[t, c])
+    if len(ticks):
+        _copy_reports(state.report, reports[len(ticks) - 1])
+
+
+@kernel
+def _copy_reports(target: Floats, source: Floats) -> None:
+    for c in range(len(target)):
+        copy(target[c], source[c])
 
 
 @inlined
@@ -90,6 +94,7 @@ def _observe(state: State, c: int, value: float) -> None:
         state.linear.units.axes[c].centre += own.jump
         if reported:
             ledger.shift(state.ledger, c, own.jump)
+            state.intervals.channels[c].anchor += own.jump
     learnt = gate.is_learnt(own)
     if not learnt:
         forecast = reported and own.seen >= SETTLING and state.mode[0].ready
@@ -104,7 +109,7 @@ def _observe(state: State, c: int, value: float) -> None:
     elif own.seen == SETTLING:
         mean_step = gate.settle(own, filtered, state.history, c)
         if reported:
-            interval.start(state.intervals, c, state.ledger.probes, mean_step)
+            interval.start(state.intervals, c, mean_step)
         if c < len(state.linear.fit):
             state.linear.fit[c].learnt = max(1, ticks - SETTLING)
             state.linear.fit[c].review = ticks + related.FIRST_REVIEW
@@ -125,12 +130,14 @@ def _start_afresh(state: State, c: int) -> None:
 @inlined
 def _run_rrc(state: State, present: bool) -> None:
     """Refit when due, and free-run. In the default model, an RRC that earns no weight rests."""
-    rrc, ticks, horizon = state.recursive, state.history.clock[0].ticks, state.bridges.shape[1]
+    rrc, ticks, horizon = state.recursive, state.history.clock[0].ticks, state.intervals.horizon
     plan = rrc.plan[0]
     factors.observe(state.factors, state.history, state.gates)
+    if plan.awake and state.mixer.skill[0] < plan.skill - _SLIP:
+        hasten(plan, ticks)
     if present and ticks >= plan.due:
         plan.awake |= not state.mode[0].rests
-        refit(rrc, state.history, state.gates, state.factors.leader.vectors, state.report[SKILL])
+        refit(rrc, state.history, state.gates, state.factors.leader.vectors, state.mixer.skill)
     elif plan.awake and present and ticks >= plan.woke + _PROBATION and state.mode[0].rests:
         plan.awake, plan.woke = False, ticks
         for c in range(len(state.bridges)):
@@ -140,18 +147,20 @@ def _run_rrc(state: State, present: bool) -> None:
 
 
 @inlined
-def _propose(state: State, c: int, slid: bool) -> None:
-    """Write each candidate's forecast for one channel to `state.paths`."""
-    paths, active, rrc = state.paths, state.mixer.channels[c].active, state.recursive
-    horizon, ticks = state.bridges.shape[1], state.history.clock[0].ticks
-    running = rrc.plan[0].awake and rrc.plan[0].accepted > 0
-    for step in range(horizon):
-        paths[NAIVE, step] = state.gates[c].last
-        paths[RRC, step] = recursive.predicted(rrc.model, rrc.path, c, step) if running else 0.0
-    trend.extrapolate(state.trends[c], paths[KALMAN, :horizon])
-    report.enlist(state, c, RRC, running)
-    if not state.mode[0].direct:
-        return
+def _propose(state: State, c: int, slid: bool) -> int:
+    """Write the candidates' forecasts for one channel to `state.paths`. Returns a bit for each."""
+    paths, rrc, mode = state.paths, state.recursive, state.mode[0]
+    horizon, ticks, active = state.intervals.horizon, state.history.clock[0].ticks, 1 << NAIVE
+    fill(paths[NAIVE], state.gates[c].last)
+    if mode.kalman:
+        trend.extrapolate(state.trends[c], paths[KALMAN, :horizon])
+        active |= 1 << KALMAN
+    if rrc.plan[0].awake and rrc.plan[0].accepted:
+        for step in range(horizon):
+            paths[RRC, step] = recursive.predicted(rrc.model, rrc.path, c, step)
+        active |= 1 << RRC
+    if not mode.direct:
+        return active
 
     readout, fit = state.linear, state.linear.fit[c]
     if readout.related.shape[1] and ticks >= fit.review and state.gates[c].gap == 0:
@@ -164,12 +173,9 @@ def _propose(state: State, c: int, slid: bool) -> None:
     size = linear.count_features(readout, c)
     if size > OWN:
         linear.apply(readout.joint[c], features[:size], origin, paths[RELATED])
-    report.enlist(state, c, RELATED, size > OWN)
-    if not state.mode[0].auto:
-        return
+        active |= 1 << RELATED
+    if not mode.auto:
+        return active
 
-    match = state.analog.match[c]
     analog.observe(state.analog, state.history, c, state.gates[c].peak, slid)
-    analog.forecast(state.analog, state.history, c, readout.own[c], paths)
-    active[ANALOG] = active[ANALOG_STEP] = active[ANALOG_LEVEL] = match.near[0] > 0
-    active[SEASON] = active[SEASON_LEVEL] = match.seasons[0] > 0
+    return active | 1 << LINEAR | analog.forecast(state.analog, state.history, c, readout.own[c], paths)

@@ -24,7 +24,7 @@ def _compiled_step(handle_type: Any) -> Any:
 class Stream:
     def __init__(self, state: State) -> None:
         self.state = state
-        self.rows, self.channels = state.report.shape
+        self.channels, self._length = state.report.shape
         self.width = len(state.gates)  # channels, then inputs
         self._handle = box(state)
         self._step = _compiled_step(self._handle._numba_type_)
@@ -34,8 +34,8 @@ class Stream:
         return int(self.state.history.clock["ticks"][0])
 
     def run(self, ticks: Floats) -> Floats:
-        """Learn a C-contiguous (ticks, width) array. Returns (ticks, rows, channels) reports."""
-        reports = np.empty((len(ticks), self.rows, self.channels))
+        """Learn a C-contiguous (ticks, width) array. Returns a report for each tick and channel."""
+        reports = np.empty((len(ticks), self.channels, self._length))
         self._step(self._handle, ticks, reports)
         return reports
 

@@ -7,7 +7,7 @@ import math
 
 from .arrays import Floats
 from .jit import inlined, kernel
-from .lanes import WIDTH, load, multiply_add, repeat, store
+from .lanes import WIDTH, load, store
 from .vectors import STRIP, add_product, fill
 
 
@@ -63,4 +63,4 @@ def substitute(factor: Floats, solution: Floats) -> None:
 @inlined
 def _scale(strip: Floats, factor: float, source: Floats) -> None:
     for j in range(0, STRIP, WIDTH):
-        store(strip, j, multiply_add(repeat(factor), load(source, j), repeat(0.0)))
+        store(strip, j, factor * load(source, j))

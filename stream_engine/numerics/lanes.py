@@ -4,17 +4,23 @@ numba only vectorises long loops, and a tick is made of short ones. Indices coun
 of a C-contiguous array of any shape, and are not checked.
 """
 
-from typing import Any
+import operator
+from collections.abc import Callable
+from itertools import product
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
 
 from .jit import primitive
 
+Lanes: TypeAlias = Any  # exists only in compiled code
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_ZERO = ir.Constant(_VECTOR, None)
 _INDICES = ir.VectorType(ir.IntType(32), WIDTH)
 
 
@@ -59,24 +65,64 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return types.none(array, types.int64, _LANES), build
 
 
+def _spread(builder: Any, value: Any) -> Any:
+    """Lanes as they are, or a float in every lane."""
+    if value.type == _VECTOR:
+        return value
+    return _shuffle(builder, builder.insert_element(_ZERO, value, cgutils.int32_t(0)), [0] * WIDTH)
+
+
+def _call(builder: Any, name: str, vector: Any) -> Any:
+    signature = ir.FunctionType(_VECTOR, [_VECTOR])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v8f64"), [vector]
+    )
+
+
+def _define(function: Any, arity: int, build: Callable[..., Any]) -> None:
+    """Teach a Python operator or function to work lane by lane, on lanes or on lanes and a float."""
+    mixes = [kinds for kinds in product((_LANES, types.float64), repeat=arity) if _LANES in kinds]
+
+    @infer_global(function)
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, kinds: Any, _: Any) -> Any:
+            return _LANES(*kinds) if kinds in mixes else None
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return build(builder, *(_spread(builder, argument) for argument in arguments))
+
+    for kinds in mixes:
+        lower_builtin(function, *kinds)(lower)
+
+
+def root(lanes: Lanes) -> Lanes:
+    """The square root of each."""
+
+
+def exceeds(lanes: Lanes, limit: Lanes | float) -> Lanes:
+    """1 where greater, and 0 elsewhere."""
+
+
+_FUSED = ["contract"]
+_define(operator.add, 2, lambda builder, a, b: builder.fadd(a, b, flags=_FUSED))
+_define(operator.sub, 2, lambda builder, a, b: builder.fsub(a, b, flags=_FUSED))
+_define(operator.mul, 2, lambda builder, a, b: builder.fmul(a, b, flags=_FUSED))
+_define(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
+# Where the first is NaN, these give the second.
+_define(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_define(exceeds, 2, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _VECTOR))
+_define(abs, 1, lambda builder, a: _call(builder, "fabs", a))
+_define(root, 1, lambda builder, a: _call(builder, "sqrt", a))
+
+
 @primitive
 def repeat(_: Any, value: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_VECTOR, None), arguments[0], cgutils.int32_t(0))
-        return _shuffle(builder, first, [0] * WIDTH)
-
-    return _LANES(types.float64), build
-
-
-@primitive
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a · b + c."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(arguments[0], arguments[1], flags=["contract"])
-        return builder.fadd(product, arguments[2], flags=["contract"])
-
-    return _LANES(_LANES, _LANES, _LANES), build
+    return _LANES(types.float64), lambda context, builder, signature, arguments: _spread(
+        builder, arguments[0]
+    )
 
 
 @primitive

@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Floats
 from .jit import allocating, inlined, kernel
-from .lanes import WIDTH, load, multiply_add, repeat, store
+from .lanes import WIDTH, load, store
 from .vectors import add_scaled, dot
 
 _SWEEPS = 30
@@ -69,8 +69,10 @@ def diagonalise(system: Floats, singular: Floats) -> None:
         # Rows below the rounding error of the whole matrix have no direction worth finding.
         noise = 1e-34 * squares.sum()
         rotated = False
-        for i in range(features):
-            for j in range(i + 1, features):
+        # In this order one pair shares no row with the next, so the processor overlaps their work.
+        for apart in range(1, features):
+            for i in range(features - apart):
+                j = i + apart
                 overlap = dot(system[i, :features], system[j])
                 if overlap * overlap > 1e-28 * max(squares[i], noise) * max(squares[j], noise):
                     half = (squares[j] - squares[i]) / (2 * overlap)
@@ -89,11 +91,11 @@ def diagonalise(system: Floats, singular: Floats) -> None:
 def _rotate(a: Floats, b: Floats, tangent: float) -> None:
     cosine = 1 / math.sqrt(1 + tangent * tangent)
     sine = cosine * tangent
-    whole, zero = len(a) & -WIDTH, repeat(0.0)
+    whole = len(a) & -WIDTH
     for k in range(0, whole, WIDTH):
         x, y = load(a, k), load(b, k)
-        store(a, k, multiply_add(repeat(cosine), x, multiply_add(repeat(-sine), y, zero)))
-        store(b, k, multiply_add(repeat(cosine), y, multiply_add(repeat(sine), x, zero)))
+        store(a, k, cosine * x - sine * y)
+        store(b, k, sine * x + cosine * y)
     for k in range(len(a) & WIDTH - 1):
         at = np.uint64(whole + k)
         a[at], b[at] = cosine * a[at] - sine * b[at], sine * a[at] + cosine * b[at]

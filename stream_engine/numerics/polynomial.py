@@ -66,11 +66,15 @@ def delay(embedding: Floats, variables: int) -> None:
 @inlined
 def expand(embedding: Floats, terms: Ints, features: Floats) -> None:
     """The value of each term."""
+    degree = np.uint64(terms.shape[1])
     for i in range(len(terms)):
-        features[i] = embedding[np.uint64(terms[i, 0])]
-    for power in range(1, terms.shape[1]):
-        for i in range(len(terms)):
-            features[i] *= embedding[np.uint64(terms[i, power])]
+        power = degree - np.uint64(1)
+        value = embedding[np.uint64(terms[i, power])]
+        # Padding comes first, so a term ends at the first zero from its right.
+        while power and terms[i, power - np.uint64(1)]:
+            power -= np.uint64(1)
+            value *= embedding[np.uint64(terms[i, power])]
+        features[i] = value
 
 
 @allocating

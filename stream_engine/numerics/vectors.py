@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .arrays import Floats
 from .jit import inlined, kernel, reduction
-from .lanes import WIDTH, load, multiply_add, repeat, store, total
+from .lanes import WIDTH, load, repeat, store, total
 
 # Added to a size before it divides or decays, so that zero needs no branch and no denormal arises.
 TINY = 1e-200
@@ -29,7 +29,7 @@ def dot(a: Floats, b: Floats) -> float:
     if whole:
         sums = repeat(0.0)
         for i in range(0, whole, WIDTH):
-            sums = multiply_add(load(a, i), load(b, i), sums)
+            sums = sums + load(a, i) * load(b, i)
         result = total(sums)
     for i in range(len(a) & WIDTH - 1):
         result += a[np.uint64(whole + i)] * b[np.uint64(whole + i)]
@@ -66,7 +66,7 @@ def add_scaled(target: Floats, factor: float, source: Floats) -> None:
     """target += factor · source, over the length of `target`."""
     whole = len(target) & -WIDTH
     for i in range(0, whole, WIDTH):
-        store(target, i, multiply_add(repeat(factor), load(source, i), load(target, i)))
+        store(target, i, load(target, i) + factor * load(source, i))
     for i in range(len(target) & WIDTH - 1):
         target[np.uint64(whole + i)] += factor * source[np.uint64(whole + i)]
 
@@ -74,25 +74,24 @@ def add_scaled(target: Floats, factor: float, source: Floats) -> None:
 @inlined
 def add_product(target: Floats, factor: float, weights: Floats, matrix: Floats, column: int) -> None:
     """target += factor · weights @ matrix[:, column:], where `target` is a whole number of strips."""
-    stride, one = matrix.shape[1], repeat(1.0)
+    stride = matrix.shape[1]
     for j in range(0, len(target), STRIP):
         # Four sums that do not wait for each other keep the multipliers busy.
         left = right = next_left = next_right = repeat(0.0)
         at = column + j
         for k in range(len(weights) // 2):
             even, odd = repeat(weights[np.uint64(2 * k)]), repeat(weights[np.uint64(2 * k + 1)])
-            left = multiply_add(even, load(matrix, at), left)
-            right = multiply_add(even, load(matrix, at + WIDTH), right)
-            next_left = multiply_add(odd, load(matrix, at + stride), next_left)
-            next_right = multiply_add(odd, load(matrix, at + stride + WIDTH), next_right)
+            left = left + even * load(matrix, at)
+            right = right + even * load(matrix, at + WIDTH)
+            next_left = next_left + odd * load(matrix, at + stride)
+            next_right = next_right + odd * load(matrix, at + stride + WIDTH)
             at += 2 * stride
         if len(weights) % 2:
             last = repeat(weights[len(weights) - 1])
-            left = multiply_add(last, load(matrix, at), left)
-            right = multiply_add(last, load(matrix, at + WIDTH), right)
-        left, right = multiply_add(one, next_left, left), multiply_add(one, next_right, right)
-        store(target, j, multiply_add(repeat(factor), left, load(target, j)))
-        store(target, j + WIDTH, multiply_add(repeat(factor), right, load(target, j + WIDTH)))
+            left = left + last * load(matrix, at)
+            right = right + last * load(matrix, at + WIDTH)
+        store(target, j, load(target, j) + factor * (left + next_left))
+        store(target, j + WIDTH, load(target, j + WIDTH) + factor * (right + next_right))
 
 
 @inlined

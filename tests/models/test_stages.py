@@ -159,31 +159,38 @@ def test_one_tick_of_the_mixer_and_the_intervals():
     before = copy.deepcopy(forecaster._stream.state)
     forecast = forecaster.update(series[-1])
     state = forecaster._stream.state
-    due = before.ledger.entries[0, state.ledger.probes["slot"]]
-    np.testing.assert_array_equal(due["anchor"], series[-2:-5:-1])
-    change, old, new = series[-1] - due["anchor"], before.mixer.steps[0], state.mixer.steps[0]
-
-    loss = old["loss"] + (np.abs(change[:, None] - due["changes"]) - old["loss"]) / 256
-    weights = state.mixer.channels["active"][0] * loss**-16.0
-    weights /= weights.sum(1, keepdims=True)
-    np.testing.assert_allclose(new["weight"], weights, atol=1e-12)
-    assert (new["trust"] == 1).all()
-    np.testing.assert_allclose(forecast.value, np.einsum("hk,kh->h", weights, state.paths[:, :3]))
-
-    miss, spread = np.abs(change - due["issued"]), before.intervals.steps[0]
-    usual = spread["error"] + (miss - spread["error"]) / 256
-    factor = spread["factor"] + 0.02 / np.arange(1, 4) ** 0.4 * ((miss > due["width"]) - 0.2) * (
-        spread["factor"] + 0.1
+    due, old, new = (
+        before.ledger.entries[0, state.ledger.groups["due"][0]],
+        before.mixer.groups[0, 0],
+        state.mixer.groups[0, 0],
     )
-    recent = 0.9 * before.intervals.channels["recent"][0] + 0.1 * miss[0]
+    assert due["anchor"] == series[-4]
+    change, active = series[-3:] - series[-4], np.flatnonzero(due["active"] >> np.arange(slots.SLOTS) & 1)
+
+    def by_candidate(lanes):
+        return lanes.reshape(-1, 8)[active, :3]
+
+    loss = (
+        by_candidate(old["loss"])
+        + (np.abs(change - by_candidate(due["changes"])) - by_candidate(old["loss"])) / 256
+    )
+    weights = loss**-16.0 / (loss**-16.0).sum(0)
+    np.testing.assert_allclose(by_candidate(new["weight"]), weights, atol=1e-12)
+    assert (new["trust"][:3] == 1).all()
+    np.testing.assert_allclose(forecast.value, (weights * state.paths[active, :3]).sum(0))
+    miss = np.abs(change - due["issued"][:3])
+    errors = old["error"][:3] + (miss - old["error"][:3]) / 256
+    assert forecast.skill == pytest.approx(1 - errors.sum() / loss[slots.NAIVE].sum())
+
+    mean, factor = before.intervals.groups[0, 0]["error"][:3], before.intervals.groups[0, 0]["factor"][:3]
+    usual, earlier = mean + (miss - mean) / 256, before.intervals.channels["recent"][0]
+    factor = factor + 0.02 / np.arange(1, 4) ** 0.4 * ((miss > due["width"][:3]) - 0.2) * (factor + 0.1)
+    latest = abs(series[-1] - before.report[0, slots.SUMMARY])
+    rough = (0.9 * earlier + 0.1 * latest) / usual[0] - 1
     np.testing.assert_allclose(
-        forecast.upper - forecast.value,
-        factor * usual * (1 + 0.6 * 24 / np.arange(24, 27) * (recent / usual[0] - 1)),
+        forecast.upper - forecast.value, factor * usual * (1 + 0.6 * 24 / np.arange(24, 27) * rough)
     )
-    errors = old["error"] + (miss - old["error"]) / 256
-    assert forecast.skill == pytest.approx(1 - errors.sum() / loss[:, slots.NAIVE].sum())
 
-    size = miss[0] / (0.4 * spread["error"][0] + 0.6 * before.intervals.channels["recent"][0])
-    tail = before.tails[0]
+    size, tail = latest / (0.4 * usual[0] + 0.6 * earlier), before.tails[0]
     beyond = np.interp(np.log2(size), np.arange(48) / 4 - 5, tail["beyond"])
     assert 10**-forecast.surprise == pytest.approx((beyond + 4 / (1 + size**4)) / (tail["count"] + 4))
