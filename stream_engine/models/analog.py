@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Records, Singles, records
+from ..numerics.arrays import Floats, Ints, Records, Singles, records, zeros
 from ..numerics.jit import inlined, kernel
+from ..numerics.lanes import WIDTH, Lanes, least_of_sixteen, load, repeat, reverse, store
 from ..numerics.vectors import add_product, clip, median_of_five, scale
 from . import history as window
 from .features import OWN, write_own
@@ -34,7 +35,7 @@ class Analog(NamedTuple):
     scores: Singles  # (window,)
     groups: Ints  # (window / _GROUP,)
     blend: Floats  # (OWN,)
-    horizon: int
+    horizon: int  # rounded up to whole lanes
 
 
 def new_analog(channels: int, history: History, horizon: int) -> Analog:
@@ -44,13 +45,13 @@ def new_analog(channels: int, history: History, horizon: int) -> Analog:
     length = history.window if channels else 0
     return Analog(
         np.zeros((channels, history.values.shape[1]), np.float32),
-        np.zeros((channels, length), np.float32),
-        np.zeros((channels, length), np.float32),
+        zeros((channels, length), np.float32),
+        zeros((channels, length), np.float32),
         match,
         np.zeros(length, np.float32),
         np.zeros(length // _GROUP, np.int64),
-        np.zeros(OWN),
-        horizon,
+        zeros((OWN,)),
+        -(-horizon // WIDTH) * WIDTH,
     )
 
 
@@ -82,7 +83,7 @@ def _rescale(analog: Analog, history: History, c: int, unit: float) -> None:
         shapes[age] = _shape(history, c, age, unit)
 
 
-@kernel
+@inlined
 def observe(analog: Analog, history: History, c: int, peak: float, slid: bool) -> None:
     """Update every lag's distance with the newest tick and, now and then, pick the best lags."""
     match, recent = analog.match[c], analog.recent[c]
@@ -135,13 +136,9 @@ def _nearest(distances: Singles, shortest: int, groups: Ints, lags: Ints) -> Non
     """The lags from `shortest` on with the least distance, best first. Too few are repeated in turn."""
     distances = distances[shortest:]
     groups = groups[: len(distances) // _GROUP]
-    # Positive floats sort as their bits do, and integer minima vectorise where float ones do not.
     for group in range(len(groups)):
-        least = np.int32(0x7FFFFFFF)
-        for i in range(_GROUP):
-            bits = np.float32(distances[group * _GROUP + i]).view(np.int32)
-            least = min(least, np.int32(bits & -_GROUP | i))
-        groups[group] = np.int64(least // _GROUP) << 32 | group * _GROUP + least % _GROUP
+        least = least_of_sixteen(distances, group * _GROUP)
+        groups[group] = least // _GROUP << 32 | group * _GROUP + least % _GROUP
     for k in range(min(len(lags), len(groups))):
         best = groups[0]
         for group in range(len(groups)):
@@ -153,7 +150,7 @@ def _nearest(distances: Singles, shortest: int, groups: Ints, lags: Ints) -> Non
             lags[k] = lags[k - len(groups)]
 
 
-@kernel
+@inlined
 def forecast(analog: Analog, history: History, c: int, coefficients: Floats, paths: Floats) -> int:
     """Write the analog and seasonal candidates, given the linear one. Returns a bit for each."""
     match, values = analog.match[c], window.past(history, c)
@@ -163,19 +160,20 @@ def forecast(analog: Analog, history: History, c: int, coefficients: Floats, pat
     if match.near[0] == 0:
         return 0
     a, b, d, e, f = match.near[0], match.near[1], match.near[2], match.near[3], match.near[4]
-    for step in range(analog.horizon):
+    for step in range(0, analog.horizon, WIDTH):
         p, q, r = _after(values, a, step), _after(values, b, step), _after(values, d, step)
         s, t = _after(values, e, step), _after(values, f, step)
-        paths[ANALOG_LEVEL, step] = median_of_five(p, q, r, s, t)
+        store(paths[ANALOG_LEVEL], step, median_of_five(p, q, r, s, t))
         change = median_of_five(p - values[a], q - values[b], r - values[d], s - values[e], t - values[f])
-        paths[ANALOG_STEP, step] = values[0] + change
+        store(paths[ANALOG_STEP], step, values[0] + change)
     seasonal = 1 << SEASON | 1 << SEASON_LEVEL if match.seasons[0] else 0
     return 1 << ANALOG | 1 << ANALOG_STEP | 1 << ANALOG_LEVEL | seasonal
 
 
 @inlined
-def _after(values: Floats, lag: int, step: int) -> float:
-    return float(values[np.uint64(lag - 1 - step)])
+def _after(values: Floats, lag: int, step: int) -> Lanes:
+    """What followed `lag` ticks ago, from `step` + 1 ahead."""
+    return reverse(load(values, lag - step - WIDTH))
 
 
 @inlined
@@ -197,10 +195,10 @@ def _follow(
     write_own(history, c, lags, weights, analog.blend)
     for k in range(NEIGHBOURS):
         origin += weights[k] * (values[np.uint64(lags[k])] - values[0])
-    for step in range(analog.horizon):
-        followed = 0.0
+    for step in range(0, analog.horizon, WIDTH):
+        followed = repeat(0.0)
         for k in range(NEIGHBOURS):
-            followed += weights[k] * (_after(values, lags[k], step) - values[0])
-        paths[level, step] = values[0] + followed
-        paths[corrected, step] = paths[LINEAR, step] + (followed - origin)
+            followed = followed + weights[k] * (_after(values, lags[k], step) - values[0])
+        store(paths[level], step, values[0] + followed)
+        store(paths[corrected], step, load(paths[LINEAR], step) + (followed - origin))
     add_product(paths[corrected], -1.0, analog.blend, coefficients, 0)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Record, Records, records
+from ..numerics.arrays import Floats, Ints, Record, Records, records, zeros
 from ..numerics.cholesky import accumulate, factorise, substitute
 from ..numerics.jit import allocating, inlined, kernel
 from ..numerics.lanes import WIDTH, repeat, store
-from ..numerics.vectors import TINY, add_product, copy, fill, mean_abs, padded, scale
+from ..numerics.vectors import TINY, add_product, copy, fill, mean_abs, padded, scale, scratch
 from . import history as window
 from .features import OWN, PER_RELATED, STEPS, write_own, write_related
 from .history import History
@@ -53,12 +53,12 @@ def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
         total=float,  # and of the one-step changes
     )
     return Linear(
-        np.zeros((channels, size, size + padded(horizon))),
-        np.zeros((channels, OWN, padded(horizon))),
-        np.zeros((channels, size if size > OWN else 0, padded(horizon))),
+        zeros((channels, size, size + padded(horizon))),
+        zeros((channels, OWN, padded(horizon))),
+        zeros((channels, size if size > OWN else 0, padded(horizon))),
         np.zeros((channels, slots, 2), np.int64),
         fit,
-        np.zeros(size),
+        zeros((size,)),
         horizon,
         units,
         shared,
@@ -112,7 +112,7 @@ def learn(linear: Linear, history: History, c: int) -> None:
     fit, system, ticks, horizon = linear.fit[c], linear.system[c], history.clock[0].ticks, linear.horizon
     size = count_features(linear, c)
     fit.learnt = max(fit.learnt, ticks - max(history.window, horizon + BLOCK))
-    block = np.empty((BLOCK, system.shape[1]))
+    block = scratch(BLOCK, system.shape[1])
     while fit.learnt < ticks - horizon:
         count = min(BLOCK, ticks - horizon - fit.learnt)
         rows = _load(linear, history, c, ticks - fit.learnt - 1, count, block)
@@ -130,7 +130,7 @@ def learn(linear: Linear, history: History, c: int) -> None:
 
     # The ridge fades as rows gather and as the signal proves clean, so it never blurs an exact law.
     noise = min(fit.unexplained / (fit.total + TINY), 1.0)
-    factor = np.empty((size, size + linear.own.shape[2]))
+    factor = scratch(size, size + linear.own.shape[2])
     factorise(system, 1e-11 + noise * (3 + 20 * size / fit.rows) / fit.rows, factor)
     substitute(factor, linear.own[c])
     if size > OWN:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..numerics.arrays import Floats, Ints, Records, records
 from ..numerics.jit import inlined, kernel
-from ..numerics.polynomial import delay, expand
+from ..numerics.polynomial import delay, evaluate, expand
 from ..numerics.vectors import clip, copy, dot
 
 
@@ -19,7 +19,7 @@ class Rrc(NamedTuple):
     projection: Floats  # (factors, channels), with no rows if the channels are embedded as they are
     terms: Ints  # (room, degree) those in use come first
     coupling: Floats  # (outputs, room) Ŵ
-    size: Records  # (1,) lags, terms
+    size: Records  # (1,) lags, terms, and their highest degree
     embedding: Floats
     features: Floats  # (room,)
 
@@ -33,7 +33,7 @@ def new_rrc(channels: int, outputs: int, factors: int, lags: int, degree: int, r
         np.zeros((factors, channels)),
         np.zeros((room, degree), np.int64),
         np.zeros((outputs, room)),
-        records(1, lags=int, terms=int),
+        records(1, lags=int, terms=int, degree=int),
         np.zeros(1 + lags * (factors or channels)),
         np.zeros(room),
     )
@@ -42,7 +42,7 @@ def new_rrc(channels: int, outputs: int, factors: int, lags: int, degree: int, r
 @kernel
 def install(model: Rrc, lags: int, terms: Ints, coupling: Floats) -> None:
     """Take a solution, keeping only the terms that some output uses."""
-    count = 0
+    count = degree = 0
     for term in range(len(terms)):
         used = False
         for output in range(len(coupling)):
@@ -50,7 +50,9 @@ def install(model: Rrc, lags: int, terms: Ints, coupling: Floats) -> None:
             used |= coupling[output, term] != 0
         copy(model.terms[count], terms[term])
         count += used
-    model.size[0].lags, model.size[0].terms = lags, count
+        for power in range(degree, terms.shape[1] if used else 0):
+            degree += terms[term, terms.shape[1] - 1 - power] > 0
+    model.size[0].lags, model.size[0].terms, model.size[0].degree = lags, count, degree
 
 
 @kernel
@@ -88,13 +90,20 @@ def free_run(model: Rrc, path: Floats) -> None:
         model.features[:count],
         model.terms[:count],
     )
-    for t in range(len(path) - 1):
+    degree = model.size[0].degree
+    single = len(model.coupling) == 1 and degree <= 3
+    for lag in range(1, lags):
+        project(model, path[lags - 1 - lag], embedding[1 + (lag - 1) * width :])
+    for t in range(lags - 1, len(path) - 1):
         delay(embedding, width)
         project(model, path[t], embedding[1:])
-        if t + 1 < lags:
-            continue
-        expand(embedding, terms, features)
+        if not single:
+            expand(embedding, terms, features)
         for c in range(len(model.coupling)):
             now, axis = path[t, c], model.axes[c]
-            change = dot(features, model.coupling[c])
+            change = (
+                evaluate(embedding, terms, degree, model.coupling[0])
+                if single
+                else dot(features, model.coupling[c])
+            )
             path[t + 1, c] = clip(now + change, min(axis.low, now), max(axis.high, now))

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.core.runtime.context import NRTContext
 from numba.experimental import structref
 
-from ..numerics.arrays import Floats, Records, records
+from ..numerics.arrays import Floats, Records, records, zeros
 from ..numerics.jit import entry, primitive
 from ..numerics.vectors import padded
 from .analog import Analog, new_analog
@@ -82,9 +82,9 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         new_intervals(channels, ledger.groups, horizon, float(settings.level)),
         new_tails(channels),
         mode,
-        np.zeros((SLOTS, padded(horizon))),
-        np.zeros((2, padded(horizon))),
-        np.zeros((channels, padded(horizon))),
+        zeros((SLOTS, padded(horizon))),
+        zeros((2, padded(horizon))),
+        zeros((channels, padded(horizon))),
         report,
     )
     start_plan(state.recursive.plan)

@@ -1,5 +1,7 @@
-"""Names for the array types that kernels take."""
+"""The array types that kernels take, and how their state is allocated."""
 
+import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +17,27 @@ Records: TypeAlias = Any
 Record: TypeAlias = Any
 
 
+_LINE = 64  # bytes; a vector that straddles two cache lines costs two loads
+
+
+def zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _LINE)
+
+
 def records(count: int, /, **fields: Any) -> Records:
     """Zeroed records with named fields. A field is a type, or (type, shape)."""
-    return np.zeros(count, np.dtype(list(fields.items()), align=True))
+    return zeros((count,), _record_type(tuple(fields.items())))
+
+
+@functools.cache
+def _record_type(fields: tuple[tuple[str, Any], ...]) -> np.dtype[Any]:
+    """Arrays come first, and large records fill whole cache lines, so that their lanes stay on them."""
+    names, formats = zip(*sorted(fields, key=lambda field: not isinstance(field[1], tuple)), strict=True)
+    size = np.dtype(list(zip(names, formats, strict=True)), align=True).itemsize
+    return np.dtype(
+        {"names": names, "formats": formats, "itemsize": size + (-size % _LINE) * (size > 4 * _LINE)},
+        align=True,
+    )

@@ -72,11 +72,9 @@ def _spread(builder: Any, value: Any) -> Any:
     return _shuffle(builder, builder.insert_element(_ZERO, value, cgutils.int32_t(0)), [0] * WIDTH)
 
 
-def _call(builder: Any, name: str, vector: Any) -> Any:
-    signature = ir.FunctionType(_VECTOR, [_VECTOR])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v8f64"), [vector]
-    )
+def _call(builder: Any, name: str, result: Any, vector: Any) -> Any:
+    signature = ir.FunctionType(result, [vector.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), [vector])
 
 
 def _define(function: Any, arity: int, build: Callable[..., Any]) -> None:
@@ -101,6 +99,10 @@ def root(lanes: Lanes) -> Lanes:
     """The square root of each."""
 
 
+def reverse(lanes: Lanes) -> Lanes:
+    """The last lane first."""
+
+
 def exceeds(lanes: Lanes, limit: Lanes | float) -> Lanes:
     """1 where greater, and 0 elsewhere."""
 
@@ -114,8 +116,9 @@ _define(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
 _define(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 _define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 _define(exceeds, 2, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _VECTOR))
-_define(abs, 1, lambda builder, a: _call(builder, "fabs", a))
-_define(root, 1, lambda builder, a: _call(builder, "sqrt", a))
+_define(abs, 1, lambda builder, a: _call(builder, "fabs.v8f64", _VECTOR, a))
+_define(reverse, 1, lambda builder, a: _shuffle(builder, a, list(range(WIDTH))[::-1]))
+_define(root, 1, lambda builder, a: _call(builder, "sqrt.v8f64", _VECTOR, a))
 
 
 @primitive
@@ -136,3 +139,24 @@ def total(_: Any, lanes: Any) -> Any:
         return builder.extract_element(vector, cgutils.int32_t(0))
 
     return types.float64(_LANES), build
+
+
+@primitive
+def least_of_sixteen(_: Any, array: Any, index: Any) -> Any:
+    """The least of 16 positive float32s, as its bits with the last four replaced by its place.
+
+    Positive floats sort as their bits do, so the results can be compared as integers.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(cgutils.int32_t, 16)
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        bits = builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer()), align=4)
+        keys = builder.or_(
+            builder.and_(bits, ir.Constant(kind, [-16] * 16)), ir.Constant(kind, list(range(16)))
+        )
+        return builder.zext(
+            _call(builder, "vector.reduce.umin.v16i32", cgutils.int32_t, keys), ir.IntType(64)
+        )
+
+    return types.int64(array, types.int64), build

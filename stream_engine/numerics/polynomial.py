@@ -14,7 +14,7 @@ import numpy as np
 from .arrays import Floats, Ints
 from .jit import allocating, inlined
 from .orthogonal import absorb
-from .vectors import fill
+from .vectors import fill, scratch
 
 _BLOCK = 128  # rows folded in at once: few enough to stay in the processor's cache
 
@@ -58,8 +58,10 @@ def lag_by_lag(lags: int, degree: int) -> Structure:
 @inlined
 def delay(embedding: Floats, variables: int) -> None:
     """Age the embedding by one tick. The caller then writes the newest variables from index 1."""
-    for i in range(len(embedding) - 1, variables, -1):
-        embedding[np.uint64(i)] = embedding[np.uint64(i - variables)]
+    at = np.uint64(len(embedding))
+    while at > np.uint64(variables + 1):
+        at -= np.uint64(1)
+        embedding[at] = embedding[at - np.uint64(variables)]
     embedding[0] = 1.0
 
 
@@ -77,6 +79,22 @@ def expand(embedding: Floats, terms: Ints, features: Floats) -> None:
         features[i] = value
 
 
+@inlined
+def evaluate(embedding: Floats, terms: Ints, degree: int, coupling: Floats) -> float:
+    """`expand` and a dot product in one pass, for a single output whose terms have at most degree 3."""
+    width, even, odd = np.uint64(terms.shape[1]), 0.0, 0.0
+    # The oldest lags go first: in a free run, only the newest has to wait for the step before.
+    for back in range(len(terms)):
+        i = np.uint64(len(terms) - 1 - back)
+        value = embedding[np.uint64(terms[i, width - np.uint64(1)])]
+        if degree > 1:
+            value *= embedding[np.uint64(terms[i, width - np.uint64(2)])]
+        if degree > 2:
+            value *= embedding[np.uint64(terms[i, width - np.uint64(3)])]
+        even, odd = odd, even + coupling[i] * value
+    return even + odd
+
+
 @allocating
 def regress(variables: Floats, targets: Floats, rows: Ints, terms: Ints) -> Floats:
     """The QR factorisation [R | QᵀY] for fitting targets[t] from the terms of variables[..t], t in rows.
@@ -86,9 +104,13 @@ def regress(variables: Floats, targets: Floats, rows: Ints, terms: Ints) -> Floa
     features, width = len(terms), variables.shape[1]
     columns = features + targets.shape[1]
     size = terms[features - 1, terms.shape[1] - 1]  # the last term ends in the last entry
-    triangle, block = np.zeros((features, columns)), np.zeros((columns, _BLOCK))
-    embedded = np.zeros((size + 1, _BLOCK))
-    fill(embedded[0], 1.0)
+    triangle, block, embedded = (
+        np.zeros((features, columns)),
+        scratch(columns, _BLOCK),
+        scratch(size + 1, _BLOCK),
+    )
+    for entry in range(size + 1):
+        fill(embedded[entry], 1.0)
     weight = 1 / math.sqrt(len(rows))
     for start in range(0, len(rows), _BLOCK):
         ticks = rows[start : start + _BLOCK]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import Floats
-from .jit import inlined, kernel, reduction
-from .lanes import WIDTH, load, repeat, store, total
+from .jit import allocating, inlined, kernel, reduction
+from .lanes import WIDTH, Lanes, load, repeat, store, total
 
 # Added to a size before it divides or decays, so that zero needs no branch and no denormal arises.
 TINY = 1e-200
@@ -20,6 +20,14 @@ STRIP = 2 * WIDTH  # `add_product` works in strips of this many columns
 def padded(size: int) -> int:
     """`size`, rounded up to whole strips."""
     return -(-size // STRIP) * STRIP
+
+
+@allocating
+def scratch(rows: int, columns: int) -> Floats:
+    """An uninitialised matrix that starts on a cache line."""
+    memory = np.empty(rows * columns + WIDTH)
+    start = -np.int64(memory.ctypes.data // 8) & WIDTH - 1
+    return memory[start : start + rows * columns].reshape(rows, columns)
 
 
 @inlined
@@ -132,6 +140,6 @@ def median(values: Floats) -> float:
 
 
 @inlined
-def median_of_five(a: float, b: float, c: float, d: float, e: float) -> float:
+def median_of_five(a: Lanes, b: Lanes, c: Lanes, d: Lanes, e: Lanes) -> Lanes:
     low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
     return max(min(low, high), min(max(low, high), e))

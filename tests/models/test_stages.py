@@ -101,9 +101,9 @@ def test_analogs_are_the_nearest_lags_and_what_followed_them():
         [decay @ (shapes[-400:] - shapes[2615 - lag : 3015 - lag]) ** 2 for lag in range(1000)]
     )
     np.testing.assert_allclose(state.analog.recent[0] * match["unit"] ** 2, distances, rtol=1e-3, atol=1e-9)
-    groups = distances[12:988].reshape(-1, 16)
+    groups = distances[16:992].reshape(-1, 16)
     best = np.argsort(groups.min(1))[:8]
-    np.testing.assert_array_equal(match["near"], 12 + 16 * best + groups[best].argmin(1))
+    np.testing.assert_array_equal(match["near"], 16 + 16 * best + groups[best].argmin(1))
 
     coefficients = state.linear.own[0, :, :12]
     for lags, weights, slot in [
