@@ -12,16 +12,26 @@ from .jit import inlined
 
 
 @inlined
-def predict(state: Record) -> None:
-    """Advance one step, by Thornton's weighted Gram-Schmidt on the rows of [A U | U_Q]."""
-    mean, factors, transition, work = state.mean, state.covariance, state.transition, state.work
+def predict_mean(state: Record) -> None:
+    mean, work = state.mean, state.work
     n = len(mean)
     for i in range(n):
         work[n, i] = mean[i]
     for i in range(n):
-        mean[i] = 0.0
+        moved = 0.0
         for j in range(n):
-            mean[i] += transition[i, j] * work[n, j]
+            moved += state.transition[i, j] * work[n, j]
+        mean[i] = moved
+
+
+@inlined
+def predict(state: Record) -> None:
+    """Advance one step, by Thornton's weighted Gram-Schmidt on the rows of [A U | U_Q]."""
+    predict_mean(state)
+    factors, transition, work = state.covariance, state.transition, state.work
+    n = len(state.mean)
+    for i in range(n):
+        for j in range(n):
             work[i, j] = transition[i, j]
             for k in range(j):
                 work[i, j] += transition[i, k] * factors[k, j]
@@ -44,13 +54,25 @@ def predict(state: Record) -> None:
 
 
 @inlined
-def correct(state: Record, observation: Floats, noise: float, value: float) -> tuple[float, float]:
-    """Take in one measurement, by Bierman's update. Returns the innovation and its variance."""
-    mean, factors, gain = state.mean, state.covariance, state.work[0]
-    n = len(mean)
-    innovation, variance = value, noise
-    for j in range(n):
+def correct_mean(mean: Floats, observation: Floats, gain: Floats, variance: float, value: float) -> float:
+    """Move the mean along `gain` (P c) toward one measurement. Returns the innovation."""
+    innovation = value
+    for j in range(len(mean)):
         innovation -= observation[j] * mean[j]
+    for j in range(len(mean)):
+        mean[j] += gain[j] * (innovation / variance)
+    return innovation
+
+
+@inlined
+def correct(state: Record, observation: Floats, noise: float, value: float) -> tuple[float, float]:
+    """Take in one measurement, by Bierman's update. Returns the innovation and its variance.
+
+    P c is left at the start of `work`.
+    """
+    mean, factors, gain = state.mean, state.covariance, state.work[0]
+    variance = noise
+    for j in range(len(mean)):
         seen = observation[j]
         for i in range(j):
             seen += factors[i, j] * observation[i]
@@ -61,6 +83,4 @@ def correct(state: Record, observation: Floats, noise: float, value: float) -> t
             above = factors[i, j]
             factors[i, j] -= gain[i] * (seen / before)
             gain[i] += above * gain[j]
-    for j in range(n):
-        mean[j] += gain[j] * (innovation / variance)
-    return innovation, variance
+    return correct_mean(mean, observation, gain, variance, value), variance
