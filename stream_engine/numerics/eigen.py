@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats
-from .jit import kernel
+from .jit import inlined, kernel
 from .vectors import TINY, add_scaled, copy, dot, scale
 
 
@@ -21,11 +21,14 @@ class Leader(NamedTuple):
     work: Floats  # (size,)
 
 
-def new_leader(size: int, count: int, rounds: float, seed: int) -> Leader:
-    """A leader tuned for `rounds` (T) rounds: the length of the run, or of the forgetting."""
+def new_leader(size: int, count: int, rounds: float, seed: int, share: float = 1.0) -> Leader:
+    """A leader tuned for `rounds` (T) rounds: the length of the run, or of the forgetting.
+
+    Its c is `share` times the published one.
+    """
     random = np.random.default_rng(seed)
     ratio = rounds / max(size, 1)
-    strength = math.sqrt(ratio * max(1.0, math.log(ratio)))
+    strength = share * math.sqrt(ratio * max(1.0, math.log(ratio)))
     perturbation = math.sqrt(strength) * random.standard_normal(size)
     vectors = random.standard_normal((count, size)) / math.sqrt(max(size, 1))
     return Leader(np.zeros((size, size)), perturbation, vectors, np.zeros(count), np.zeros(size))
@@ -40,30 +43,48 @@ def observe(leader: Leader, x: Floats, keep: float) -> None:
             row[j] = keep * row[j] + amount * x[j]
 
 
+@inlined
+def multiply(leader: Leader, vector: Floats, image: Floats) -> float:
+    """image = (Σ A_τ + c v vᵀ) vector. Returns what `vector` captures of Σ A_τ alone."""
+    for i in range(len(image)):
+        image[i] = dot(vector, leader.total[i])
+    captured = dot(vector, image)
+    add_scaled(image, dot(vector, leader.perturbation), leader.perturbation)
+    return captured
+
+
+@inlined
+def rounding(leader: Leader) -> float:
+    """A length below which the result of `multiply` may be rounding error alone."""
+    trace = dot(leader.perturbation, leader.perturbation)
+    for i in range(len(leader.total)):
+        trace += leader.total[i, i]
+    return 1e-14 * trace + 1e-100
+
+
 @kernel
 def follow(leader: Leader, iterations: int) -> None:
     """Move the vectors toward the perturbed leaders: the power oracle, with deflation.
 
     It starts from the last round's vectors, so few iterations are needed and signs do not flip.
     """
-    image, noise = leader.work, leader.perturbation
+    image, shift = leader.work, 1e4 * rounding(leader)
     for k in range(len(leader.vectors)):
         vector = leader.vectors[k]
-        _deflate(vector, leader.vectors[:k])
+        deflate(vector, leader.vectors[:k])
         for _ in range(iterations):
-            for i in range(len(image)):
-                image[i] = dot(vector, leader.total[i])
-            leader.values[k] = dot(vector, image)
-            add_scaled(image, dot(vector, noise), noise)
+            leader.values[k] = multiply(leader, vector, image)
             # A small shift keeps the vector where it is when the matrix has nothing left to offer.
-            add_scaled(image, 1e-6 * math.sqrt(dot(image, image)) + 1e-100, vector)
-            _deflate(image, leader.vectors[:k])
+            add_scaled(image, shift, vector)
+            deflate(image, leader.vectors[:k])
             copy(vector, image)
 
 
 @kernel
-def _deflate(vector: Floats, found: Floats) -> None:
-    """Take the found directions out of `vector`, and give it unit length."""
+def deflate(vector: Floats, found: Floats) -> float:
+    """Take the found directions out of `vector`, and normalise the rest. Returns the length that it had."""
     for k in range(len(found)):
         add_scaled(vector, -dot(vector, found[k]), found[k])
-    scale(vector, 1 / math.sqrt(dot(vector, vector) + TINY * 1e-100))
+    length = math.sqrt(dot(vector, vector) + TINY * 1e-100)
+    scale(vector, 1 / length)
+    return length
