@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from .errors import StreamEngineError, UsageError
 
 if TYPE_CHECKING:
+    from .estimation.eigen_tracker import EigenTracker
+    from .estimation.kalman_filter import KalmanFilter
     from .identification.lags import propose_lags
     from .identification.model import Model, identify
     from .identification.soft_sensor import SoftSensor
@@ -13,8 +15,10 @@ if TYPE_CHECKING:
     from .models.forecaster import Forecaster
 
 __all__ = [
+    "EigenTracker",
     "Forecast",
     "Forecaster",
+    "KalmanFilter",
     "Model",
     "SoftSensor",
     "StreamEngineError",
@@ -25,8 +29,10 @@ __all__ = [
 
 # numba takes most of a second to import, and `stream-engine --help` does not need it.
 _LAZY = {
+    "EigenTracker": ".estimation.eigen_tracker",
     "Forecast": ".models.forecast",
     "Forecaster": ".models.forecaster",
+    "KalmanFilter": ".estimation.kalman_filter",
     "Model": ".identification.model",
     "SoftSensor": ".identification.soft_sensor",
     "identify": ".identification.model",
