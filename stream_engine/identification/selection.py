@@ -16,7 +16,7 @@ HELD_BACK = 0.2
 _ORIGINS, _LONGEST_RUN = 8, 2000
 _CLEAN, _EXACT = 1e-4, 1e-13  # errors, in standard deviations
 _FINALISTS = 16
-_TRIAL_RUN = 20_000
+_TRIAL_RUN, _STRONGER = 20_000, 1.75
 
 
 class Fit(Protocol):
@@ -122,11 +122,14 @@ def _is_exact(fit: Fit, record: Record, split: int) -> bool:
 
 
 def _is_stable(fit: Fit, record: Record) -> bool:
-    """Whether a long free run from the end of the record stays clear of the bounds."""
+    """Whether a long free run from the end of the record stays clear of the bounds.
+
+    Any inputs are the record's, made stronger: a polynomial that only just holds will meet such inputs.
+    """
     if not record.recursive:
         return True
     steps = _TRIAL_RUN if fit.size < 300 else _TRIAL_RUN // 4
-    future = np.resize(record.filled, (steps, record.filled.shape[1]))
+    future = _STRONGER * np.resize(record.filled, (steps, record.filled.shape[1]))
     path, (low, high) = np.vstack([record.filled[-fit.memory :], future]), record.bounds()
     fit.run(path, fit.memory, (low, high))
     outputs = path[:, : record.outputs]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..numerics.arrays import Floats
 from .equations import write_equations
 from .forecast import CANDIDATES, RELATED, SEASON, SEASON_LEVEL, SKILL
 from .state import State
@@ -34,6 +35,7 @@ class Explanation:
     ticks: int
     channels: list[ChannelExplanation]
     factors: list[Factor]  # empty unless the stream is wide enough to be projected
+    basis: list[Factor]  # the factors as they were when the RRC was fitted, which its equations use
 
     def __str__(self) -> str:
         lines = [f"after {self.ticks:,} ticks"]
@@ -46,12 +48,20 @@ class Explanation:
                 lines.append(f"  helped by: {', '.join(channel.related)}")
             if channel.seasons:
                 lines.append(f"  repeats after: {', '.join(map(str, channel.seasons))} ticks")
-            if channel.equation:
+            if channel.equation and (not self.basis or "rrc" in channel.weights):
                 lines.append(f"  rrc: {channel.equation}")
-        for number, factor in enumerate(self.factors, 1):
-            largest = ", ".join(f"{name} {size:+.2f}" for name, size in [*factor.loadings.items()][:_LISTED])
-            lines += [""] * (number == 1) + [f"factor{number}: {factor.share:.1%} of the variance; {largest}"]
+        lines += _describe("factors now", self.factors)
+        if any("rrc" in channel.weights for channel in self.channels):
+            lines += _describe("factors in the rrc's equations", self.basis)
         return "\n".join(lines)
+
+
+def _describe(title: str, factors: list[Factor]) -> list[str]:
+    lines = ["", f"{title}:"] if factors else []
+    for number, factor in enumerate(factors, 1):
+        largest = ", ".join(f"{name} {size:+.2f}" for name, size in [*factor.loadings.items()][:_LISTED])
+        lines.append(f"  factor{number}: {factor.share:.1%} of the variance; {largest}")
+    return lines
 
 
 def explain(state: State, names: Sequence[str]) -> Explanation:
@@ -62,16 +72,19 @@ def explain(state: State, names: Sequence[str]) -> Explanation:
     equations = [write_equations(rrc.model, logged, [c]) if fitted else None for c in range(count)]
     channels = [_explain_channel(state, names, c, equations[c]) for c in range(count)]
 
-    # The equations' factors are those that the model in service was fitted in.
     total = state.factors.leader.total
-    factors = [
-        Factor(
-            float(row @ total @ row / np.trace(total)),
-            {names[c]: float(row[c]) for c in np.argsort(-np.abs(row))},
-        )
-        for row in (rrc.model.projection if fitted and total.any() else ())
-    ]
-    return Explanation(int(state.history.clock["ticks"][0]), channels, factors)
+
+    def describe(vectors: Floats) -> list[Factor]:
+        return [
+            Factor(
+                float(row @ total @ row / np.trace(total)),
+                {names[c]: float(row[c]) for c in np.argsort(-np.abs(row))},
+            )
+            for row in (vectors if total.any() else ())
+        ]
+
+    factors, basis = describe(state.factors.leader.vectors), describe(rrc.model.projection) if fitted else []
+    return Explanation(int(state.history.clock["ticks"][0]), channels, factors, basis)
 
 
 def _explain_channel(state: State, names: Sequence[str], c: int, equation: str | None) -> ChannelExplanation:

@@ -29,7 +29,10 @@ class Factors(NamedTuple):
 def new_factors(channels: int, count: int, window: int) -> Factors:
     size = channels if count else 0
     moments = records(size, mean=float, variance=float, count=int)
-    return Factors(new_leader(size, count, window / 2 / _ROUND, seed=0), moments, np.zeros(size))
+    # A total that forgets never outgrows the published perturbation, so that is scaled down.
+    return Factors(
+        new_leader(size, count, window / 2 / _ROUND, seed=0, share=1 / max(size, 1)), moments, np.zeros(size)
+    )
 
 
 @kernel
@@ -52,4 +55,4 @@ def observe(factors: Factors, history: History, gates: Records) -> None:
     scale(x, 1 / math.sqrt(max(dot(x, x), len(x))))
     eigen.observe(factors.leader, x, 1 - 1 / memory)
     if clock.ticks % _ORACLE_EVERY == 0:
-        eigen.follow(factors.leader, 1)
+        eigen.follow(factors.leader, 3)
