@@ -1,0 +1,65 @@
+"""What a source hands to the engine: ticks in columns, grouped by key, and what it could not read."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from ..numerics.arrays import Floats
+
+Positions = NDArray[np.intp]
+# datetime64[ns] in UTC, NaT where there is no time; or float64, if the clock is a plain number.
+Times = NDArray[Any]
+
+
+class Ticks(Struct, frozen=True):
+    """Consecutive ticks of one key.
+
+    A name that is new to the key joins it at the first of these ticks. So a source must start new
+    `Ticks` where a field first appears, or forecasts would depend on where batches happen to end.
+    """
+
+    key: str
+    positions: Positions  # each tick's place in its batch, which is the order of the output
+    times: Times
+    values: Floats  # (ticks, channels + inputs); NaN is missing
+    channels: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    own_times: bool = True  # false for arrival times, whose spacing is the network's and not the series'
+
+
+class Remarks:
+    """What the user should hear about a batch. It travels as data, because the core keeps no log."""
+
+    def __init__(self) -> None:
+        self.faults: Counter[str] = Counter()
+        self.examples: dict[str, str] = {}
+        self.notes: list[tuple[str, str]] = []
+
+    def fault(self, reason: str, example: object, count: int = 1) -> None:
+        """Count bad input. `reason` comes from a small fixed set; the input itself goes in `example`."""
+        self.faults[reason] += count
+        if reason not in self.examples:
+            self.examples[reason] = repr(example)[:120]
+
+    def note(self, subject: str, text: str) -> None:
+        """Report a decision. Notes on one `subject` share a rate limit."""
+        self.notes.append((subject, text))
+
+
+class Batch(Struct):
+    """Everything that a source had at one moment. Each key's `Ticks` are in the order they happened."""
+
+    ticks: list[Ticks] = []
+    remarks: Remarks = field(default_factory=Remarks)
+    progress: float | None = None  # the share of a finite source that has been read
+
+
+def quoted(names: Iterable[str], most: int = 12) -> str:
+    """Names from users' data, safe to print on one line."""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

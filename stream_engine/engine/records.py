@@ -1,0 +1,37 @@
+"""What the engine hands to sinks: records in columns, grouped by key."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from ..models.forecast import Forecast
+from ..numerics.arrays import Floats
+from .batch import Positions, Times
+
+
+class Records(Struct, frozen=True):
+    """Consecutive records of one key; every array has one row for each."""
+
+    key: str
+    positions: Positions  # each record's place in its batch
+    first_seq: int
+    times: Times
+    steps: Floats  # the time between forecast points; NaN when steps are ticks
+    level: float
+    channels: tuple[str, ...]
+    observed: Floats  # (ticks, channels)
+    forecast: Forecast
+
+    @property
+    def seqs(self) -> range:
+        return range(self.first_seq, self.first_seq + len(self.times))
+
+
+def count(batch: Iterable[Records]) -> int:
+    return sum(len(records.times) for records in batch)
+
+
+def source_order(positions: Sequence[Positions]) -> Positions:
+    """The permutation that takes rows grouped by key back to the order in which their ticks came."""
+    return np.argsort(np.concatenate(positions), kind="stable")
