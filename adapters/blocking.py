@@ -1,0 +1,63 @@
+"""Bases for adapters whose libraries block: they write plain generators and methods, run on a thread."""
+
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from stream_engine.engine.batch import Batch
+from stream_engine.engine.ports import Port, Sink, Source
+from stream_engine.engine.records import Records
+from stream_engine.engine.worker import Worker
+from stream_engine.errors import StreamEngineError
+
+
+class BlockingPort(Port):
+    def __init__(self, action: str) -> None:
+        """`action` completes "Cannot ..." when the operating system refuses, as in "read a.csv"."""
+        self._action = action
+        self._worker = Worker()
+        self._resources = ExitStack()
+
+    @abstractmethod
+    def prepare(self, resources: ExitStack) -> None:
+        """Open what is needed, and leave it with `resources` to be closed."""
+
+    async def open(self) -> None:
+        with self._explained():
+            await self._worker.run(self.prepare, self._resources)
+
+    async def close(self) -> None:
+        with self._explained():
+            await self._worker.run(self._resources.close)
+        self._worker.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise StreamEngineError(f"Cannot {self._action}: {error.strerror or error}.") from error
+
+
+class BlockingSource(BlockingPort, Source):
+    @abstractmethod
+    def read(self) -> Iterator[Batch]:
+        """Like `batches`. It must look at `self.stopping` several times a second."""
+
+    async def batches(self) -> AsyncGenerator[Batch]:
+        batches = self.read()
+        with self._explained():
+            while (batch := await self._worker.run(lambda: next(batches, None))) is not None:
+                yield batch
+
+
+class BlockingSink(BlockingPort, Sink):
+    @abstractmethod
+    def put(self, batch: Sequence[Records]) -> None:
+        """Like `write`."""
+
+    async def write(self, batch: Sequence[Records]) -> None:
+        with self._explained():
+            await self._worker.run(self.put, batch)

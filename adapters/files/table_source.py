@@ -1,0 +1,39 @@
+"""Replays a CSV, TSV or Parquet file."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from stream_engine.engine.batch import Batch
+from stream_engine.engine.ports import Reading
+
+from .. import names
+from ..sampling import Order
+from ..tables.plan import make_plan
+from ..tables.query import read_batches
+from ..tables.table import Table
+from .source import FileSource
+
+
+class TableSource(FileSource):
+    def __init__(self, path: Path, default_key: str, reading: Reading, *, parquet: bool) -> None:
+        super().__init__(path, default_key, reading)
+        self._parquet = parquet
+
+    def inspect(self, resources: ExitStack) -> Order:
+        self._table = table = Table(self.file, self.reading, resources, parquet=self._parquet)
+        self._plan = plan = make_plan(table, self.reading)
+        taken = names.describe(
+            key=f"column {plan.key.name!r}" if plan.key else repr(self.default_key),
+            time=plan.time.describe() if plan.time else "none",
+            channels=[column.name for column in plan.channels],
+            inputs=[column.name for column in plan.inputs],
+        )
+        self.remarks.note("columns", taken)
+        if table.undecodable:
+            reason = "row skipped: over 2 MB, or not UTF-8; see --encoding"
+            self.remarks.fault(reason, self.file.name, table.undecodable)
+        return plan.order
+
+    def replay(self) -> Iterator[Batch]:
+        return read_batches(self._table, self._plan, self.default_key, self.reading.batch_values)

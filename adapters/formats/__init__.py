@@ -1,0 +1,1 @@
+"""How records are spelt: as nested JSON, or as flat columns."""

@@ -1,0 +1,1 @@
+"""Turns JSON messages into batches, the same way for every transport."""

@@ -1,0 +1,84 @@
+"""What a column's or field's name says about it. Files and messages share these rules."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from stream_engine.engine.batch import quoted
+from stream_engine.errors import UsageError
+
+NONE = "none"  # as --key or --time: there is no such column
+
+_CLOCKS = {"time", "timestamp", "datetime", "date", "ts", "epoch"}
+_CLOCK_WORDS = _CLOCKS | {"t", "at", "seen", "unix", "utc", "created", "updated", "year", "day", "step"}
+_CALENDAR = {"year", "month", "day", "hour", "minute", "weekday"}
+_ROW_NUMBERS = {"", "index", "idx", "row", "rownumber", "rownum", "seq", "sequence", "no", "nr", "unnamed0"}
+_IDS = {"id", "uuid", "serial"}
+_SERIES = {"key", "series", "symbol", "ticker", "stock", "instrument", "pair", "product", "stream"}
+_SERIES |= {"sensor", "device", "station", "machine", "host", "topic", "metric"}
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """'<AdjClose> (USD)' gives adj, close, usd."""
+    return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
+def _bare(name: str) -> str:
+    """The name without its parents, unit, case or punctuation."""
+    return "".join(words(re.sub(r"\s*[(\[].*", "", name).rpartition(".")[2]))
+
+
+def is_clock(name: str) -> bool:
+    return _bare(name) in _CLOCKS
+
+
+def may_be_clock(name: str) -> bool:
+    """Only the values can tell: `open_time` is a clock, and `response_time` a measurement."""
+    return is_clock(name) or not _CLOCK_WORDS.isdisjoint(words(name))
+
+
+def is_id(name: str) -> bool:
+    return not _IDS.isdisjoint(words(name)[-1:])
+
+
+def is_bookkeeping(name: str) -> bool:
+    """An id, a row number or a piece of a clock: a number, but not a measurement."""
+    whole = "".join(words(name))
+    return is_id(name) or is_clock(name) or (whole in _CALENDAR | _ROW_NUMBERS and name != "NO")  # the gas
+
+
+def names_a_series(name: str) -> bool:
+    return _bare(name).removesuffix("id").removesuffix("name") in _SERIES
+
+
+def without_rest_of_bar(names: Sequence[str]) -> list[str]:
+    """Of a price bar, only the close: the next open "forecast" from the last close has a false skill."""
+    spelt = {_bare(name): name for name in names}
+    if spelt.keys() >= set("ohlc"):
+        return [spelt["c"]]
+    if not all(any(part in words(name) for name in names) for part in ("open", "high", "low")):
+        return list(names)
+    for close in ("close", "last", "price"):
+        exact = [name for name in names if _bare(name) == close]
+        if found := exact or [name for name in names if close in words(name)]:
+            return found
+    return list(names)
+
+
+def find(wanted: str, names: Sequence[str]) -> str | None:
+    """The name that the user means, in any letter case."""
+    if wanted in names:
+        return wanted
+    return next((name for name in names if name.strip().casefold() == wanted.strip().casefold()), None)
+
+
+def require(option: str, wanted: str, names: Sequence[str]) -> str:
+    if (name := find(wanted, names)) is None:
+        raise UsageError(f"{option} {wanted!r} is not a column; choose from {quoted(names, 30)}.")
+    return name
+
+
+def describe(key: str, time: str, channels: Sequence[str], inputs: Sequence[str]) -> str:
+    related = f"; inputs: {quoted(inputs)}" if inputs else ""
+    return f"Time: {time}; key: {key}; channels: {quoted(channels)}{related}."

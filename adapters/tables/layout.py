@@ -1,0 +1,114 @@
+"""Finds the table in the first lines of a delimited file: its separator, its header and its first row.
+
+DuckDB's sniffer, once told to tolerate bad rows, takes a title above the header for the table.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from stream_engine.errors import UsageError
+
+from .numbers import MISSING
+
+HEAD_CHARACTERS = 128_000  # under the csv module's limit for one cell
+_SEPARATORS = "\t;|,"  # ties go to the earlier, since a comma may be a decimal mark
+_ROWS = 200
+_VALUE = re.compile(r"[$€£¥(+\-−.\s]*\d([\d\s.:/'+\-TZeE]|,\d)*[$€£¥%)]?")  # a number or numeric date
+
+Row = list[str]
+
+
+class Layout(NamedTuple):
+    separator: str
+    skip: int  # rows above the data
+    names: list[str]
+    has_header: bool
+
+
+def find_layout(head: str, decimal: str | None) -> Layout:
+    tables = {separator: _rows(head, separator) for separator in _SEPARATORS}
+    separator = max(tables, key=lambda mark: sum(_is_value(cell) for row in tables[mark] for cell in row))
+    if separator == "," and _one_column_of_decimal_commas(tables[";"], decimal):
+        separator = ";"
+    rows = tables[separator]
+    widths = Counter(len(row) for row in rows if any(map(_is_value, row)))
+    if not widths:
+        raise UsageError("no rows of numbers were found; use commas, semicolons or tabs between columns.")
+    width = max(widths, key=lambda count: (widths[count], count > 1))
+    body = [row for row in rows if len(row) == width]
+    numeric = [
+        column
+        for column, cells in enumerate(zip(*body, strict=True))
+        if sum(map(_is_value, cells)) >= max(1, sum(map(_is_text, cells)))
+    ] or list(range(width))
+
+    data = [index for index, row in enumerate(rows) if _is_data(row, numeric)] or [len(rows)]
+    header = _header(rows, numeric, data)
+    if header is None:
+        return Layout(separator, data[0], [str(column + 1) for column in range(width)], False)
+    return Layout(separator, header + 1, _names(rows[header], width), True)
+
+
+def _rows(head: str, separator: str) -> list[Row]:
+    lines = list(islice(io.StringIO(head, newline=None), _ROWS))
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = list(read(lines, strict=True))
+    except csv.Error:  # a stray quote, which must not swallow the lines below it
+        rows = [next(read([line])) for line in lines]
+    return [[cell.strip() for cell in row] for row in rows]
+
+
+def _is_value(cell: str) -> bool:
+    return _VALUE.fullmatch(cell) is not None
+
+
+def _is_text(cell: str) -> bool:
+    return not _is_value(cell) and cell.lower() not in MISSING
+
+
+def _is_data(row: Row, numeric: list[int]) -> bool:
+    cells = [row[column] for column in numeric if column < len(row)]
+    return 2 * len(cells) > len(numeric) and any(map(_is_value, cells)) and not any(map(_is_text, cells))
+
+
+def _header(rows: list[Row], numeric: list[int], data: list[int]) -> int | None:
+    """The row with the most names above the body: not a title, a row of groups or a row of units."""
+    if rows[0][:1] == [""] and rows[0][1:] == [str(column) for column in range(max(1, len(rows[0]) - 1))]:
+        return 0  # what pandas writes for columns with no names
+    body = next((index for index in data if index + 1 in data and index + 2 in data), data[-1])
+    scores = {}
+    for index, row in enumerate(rows[:body]):
+        cells = [row[column] for column in numeric if column < len(row)]
+        filled = set(row) - {""}
+        wide = len(cells) == len(numeric) and 2 * len(filled) >= len(cells) and any(map(_is_text, cells))
+        # Below a row of data, only a row without numbers can be a header; any other is a bad row.
+        if wide and (index < data[0] or (len(cells) > 1 and not any(map(_is_value, cells)))):
+            scores[index] = sum(not _is_value(cell) for cell in filled)
+    if not scores:
+        return None
+    best = max(scores.values())
+    tied = [index for index, score in scores.items() if score == best]
+    # In a table of one column, a title looks like the header, which is the lower of the two.
+    return tied[-1] if best == 1 else tied[0]
+
+
+def _names(header: Row, width: int) -> list[str]:
+    names: list[str] = []
+    for column, cell in enumerate(header + [""] * (width - len(header))):
+        # An unnamed first column is a row index, and keeps the empty name that says so.
+        name = cell or (str(column + 1) if column else "")
+        names.append(f"{name}_{column + 1}" if name in names else name)
+    return names
+
+
+def _one_column_of_decimal_commas(rows: list[Row], decimal: str | None) -> bool:
+    lines = [";".join(row) for row in rows if row]
+    if not all(re.fullmatch(r"-?[\d.]+(,\d+)?", line) for line in lines[1:]) or decimal == ".":
+        return False
+    return decimal == "," or ("," not in lines[0] and "." not in "".join(lines[1:]))

@@ -1,0 +1,114 @@
+"""Gives each column of a table its role: key, time, channel, input, or none."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_engine.engine.ports import Reading
+from stream_engine.errors import UsageError
+from stream_engine.models.settings import MAX_CHANNELS
+
+from .. import names
+from ..sampling import Order, refuse_mixed_series, row_order
+from .clock import TimeColumn, choose_time, is_second_clock
+from .numbers import decimal_mark
+from .table import Column, Table
+
+
+class Plan(NamedTuple):
+    key: Column | None
+    time: TimeColumn | None
+    channels: list[Column]
+    inputs: list[Column]
+    decimal: str
+    order: Order
+    rows: int
+
+
+def make_plan(table: Table, reading: Reading) -> Plan:
+    by_name = {column.name: column for column in table.columns}
+
+    def chosen(option: str, wanted: str | None) -> Column | None:
+        if wanted is None or (wanted == names.NONE and not names.find(wanted, list(by_name))):
+            return None
+        return by_name[names.require(option, wanted, list(by_name))]
+
+    key = chosen("--key", reading.key or names.find("key", list(by_name)))
+    clock = chosen("--time", reading.time)
+    channels = [column for name in reading.values if (column := chosen("--value", name))]
+    inputs = [column for name in reading.inputs if (column := chosen("--input", name))]
+    free = [column for column in table.columns if column not in (key, clock, *channels, *inputs)]
+
+    numeric = (column.filled for column in (*(channels or free), *inputs) if column.numeric)
+    decimal = reading.decimal or decimal_mark(numeric, table.layout and table.layout.separator)
+    time = choose_time(table, free, clock, reading, decimal) if clock or not reading.time else None
+    free = [column for column in free if not time or column not in time.columns]
+
+    rows, numbers, labels = _survey(table, free, [*channels, *inputs], decimal)
+    for column in (*channels, *inputs):
+        if column not in numbers:
+            raise UsageError(f"column {column.name!r} holds no numbers; choose another.")
+    times = table.sampled(time.spelling.sql if time else "NULL")
+    if not reading.key and not key:
+        refuse_mixed_series(labels, times)
+    channels = channels or _default_channels(table, [column for column in free if column in numbers], decimal)
+    if len(channels) + len(inputs) > MAX_CHANNELS:
+        raise UsageError(
+            f"it has {len(channels) + len(inputs)} numeric columns, and a key takes at most {MAX_CHANNELS}; "
+            "choose some with --value."
+        )
+    order = row_order(key.sample if key else [None] * len(times), times)
+    return Plan(key, time, channels, inputs, decimal, order, rows)
+
+
+def _survey(
+    table: Table, free: list[Column], chosen: list[Column], decimal: str
+) -> tuple[int, list[Column], dict[str, list[str]]]:
+    """One pass for what a sample can miss: a column that starts late, and a second symbol further down."""
+    late = [c for c in (*free, *chosen) if not c.numeric and (c in chosen or not c.filled)]
+    named = [column for column in free if names.names_a_series(column.name) and _is_label(column)]
+    rows, *found = table.one(
+        ["count(*)"]
+        + [f"count_if(isfinite({column.number(decimal)}))" for column in late]
+        + [f"approx_top_k({column.text}, 2)" for column in named]
+    )
+    started = [column for column, count in zip(late, found, strict=False) if count]
+    labels = {c.name: c.sample for c in free if _is_label(c) or names.names_a_series(c.name)}
+    for column, commonest in zip(named, found[len(late) :], strict=True):
+        further = commonest if rows > len(column.sample) + 100 else []
+        labels[column.name] = column.sample + 2 * further
+    return rows, [column for column in (*free, *chosen) if column.numeric or column in started], labels
+
+
+def _is_label(column: Column) -> bool:
+    """Numbers under `sensor` may be its readings; under `sensor_id` they cannot."""
+    return not column.numeric or names.is_id(column.name)
+
+
+def _default_channels(table: Table, numeric: list[Column], decimal: str) -> list[Column]:
+    measured = [
+        column
+        for column in numeric
+        if not names.is_bookkeeping(column.name)
+        and not (column.filled and len(numeric) > 1 and is_second_clock(table, column, decimal))
+    ]
+    if not measured:
+        raise UsageError("no column holds measurements; name one with --value.")
+    if table.layout and not table.layout.has_header and _starts_with_bar(table, measured, decimal):
+        return [measured[3]]
+    kept = names.without_rest_of_bar([column.name for column in measured])
+    return [column for column in measured if column.name in kept]
+
+
+def _starts_with_bar(table: Table, columns: list[Column], decimal: str) -> bool:
+    """Whether four unnamed columns behave as open, high, low and close."""
+    if len(columns) < 4:
+        return False
+    bars = np.array([table.sampled(column.number(decimal)) for column in columns[:4]], dtype=float)
+    opening, high, low, close = bars[:, np.isfinite(bars).all(axis=0)]
+    top, bottom = np.maximum(opening, close), np.minimum(opening, close)
+    if not (high > low).any() or (high < top).any() or (low > bottom).any():
+        return False
+    # A bar opens about where its neighbour closed, which four sensors that never cross would not.
+    jump = min(np.abs(opening[1:] - close[:-1]).sum(), np.abs(opening[:-1] - close[1:]).sum())
+    return bool(jump < np.abs(close - opening).sum())

@@ -1,0 +1,122 @@
+"""Finds how a column spells its times, as SQL that gives nanoseconds since 1970 or a plain number."""
+
+import re
+from statistics import median
+from typing import NamedTuple
+
+from stream_engine.errors import UsageError
+
+from ..epochs import epoch_unit
+from .numbers import looks_numeric, number_sql
+from .sql import literal, literals
+from .table import Table
+
+TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
+DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d|\d{4}-\d\d$|\d{8}[ :T]\d|(?i:.*\b[a-z]{3,9}[ ,-]+\d{1,4}\b)")
+
+_CLOCKS = [
+    "",
+    " %H:%M",
+    " %H:%M:%S",
+    " %H:%M:%S.%f",
+    " %I:%M %p",
+    " %I:%M:%S %p",
+    " %H:%M:%S%z",
+    " %H:%M:%S %z",
+]
+_DATES = ["%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%m", "%b %Y", "%B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
+_DATES += [date + year for date in ("%d.%m.", "%d-%b-", "%d %b ", "%d %B ") for year in ("%Y", "%y")]
+_RIVALS = [(f"%d{s}%m{s}{year}", f"%m{s}%d{s}{year}") for s in "/-" for year in ("%Y", "%y")]
+_COMPACT = ["%Y%m%d", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d:%H%M", "%Y%m%d %H%M%S", "%Y%m%d %H%M%S%g"]
+_COMPACT += ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d %H:%M", "%Y%m%d %H:%M:%S", "%Y%m%d %H:%M:%S.%f"]
+
+
+class Spelling(NamedTuple):
+    sql: str
+    dated: bool  # otherwise the clock is a plain number
+
+
+def find_spelling(table: Table, text: str, time_format: str | None, decimal: str) -> Spelling | None:
+    """The spelling that reads the most sampled cells of the SQL expression `text`, if it reads half."""
+    cells = [cell for cell in table.sampled(text) if cell]
+    if time_format:
+        stages = [[Spelling(_strptime(text, [time_format, *_with_clocks(time_format)]), True)]]
+    elif 2 * sum(map(looks_numeric, cells)) > len(cells):
+        stages = [[Spelling(_compact(text), True)], [_number(table, text, decimal)]]
+    else:
+        dates = [*_DATES, *(date for rivals in _RIVALS for date in rivals)]
+        seconds = Spelling(f"epoch(try_cast({text} AS TIME))", False)
+        spelt = [Spelling(sql, True) for sql in (_compact(text), *(_date(text, date) for date in dates))]
+        timeless = 2 * sum(TIME_OF_DAY.fullmatch(cell) is not None for cell in cells) > len(cells)
+        stages = [[seconds]] if timeless else [[Spelling(_iso(text), True)], spelt]
+
+    best, most = None, (len(cells) - 1) // 2
+    for stage in stages:
+        for spelling, count in zip(
+            stage, table.one([f"count({s.sql})" for s in stage], "sample"), strict=True
+        ):
+            if count > max(most, 0):
+                best, most = spelling, count
+        if most >= 0.9 * len(cells):
+            break
+    return best and _settle_day_and_month(table, text, best, cells)
+
+
+def _settle_day_and_month(table: Table, text: str, spelling: Spelling, cells: list[str]) -> Spelling:
+    for formats in _RIVALS:
+        day_first, month_first = (_date(text, date) for date in formats)
+        if spelling.sql in (day_first, month_first):
+            days, months, differ = table.one(
+                [f"count({day_first})", f"count({month_first})", f"bool_or({day_first} <> {month_first})"]
+            )
+            if days == months and differ:
+                raise UsageError(
+                    f"dates such as {cells[-1]!r} could be day-first or month-first; "
+                    f"add --time-format {formats[0]} or --time-format {formats[1]}"
+                )
+            return Spelling(day_first if days > months else month_first, True)
+    return spelling
+
+
+def _iso(text: str) -> str:
+    # TIMESTAMP_NS ignores an offset and anything else that follows; TIMESTAMPTZ has only microseconds.
+    zoned = rf"try_cast(regexp_replace({text}, ' ([+-]\d\d:?\d\d)$', '\1') AS TIMESTAMPTZ)"
+    nanoseconds = rf"rpad(regexp_extract({text}, '\.\d{{6}}(\d+)', 1), 3, '0')::BIGINT"
+    return (
+        rf"CASE WHEN regexp_full_match({text}, '\d{{4}}-[\d: T.-]{{3,6}}([ T][\d:.]+Z?)?')"
+        f" THEN epoch_ns(try_cast({text} AS TIMESTAMP_NS))"
+        rf" WHEN regexp_matches({text}, '^\d{{4}}-') THEN try(epoch_ns({zoned}) + {nanoseconds}) END"
+    )
+
+
+def _with_clocks(date: str) -> list[str]:
+    return [] if re.search("%-?[HI]", date) else [date + clock for clock in _CLOCKS]
+
+
+def _date(text: str, date: str) -> str:
+    """Weather files end a day at 24:00, which strptime refuses."""
+    day = _strptime(f"replace({text}, ' 24:00', ' 00:00')", _with_clocks(date))
+    return f"({day} + if(contains({text}, ' 24:00'), 86400000000000, 0))"
+
+
+def _compact(text: str) -> str:
+    form = literal(r"(19|20)\d{6}(\d{4}|\d{6}|[ :T].*)?")
+    return f"CASE WHEN regexp_full_match({text}, {form}) THEN {_strptime(text, _COMPACT)} END"
+
+
+def _strptime(text: str, formats: list[str]) -> str:
+    # %Y also matches "24", but the year 24 overflows nanoseconds and so gives NULL.
+    return f"try(epoch_ns(try_strptime({text}, {literals(formats)})))"
+
+
+def _number(table: Table, text: str, decimal: str) -> Spelling:
+    number = number_sql(text, decimal)
+    unit = epoch_unit(median([value for value in table.sampled(number) if value is not None] or [0]))
+    if unit is None:
+        return Spelling(f"CASE WHEN isfinite({number}) THEN {number} END", False)
+    # Whole numbers are the usual case, and much cheaper than decimals; a DOUBLE would round either.
+    exact = f"try_cast(replace({text}, '{decimal}', '.') AS DECIMAL(28, 9))"
+    whole = f"try_cast({text} AS BIGINT)"
+    return Spelling(
+        rf"try(if(regexp_full_match({text}, '\d+'), {whole} * {unit}, ({exact} * {unit})::BIGINT))", True
+    )
