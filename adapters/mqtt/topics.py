@@ -1,0 +1,34 @@
+"""MQTT's rules for topics and filters."""
+
+import re
+from functools import lru_cache
+from urllib.parse import quote
+
+from stream_engine.errors import UsageError
+
+# Wildcards; the escape itself; and control characters and non-characters, for which brokers disconnect.
+_NON_CHARACTERS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
+_FORBIDDEN = re.compile(f"[+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTERS}]")
+_MAX_LEVELS = 100  # mosquitto disconnects a client that exceeds 200
+
+
+def check_filter(topic: str) -> None:
+    if not re.fullmatch(r"((\+|[^/+#]*)/)*(#|\+|[^/+#]*)", topic) or not topic or "\0" in topic:
+        raise UsageError(
+            "An MQTT source needs a topic filter, as in mqtt://HOST/sensors/#; "
+            "+ and # must be whole levels, and # the last."
+        )
+    if topic.startswith("$share/"):
+        raise UsageError("A shared subscription would split each series between clients; shard by topic.")
+
+
+def check_prefix(topic: str) -> None:
+    if not topic.strip("/") or _FORBIDDEN.search(topic.replace("%", "")):
+        raise UsageError("An MQTT sink needs a topic with no wildcards, as in mqtt://HOST/forecasts.")
+
+
+@lru_cache(maxsize=16_384)
+def topic_for(prefix: str, key: str) -> str:
+    """PREFIX/KEY, percent-encoded where it must be, so that different keys keep different topics."""
+    *levels, last = _FORBIDDEN.sub(lambda match: quote(match[0]), key).split("/", _MAX_LEVELS)
+    return "/".join([prefix.rstrip("/"), *levels, last.replace("/", "%2F")])
