@@ -1,0 +1,107 @@
+"""Which columns are taken as time, key and channels."""
+
+import random
+
+import pytest
+from stream_engine.adapters.tables.table import SAMPLE_ROWS
+from support.streams import json_lines, read_file, save, stamp
+
+from stream_engine import UsageError
+
+BARS = [(10, 12, 9, 11), (11, 14, 11, 13), (13, 13, 8, 9), (9, 10, 9, 10)]
+
+
+def csv(header, rows):
+    return "".join(",".join(map(str, row)) + "\n" for row in ([[header]] if header else []) + list(rows))
+
+
+def bars(header):
+    return csv(
+        header,
+        ((1609459200000 + i * 60000, *bar, 5, 1609459259999 + i * 60000) for i, bar in enumerate(BARS)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "time", "first"),
+    [
+        ("1.5\n2.5\n", "NaT", {"1": 1.5}),
+        ("3,1\n1,2\n2,0\n", "NaT", {"1": 3, "2": 1}),
+        (",0\n0,5\n1,6\n", "NaT", {"0": 5}),
+        ("temp\n1,5\n2\n2,25\n", "NaT", {"temp": 1.5}),
+        ("t,x\n0.5,7\n1.0,6\n1.5,8\n", "0.5", {"x": 7}),
+        ("T,response_time\n5,7\n3,9\n4,8\n", "NaT", {"T": 5, "response_time": 7}),
+        ("clock,x\n10:00:01,7\n10:00:02,6\n", "36001.0", {"x": 7}),
+        ("sensor,x\n1,7\n2,6\n1,5\n2,4\n", "NaT", {"sensor": 1, "x": 7}),
+        ("x,note,Date\n7,fog,20240131\n8,sun,20240201\n", "2024-01-31T00:00:00", {"x": 7}),
+        ("Date,Time,x\n01/31/1988,24:00,7\n02/01/1988,01:00,8\n", "1988-02-01T00:00:00", {"x": 7}),
+        ("ts,x\n1641667732350000001,7\n", "2022-01-08T18:48:52.350000001", {"x": 7}),
+        ("ts,x\n1641667732.000000001,7\n", "2022-01-08T18:48:52.000000001", {"x": 7}),
+        ("ts,x\n2024-01-01 02:00:00.123456789 +0200,7\n", "2024-01-01T00:00:00.123456789", {"x": 7}),
+        (bars("open_time,Open,High,Low,Close,Volume,close_time"), "2021-01-01T00:00:00", {"Close": 11}),
+        (bars(None), "2021-01-01T00:00:00", {"5": 11}),
+        (
+            bars("time,a,b,c,d,e,received_at"),
+            "2021-01-01T00:00:00",
+            dict(zip("abcde", [*BARS[0], 5], strict=True)),
+        ),
+    ],
+)
+def test_defaults(tmp_path, content, time, first):
+    assert read_file(save(tmp_path, content)).rows[0] == ("data", time, first)
+
+
+def test_options_in_any_case_and_a_note_on_what_was_taken(tmp_path):
+    path = save(tmp_path, "Site,When,A,B,C\nx,5,1,2,3\n")
+    result = read_file(path, key="site", time="WHEN", values=("c",), inputs=("a",))
+    assert result.rows == [("x", "5.0", {"C": 3, "A": 1})]
+    assert result.notes == "Time: 'When' (a plain number); key: column 'Site'; channels: 'C'; inputs: 'A'."
+
+
+def test_missing_cells_are_missing_and_junk_is_counted(tmp_path):
+    cells = ["1.5", "", ".", "NA", "?", "inf", "2", "3", '"1,5"', "4.5"]
+    result = read_file(save(tmp_path, csv("a,b", ((cell, 0) for cell in cells))))
+    assert [fields["a"] for _, _, fields in result.rows] == [1.5, *[None] * 5, 2, 3, None, 4.5]
+    assert result.faults == {"unreadable cell taken as missing": 1}
+
+
+def test_a_column_that_starts_below_the_sample_is_a_channel(tmp_path):
+    path = save(tmp_path, csv("a,b", [(1, "")] * (SAMPLE_ROWS + 5) + [(1, 2)]))
+    assert read_file(path).rows[-1][2] == {"a": 1, "b": 2}
+
+
+def test_shuffled_rows_are_sorted_but_one_late_row_stays(tmp_path):
+    minutes = random.Random(0).sample(range(60), 60)
+    for given, expected in ((minutes, range(60)), ([1, 3, 2, 4], [1, 3, 2, 4])):
+        rows = read_file(save(tmp_path, csv("time,x", ((stamp(i), i) for i in given)))).rows
+        assert [fields["x"] for _, _, fields in rows] == list(expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "column"),
+    [
+        (csv("time,room,x", ((stamp(i // 2), "ab"[i % 2], i) for i in range(9))), "a.csv", "room"),
+        (csv("Symbol,x", [("a", 1)] * (2 * SAMPLE_ROWS) + [("b", 2)]), "a.csv", "Symbol"),
+        (json_lines({"sensor_id": "ab"[i % 2], "x": i} for i in range(9)), "a.jsonl", "sensor_id"),
+    ],
+    ids=["interleaved", "in blocks", "json"],
+)
+def test_several_series_need_a_key(tmp_path, content, name, column):
+    path = save(tmp_path, content, name)
+    with pytest.raises(UsageError, match=f"--key '{column}'"):
+        read_file(path)
+    assert {key for key, _, _ in read_file(path, key=column).rows} == {"a", "b"}
+    assert {key for key, _, _ in read_file(path, key="none").rows} == {"a"}
+
+
+@pytest.mark.parametrize("option", [{"key": "z"}, {"time": "z"}, {"values": ("z",)}, {"inputs": ("z",)}])
+@pytest.mark.parametrize(("content", "name"), [("a,b\n1,2\n", "t.csv"), ('{"a":1,"b":2}', "t.jsonl")])
+def test_a_wrong_column_lists_the_right_ones(tmp_path, content, name, option):
+    with pytest.raises(UsageError, match="'z' is not a column; choose from 'a', 'b'"):
+        read_file(save(tmp_path, content, name), **option)
+
+
+def test_names_and_paths_stay_text(tmp_path):
+    save(tmp_path, "other\n9\n", "it's 1.csv")
+    path = save(tmp_path, '"x\'); DROP TABLE sample; --"\n1\n', "it's [1].csv")
+    assert read_file(path).rows == [("it's [1]", "NaT", {"x'); DROP TABLE sample; --": 1})]

@@ -1,0 +1,119 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from stream_engine.adapters.messages.decoder import Decoder, Message
+from stream_engine.adapters.messages.lines import split_lines
+from support.streams import batches_of, forecasts, summarise
+
+from stream_engine.engine.limits import MAX_MESSAGE_BYTES
+from stream_engine.engine.ports import Reading
+
+
+def read(*messages, **reading):
+    return summarise(batches_of(messages, **reading))
+
+
+@pytest.mark.parametrize(
+    ("message", "fields"),
+    [
+        (b"21.4", {"value": 21.4}),
+        (b" +21. ", {"value": 21}),
+        ({"value": "21.5"}, {"value": 21.5}),
+        ({"value": [1, 2]}, {"value.1": 1, "value.2": 2}),
+        ({"temperature": 21.4, "state": "ON", "open": True}, {"temperature": 21.4}),
+        ({"ENERGY": {"Power": 41.5, "Day": 2}}, {"ENERGY.Power": 41.5, "ENERGY.Day": 2}),
+        ({"device_id": 7, "seq": 3, "last_seen": 1700000000123, "x": 1}, {"x": 1}),
+        ({"response_time": 0.2, "NO": 4}, {"response_time": 0.2, "NO": 4}),
+        ({"open": 1, "high": 3, "low": 1, "close": 2, "volume": 9}, {"close": 2}),
+        (b'{"a": NaN, "b": 1, "c": -Infinity}', {"b": 1}),
+    ],
+)
+def test_channels(message, fields):
+    assert read(message).rows == [("topic", "NaT", fields)]
+
+
+@pytest.mark.parametrize(
+    ("time", "expected"),
+    [
+        ("2024-01-14T18:03:15", "2024-01-14T18:03:15"),
+        ("2024-01-14 18:03:15.123456789+02:00", "2024-01-14T16:03:15.123456789"),
+        (1641667732350000001, "2022-01-08T18:48:52.350000001"),
+        (1612881528123, "2021-02-09T14:38:48.123000000"),
+        (1612881528.1, "2021-02-09T14:38:48.100000000"),
+        ("1612881528", "2021-02-09T14:38:48"),
+        (12.5, "12.5"),
+        ("1.25e-05", "1.25e-05"),
+    ],
+)
+def test_times(time, expected):
+    assert read({"Time": time, "value": 1}).rows == [("topic", expected, {"value": 1})]
+
+
+def test_options_name_fields_in_any_case():
+    message = {"Tags": {"Host": 7}, "at": "14/01/2024", "A": 1, "b": 2, "c": 3}
+    result = read(message, key="tags.host", time="AT", time_format="%d/%m/%Y", values=("a",), inputs=("c",))
+    assert result.rows == [("7", "2024-01-14T00:00:00", {"a": 1, "c": 3})]
+
+
+def test_an_array_is_several_ticks_and_a_bad_one_spoils_no_other():
+    result = read([{"key": "a", "value": 1}, "junk", 2])
+    assert result.rows == [("a", "NaT", {"value": 1}), ("topic", "NaT", {"value": 2})]
+    assert result.faults.total() == 1
+
+
+def test_arrival_is_the_default_time_but_does_not_drive_the_clock():
+    (batch,) = Decoder(Reading()).decode([Message(b"1", "topic", arrival=1_700_000_000 * 10**9)])
+    assert summarise([batch]).rows[0][1] == "2023-11-14T22:13:20"
+    assert not batch.ticks[0].own_times
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        (b"", "not JSON"),
+        (b"unavailable", "not JSON"),
+        (b'{"a": "\xff"}', "not JSON"),
+        ({"state": "ON"}, "no number"),
+        ({"time": "noon", "value": 1}, "unreadable time"),
+        ({"time": "9999-01-01", "value": 1}, "unreadable time"),
+        ({"key": [1], "value": 1}, "array"),
+        pytest.param(b"1" * (MAX_MESSAGE_BYTES + 1), "larger", id="huge"),
+        pytest.param(b'{"a":' * 9 + b"1" + b"}" * 9, "nested", id="deep"),
+        pytest.param(b"[" * 100_000, "nested", id="bottomless"),
+        ({f"f{i}": i for i in range(1001)}, "more than"),
+    ],
+)
+def test_a_bad_message_is_counted_and_the_stream_goes_on(message, reason):
+    result = read(1, message, 2)
+    assert [fields for _, _, fields in result.rows] == [{"value": 1}, {"value": 2}]
+    assert [reason in fault for fault in result.faults.elements()] == [True]
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["key", "time", "value", "t", "x"]), inner, max_size=4)
+    ),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(json_values | st.binary(max_size=12), max_size=4))
+def test_no_message_stops_the_next(messages):
+    assert forecasts([*messages, {"key": "last one", "x": 1}])[-1]["channels"]["x"]["observed"] == 1
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 20))
+def test_lines_do_not_depend_on_chunks(size):
+    text = b"\xef\xbb\xbf1\r\n\n22\r333\n  \n4444"
+    chunks = [text[start : start + size] for start in range(0, len(text), size)]
+    assert sum(split_lines([*chunks, b""]), []) == [b"1", b"22", b"333", b"4444"]  # noqa: RUF017
+    assert sum(split_lines(chunks), []) == [b"1", b"22", b"333"]  # noqa: RUF017
+
+
+def test_an_endless_line_is_not_held():
+    ((long, short),) = split_lines([b"x" * MAX_MESSAGE_BYTES] * 5 + [b"\n1\n"])
+    assert (len(long), short) == (MAX_MESSAGE_BYTES + 1, b"1")

@@ -1,0 +1,61 @@
+from urllib.parse import unquote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from stream_engine.adapters.mqtt.address import Address
+from stream_engine.adapters.mqtt.topics import topic_for
+
+from stream_engine import UsageError
+from stream_engine.engine.ports import Reading, Writing
+from stream_engine.engine.registry import sink_for, source_for
+
+
+def test_the_parts_of_an_address():
+    address = Address("mqtts://me:p@s#s%2F?@[::1]/a/+/#?qos=0&protocol=3.1.1")
+    assert (address.host, address.port, address.topic) == ("::1", 8883, "a/+/#")
+    assert (address.username, address.password) == ("me", "p@s#s/?")
+    assert (address.options.qos, address.options.protocol) == (0, "3.1.1")
+    assert f"{address} {address!r}" == "mqtts://[::1]:8883 mqtts://[::1]:8883"
+
+
+def test_defaults_and_a_login_from_the_environment(monkeypatch):
+    monkeypatch.setenv("STREAM_ENGINE_MQTT_USERNAME", "me")
+    monkeypatch.setenv("STREAM_ENGINE_MQTT_PASSWORD", "secret")
+    address = Address("mqtt://127.0.0.1/a")
+    assert (address.port, address.options.qos, address.username, address.password) == (
+        1883,
+        1,
+        "me",
+        "secret",
+    )
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "mqtt://me:4711/secret@127.0.0.1/a",
+        "mqtt://me:secret@127.0.0.1:99999/a",
+        "mqtt://me:secret@127.0.0.1",
+        "mqtt://me:secret@127.0.0.1/a#",
+        "mqtt://me:secret@127.0.0.1/a?qos=3",
+        "mqtt://127.0.0.1/a?password=x&secret",
+        "mqtt://me:secret@127.0.0.1/a?tls_ca=ca.pem",
+        "mqtts://me:secret@127.0.0.1/a?tls_ca=missing.pem",
+        "mqt://me:secret@127.0.0.1/a",
+    ],
+)
+@pytest.mark.parametrize(("adapter", "options"), [(source_for, Reading()), (sink_for, Writing(1))])
+def test_a_wrong_address_is_refused_without_its_password(address, adapter, options):
+    with pytest.raises(UsageError) as raised:
+        adapter(address, options)
+    assert "secret" not in str(raised.value)
+    assert "4711" not in str(raised.value)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text() | st.text("+#/%\0\ufffe", max_size=400))
+def test_every_key_has_a_valid_topic_of_its_own(key):
+    topic = topic_for("out", key)
+    assert not set(topic) & set("+#\0\ufffe")
+    assert unquote(topic) == f"out/{key}"

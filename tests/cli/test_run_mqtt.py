@@ -1,0 +1,90 @@
+"""The whole command between real brokers."""
+
+import signal
+import subprocess
+
+import pytest
+import trustme
+from support.brokers import KINDS, Broker, free_port
+from support.command import PATIENCE, records_in, run, started, wait_for_log
+from support.streams import save, sine_ticks
+
+
+def finish(process):
+    process.send_signal(signal.SIGTERM)
+    log = process.stderr.read().decode()
+    assert process.wait(PATIENCE) == 0, log
+    return log
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("amqtt", ""), ("mosquitto", "?protocol=5"), ("mosquitto", "?protocol=3.1.1&qos=0")],
+)
+def test_ticks_through_a_broker_give_the_forecasts_of_the_file(tmp_path, kind, options):
+    ticks = sine_ticks(200, keys=["plant/boiler", "pump"])
+    del ticks[300:310]  # a dropout
+    path = save(tmp_path, "key,time,value\n" + "".join("{key},{time},{value}\n".format(**t) for t in ticks))
+    expected = records_in(run("run", path).stdout)
+    assert len(expected) == len(ticks)
+    assert expected[-1]["ready"]
+
+    with (
+        Broker(kind, tmp_path) as broker,
+        broker.client("forecasts/#") as client,
+        started(
+            "run", f"{broker.url}/ticks/#{options}", "--to", f"{broker.url}/forecasts{options}"
+        ) as process,
+    ):
+        wait_for_log(process, "Subscribed")
+        client.publish("ticks/all", [*ticks[:99], b"garbage", *ticks[99:]])
+        assert client.receive(len(ticks)) == [(f"forecasts/{record['key']}", record) for record in expected]
+        assert "1 x message skipped" in finish(process)
+
+
+@pytest.mark.parametrize(("kind", "format"), [("amqtt", "flat"), ("mosquitto", "nested")])
+def test_odd_keys_get_valid_topics_and_forecasts_are_not_learnt(tmp_path, kind, format):
+    with (
+        Broker(kind, tmp_path) as broker,
+        broker.client("out/#") as client,
+        started("run", f"{broker.url}/#", "--to", f"{broker.url}/out", "--format", format) as process,
+    ):
+        wait_for_log(process, "Subscribed")
+        client.publish("in", [{"key": "a+#\0", "value": 1}])
+        wait_for_log(process, "forecast record")
+        client.publish("room/1", [21.5])
+        (odd, _), (plain, record) = client.receive(2)
+        assert (odd, plain) == ("out/a%2B%23%00", "out/room/1")
+        assert record["time"].endswith("Z")
+        assert "2 records for 2 keys" in finish(process)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_tls_needs_a_trusted_certificate(tmp_path, kind):
+    authority, ca, server = trustme.CA(), tmp_path / "ca.pem", tmp_path / "server.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(server)
+    with Broker(kind, tmp_path, tls=server) as broker, broker.client("out/#", ca=ca) as client:
+        untrusted = run("run", "-", "--to", f"{broker.url}/out", stdin=b"1\n")
+        assert (untrusted.returncode, untrusted.stderr.count("\n")) == (1, 1)
+        assert "tls_ca" in untrusted.stderr
+        assert run("run", "-", "--to", f"{broker.url}/out?tls_ca={ca}", stdin=b"2\n").returncode == 0
+        assert client.receive(1)[0][1]["channels"]["value"]["observed"] == 2
+
+
+@pytest.mark.parametrize(("password", "status"), [("right-s3cret", 0), ("wrong-s3cret", 1)])
+def test_a_login_is_used_and_never_shown(tmp_path, password, status):
+    broker = Broker("mosquitto", tmp_path, settings=f"password_file {tmp_path}/users")
+    subprocess.run(["mosquitto_passwd", "-c", "-b", tmp_path / "users", "me", "right-s3cret"], check=True)
+    with broker:
+        done = run("run", "-", "--to", broker.url.replace("//", f"//me:{password}@") + "/out", stdin=b"1\n")
+    assert done.returncode == status
+    assert ("refused the login" in done.stderr) == bool(status)
+    assert "s3cret" not in done.stderr
+
+
+def test_a_broker_that_is_not_there_is_one_line():
+    done = run("run", f"mqtt://me:s3cret@127.0.0.1:{(port := free_port())}/#")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert f"Cannot connect to mqtt://127.0.0.1:{port}" in done.stderr
+    assert "s3cret" not in done.stderr

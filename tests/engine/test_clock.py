@@ -1,0 +1,82 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream_engine.engine.clock import DISPROOF, PROOF, TRUSTED_GAP, Clock
+
+EVEN = list(range(20))
+
+
+def timing(seconds):
+    times = np.datetime64("2024-01-01", "ns") + (np.array(seconds) * 1e9).astype("timedelta64[ns]")
+    return Clock(times).advance(times)
+
+
+def test_a_tick_is_a_step_until_the_spacing_is_proven():
+    steps = timing([60 * i for i in EVEN]).steps
+    assert np.isnan(steps[:PROOF]).all()
+    assert (steps[PROOF:] == 60).all()
+
+
+@pytest.mark.parametrize(
+    ("following", "gaps", "late"),
+    [
+        pytest.param([20, 24, 25], [0, 3, 0], 0, id="dropout"),
+        pytest.param([20, 20, 21], [0, 0, 0], 0, id="repeated time"),
+        pytest.param([20.6, 21, 22], [0, 0, 0], 0, id="slow tick"),
+        pytest.param([86_400, 21, 22], [0, 0, 0], 1, id="one tick dated a day ahead"),
+        pytest.param([-86_400, 21, 22], [0, 0, 0], 1, id="one tick dated a day back"),
+        pytest.param([5, 6, 7, 20, 21], [0, 0, 0, 0, 0], 1, id="old ticks replayed"),
+        pytest.param([-500, -499, -496], [0, 0, 2], 1, id="clock reset for good"),
+        pytest.param([1020, 1021, 1022], [0, 1000, 0], 0, id="long gap, once confirmed"),
+        pytest.param([20 + TRUSTED_GAP], [TRUSTED_GAP], 0, id="longest gap bridged at once"),
+    ],
+)
+def test_after_an_even_start(following, gaps, late):
+    result = timing(EVEN + following)
+    assert (result.gaps[len(EVEN) :].tolist(), result.late) == (gaps, late)
+    assert result.steps[-1] == 1
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        pytest.param([day for day in range(400) if day % 7 < 5], id="trading days"),
+        pytest.param(np.arange("2020-01", "2024-01", dtype="M8[M]").astype("M8[D]").astype(int), id="months"),
+        pytest.param(np.random.default_rng(0).exponential(size=3000).cumsum(), id="trades"),
+        pytest.param([3] * 50, id="stuck clock"),
+    ],
+)
+def test_uneven_times_step_by_row(days):
+    result = timing(86_400 * np.array(days))
+    assert np.isnan(result.steps).all()
+    assert not result.gaps.any()
+
+
+def test_a_jittery_minute_is_sixty_seconds():
+    result = timing(60 * np.arange(200) + np.random.default_rng(1).uniform(-1, 1, 200))
+    assert result.steps[-1] == 60
+    assert not result.gaps.any()
+
+
+def test_a_new_cadence_replaces_the_old_and_disorder_ends_it():
+    assert timing(EVEN + [19 + 5 * i for i in range(1, 20)]).steps[-1] == 5
+    assert np.isnan(timing(EVEN + [19 + 1.5**i for i in range(1, DISPROOF + 5)]).steps[-1])
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.lists(st.sampled_from([1, 1, 1, 0, 2, 7, -3, 1e4, -1e4, 1e300]), max_size=40),
+    st.sets(st.integers(1, 19)),
+)
+def test_batches_do_not_matter(moves, cuts):
+    times = np.cumsum([1.0] * 20 + moves)
+    whole, clock = Clock(times).advance(times), Clock(times)
+    edges = [0, *sorted(len(times) - cut for cut in cuts), len(times)]
+    parts = [clock.advance(times[start:end]) for start, end in pairwise(edges)]
+    assert (whole.gaps >= 0).all()
+    np.testing.assert_array_equal(np.concatenate([part.gaps for part in parts]), whole.gaps)
+    np.testing.assert_array_equal(np.concatenate([part.steps for part in parts]), whole.steps)
