@@ -84,7 +84,7 @@ def _target_times(records: Records, horizon: int) -> Times:
         return times + ahead
     ahead = np.rint(ahead * 1e9)
     ahead[times.view(np.int64).clip(0) + ahead > _LAST_NANOSECOND] = np.nan
-    return times + ahead.astype("timedelta64[ns]")
+    return np.asarray(times + ahead.astype("timedelta64[ns]"))
 
 
 def time_text(times: Times) -> Column:
@@ -95,5 +95,4 @@ def time_text(times: Times) -> Column:
     distinct, where = np.unique(times.view(np.int64), return_inverse=True)
     texts = np.datetime_as_string(distinct.view(times.dtype)).tolist()
     spelt = [None if text == "NaT" else text.rstrip("0").rstrip(".") + "Z" for text in texts]
-    column: Column = np.array(spelt, dtype=object)[where]
-    return column
+    return np.array(spelt, dtype=object)[where]

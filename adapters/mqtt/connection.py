@@ -60,9 +60,9 @@ class Connection:
         self._task = asyncio.create_task(self._maintain())
 
     async def close(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        # Python 3.11's `wait_for`, which aiomqtt uses, swallows a cancellation that meets a reply.
+        while self._task is not None and self._task.cancel():
+            await asyncio.wait([self._task], timeout=0.1)
         if self.up.is_set():
             self.up.clear()
             await hang_up(self.client)

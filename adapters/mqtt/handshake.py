@@ -1,6 +1,5 @@
 """Opens and closes one aiomqtt client. This reaches into aiomqtt 2, which is why it is pinned below 3."""
 
-import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -36,11 +35,13 @@ async def handshake(client: aiomqtt.Client) -> None:
 
 
 async def hang_up(client: aiomqtt.Client) -> None:
-    with suppress(aiomqtt.MqttError, TimeoutError):
-        async with asyncio.timeout(1):
-            if client._client.is_connected():
+    try:
+        if client._client.is_connected():
+            client.timeout = 1
+            with suppress(aiomqtt.MqttError):
                 await client.__aexit__(None, None, None)
-    client._client._sock_close()  # aiomqtt leaves the socket open after a failure
+    finally:
+        client._client._sock_close()  # aiomqtt leaves the socket open after a failure
 
 
 def explain(error: Exception) -> str:

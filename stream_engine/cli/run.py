@@ -67,15 +67,15 @@ def run_job(job: Job) -> None:
             run_until_stopped(Pipeline(source, engine.process, sinks, tally))
     finally:
         if tally.records:
-            log.info("%s records for %s.", f"{tally.records:,}", _keys(len(engine.series)))
+            log.info("%s for %s.", _counted(tally.records, "record"), _counted(len(engine.series), "key"))
         for line in tally.totals():
             log.warning("%s", line)
     if tally.faults and not tally.records and not source.live:
         raise StreamEngineError("Nothing in the source could be used; the warnings above say why.")
 
 
-def _keys(count: int) -> str:
-    return f"{count:,} key{'s' * (count != 1)}"
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _check_reading(reading: Reading) -> None:
