@@ -18,7 +18,6 @@ class BlockingPort(Port):
         self._worker = Worker()
         self._resources = ExitStack()
 
-    @abstractmethod
     def prepare(self, resources: ExitStack) -> None:
         """Open what is needed, and leave it with `resources` to be closed."""
 

@@ -3,8 +3,8 @@
 import os
 import re
 import select
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Reading, Writing
@@ -25,10 +25,9 @@ class StdinSource(BlockingSource):
 
     def __init__(self, address: str, reading: Reading) -> None:
         super().__init__("read standard input")
+        if sys.stdin is None:  # its descriptor would by now belong to something else
+            raise UsageError("Standard input is closed; pipe ticks into it, or give a file.")
         self._decoder = Decoder(reading)
-
-    def prepare(self, resources: ExitStack) -> None:
-        os.fstat(_STDIN)  # fails if the descriptor is closed
 
     def read(self) -> Iterator[Batch]:
         first: list[bytes] = []

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from stream_engine.engine.batch import Batch, Remarks, Ticks
 from stream_engine.engine.ports import Reading
@@ -19,7 +19,7 @@ _NO_TIME = np.iinfo(np.int64).min  # NaT
 _CACHED_NAME_CHARACTERS = 8192
 
 
-class Message(NamedTuple):
+class Message(Struct, gc=False):
     payload: bytes
     topic: str  # the key, unless the payload has one
     arrival: int | None = None  # nanoseconds since 1970: the time, unless the payload has one
@@ -82,7 +82,7 @@ class Decoder:
     def read(self, fields: Fields) -> Tick:
         shape = tuple(fields)
         # The cache holds its keys, so huge messages stay out of it.
-        if sum(map(len, shape)) > _CACHED_NAME_CHARACTERS:
+        if len("".join(shape)) > _CACHED_NAME_CHARACTERS:
             return Shape(shape, self._reading).read(fields)
         return self._cached_shape(shape).read(fields)
 

@@ -85,7 +85,7 @@ def moment(field: Any, time_format: str | None = None) -> int | float | None:
         if time_format:
             return _nanoseconds(datetime.strptime(str(field), time_format))
         if type(field) is str and (field[4:5] == "-" or number(field) is None):
-            digits = _NANOSECONDS.search(field)
+            digits = len(field) > 26 and _NANOSECONDS.search(field)
             return _nanoseconds(datetime.fromisoformat(field), int(digits[1].ljust(3, "0")) if digits else 0)
     except ValueError:
         return None

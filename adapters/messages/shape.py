@@ -1,7 +1,8 @@
 """Decides which of a message's fields are its key, its time and its measurements."""
 
 import math
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from stream_engine.engine.limits import MAX_NAME_LENGTH
 from stream_engine.engine.ports import Reading
@@ -13,7 +14,7 @@ from .fields import Fields, Refused, moment, number
 _RECORD_FIELDS = {"key", "seq", "step", "level", "ready"}
 
 
-class Tick(NamedTuple):
+class Tick(Struct, gc=False):
     key: str | None
     time_field: str | None
     time: int | float | None

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from stream_engine.errors import UsageError
 
+from ..names import is_clock
 from .numbers import MISSING
 
 HEAD_CHARACTERS = 128_000  # under the csv module's limit for one cell
@@ -48,7 +49,7 @@ def find_layout(head: str, decimal: str | None) -> Layout:
     ] or list(range(width))
 
     data = [index for index, row in enumerate(rows) if _is_data(row, numeric)] or [len(rows)]
-    header = _header(rows, numeric, data)
+    header = _header(rows, width, numeric, data)
     if header is None:
         return Layout(separator, data[0], [str(column + 1) for column in range(width)], False)
     return Layout(separator, header + 1, _names(rows[header], width), True)
@@ -77,7 +78,7 @@ def _is_data(row: Row, numeric: list[int]) -> bool:
     return 2 * len(cells) > len(numeric) and any(map(_is_value, cells)) and not any(map(_is_text, cells))
 
 
-def _header(rows: list[Row], numeric: list[int], data: list[int]) -> int | None:
+def _header(rows: list[Row], width: int, numeric: list[int], data: list[int]) -> int | None:
     """The row with the most names above the body: not a title, a row of groups or a row of units."""
     if rows[0][:1] == [""] and rows[0][1:] == [str(column) for column in range(max(1, len(rows[0]) - 1))]:
         return 0  # what pandas writes for columns with no names
@@ -85,17 +86,18 @@ def _header(rows: list[Row], numeric: list[int], data: list[int]) -> int | None:
     scores = {}
     for index, row in enumerate(rows[:body]):
         cells = [row[column] for column in numeric if column < len(row)]
-        filled = set(row) - {""}
+        filled = set(row[:width]) - {""}
         wide = len(cells) == len(numeric) and 2 * len(filled) >= len(cells) and any(map(_is_text, cells))
         # Below a row of data, only a row without numbers can be a header; any other is a bad row.
         if wide and (index < data[0] or (len(cells) > 1 and not any(map(_is_value, cells)))):
-            scores[index] = sum(not _is_value(cell) for cell in filled)
+            named = sum(not _is_value(cell) for cell in filled)
+            scores[index] = named, any(map(is_clock, filled)), not row[0].startswith("#")
     if not scores:
         return None
     best = max(scores.values())
     tied = [index for index, score in scores.items() if score == best]
-    # In a table of one column, a title looks like the header, which is the lower of the two.
-    return tied[-1] if best == 1 else tied[0]
+    # A row just below its equal holds units, unless there is one column and the upper is a title.
+    return tied[-2] if tied[-1] - 1 in tied and best[0] > 1 else tied[-1]
 
 
 def _names(header: Row, width: int) -> list[str]:

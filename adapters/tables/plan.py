@@ -93,7 +93,7 @@ def _default_channels(table: Table, numeric: list[Column], decimal: str) -> list
         and not (column.filled and len(numeric) > 1 and is_second_clock(table, column, decimal))
     ]
     if not measured:
-        raise UsageError("no column holds measurements; name one with --value.")
+        raise UsageError("no measurements found; name a column with --value, or check the separator.")
     if table.layout and not table.layout.has_header and _starts_with_bar(table, measured, decimal):
         return [measured[3]]
     kept = names.without_rest_of_bar([column.name for column in measured])

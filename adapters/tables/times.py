@@ -4,6 +4,8 @@ import re
 from statistics import median
 from typing import NamedTuple
 
+import duckdb
+
 from stream_engine.errors import UsageError
 
 from ..epochs import epoch_unit
@@ -40,6 +42,7 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
     """The spelling that reads the most sampled cells of the SQL expression `text`, if it reads half."""
     cells = [cell for cell in table.sampled(text) if cell]
     if time_format:
+        _check_format(table, time_format)
         stages = [[Spelling(_strptime(text, [time_format, *_with_clocks(time_format)]), True)]]
     elif 2 * sum(map(looks_numeric, cells)) > len(cells):
         stages = [[Spelling(_compact(text), True)], [_number(table, text, decimal)]]
@@ -62,6 +65,15 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
     return best and _settle_day_and_month(table, text, best, cells)
 
 
+def _check_format(table: Table, time_format: str) -> None:
+    try:
+        table.one([_strptime("''", [time_format])], "sample")
+    except duckdb.InvalidInputException:
+        raise UsageError(
+            f"--time-format {time_format!r} is not a strptime pattern such as %d/%m/%Y."
+        ) from None
+
+
 def _settle_day_and_month(table: Table, text: str, spelling: Spelling, cells: list[str]) -> Spelling:
     for formats in _RIVALS:
         day_first, month_first = (_date(text, date) for date in formats)
@@ -70,8 +82,9 @@ def _settle_day_and_month(table: Table, text: str, spelling: Spelling, cells: li
                 [f"count({day_first})", f"count({month_first})", f"bool_or({day_first} <> {month_first})"]
             )
             if days == months and differ:
+                example = max(cells, key=lambda cell: len(set(re.findall(r"\d+", cell)[:2])))
                 raise UsageError(
-                    f"dates such as {cells[-1]!r} could be day-first or month-first; "
+                    f"dates such as {example!r} could be day-first or month-first; "
                     f"add --time-format {formats[0]} or --time-format {formats[1]}"
                 )
             return Spelling(day_first if days > months else month_first, True)

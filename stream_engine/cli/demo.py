@@ -118,7 +118,7 @@ def run_demo() -> None:
     )
     for example in examples:
         ticks, skill, coverage = scores.score(example.key)
-        table.add_row(example.key, f"{ticks:,}", f"{skill:.2f}", f"{coverage:.0%}")
+        table.add_row(example.key, f"{ticks:,}", f"{skill:z.2f}", f"{coverage:.0%}")
     console = Console(highlight=False, markup=False)
     console.print(f"\nEvery forecast, 1 to {settings.horizon} steps ahead, against what followed:", table)
     console.print('Skill 1 is perfect, and 0 is no better than "same as the last value",')

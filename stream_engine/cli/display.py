@@ -56,7 +56,7 @@ def _row(records: Records, channel: int) -> list[str]:
         str(records.seqs[-1]),
         *map(_figure, (records.observed[-1, channel], value[0], value[-1])),
         f"{_figure(lower[-1])}..{_figure(upper[-1])}" if forecast.ready[-1] else "learning",
-        _figure(forecast.skill[-1, channel], ".2f"),
+        _figure(forecast.skill[-1, channel], "z.2f"),
         CANDIDATES[forecast.model_index[-1, channel]],
     ]
 

@@ -42,6 +42,7 @@ SPELLINGS = {
     "trailing separators": CLEAN.replace("\n", ",\n") + ",,,\n",
     "empty rows": CLEAN.replace("\n", "\n\n  \n"),
     "title": "Boiler log\n\nExported,2024-02-01,\n" + CLEAN,
+    "details and comments": "Site,north\nUnit,two,old,model\n# a, b, c\n" + CLEAN,
     "groups above the header": ",boiler,boiler\n" + CLEAN,
     "newest first": table(rows=ROWS[::-1]),
     "row numbers and ids": "".join(

@@ -65,6 +65,7 @@ def test_a_dry_run_reports_and_writes_nothing(tmp_path):
         ("{data} --horizon 0", "horizon must be"),
         ("{data} --model best", "choose one of"),
         ("{data} --every 5m", "auto"),
+        ("{data} --time-format %Q", "strptime pattern"),
         ("{data} --encoding klingon", "--encoding"),
         ("{data} --value c --to {folder}/kept.csv", "choose from 'time', 'a', 'b'"),
         ("{data} --value a --input A", "given twice"),
