@@ -15,6 +15,7 @@ from rich.table import Table
 from ..engine.batch import Batch, Ticks
 from ..engine.core import Engine
 from ..engine.pipeline import Pipeline
+from ..engine.plan import Plan
 from ..engine.ports import Sink, Source
 from ..engine.records import Records
 from ..engine.tally import Tally
@@ -109,7 +110,7 @@ def run_demo() -> None:
     watched = sys.stdout.isatty()
     source, latest = _Replay(examples, _PAUSE if watched else 0), LatestForecasts(settings.horizon)
     with show(tally, latest) if watched else nullcontext():
-        run_until_stopped(Pipeline(source, Engine(settings).process, [scores, latest], tally))
+        run_until_stopped(Pipeline([source], Engine(Plan()), [scores, latest], tally))
     if source.stopping:
         return
 

@@ -56,6 +56,12 @@ class Batch(Struct):
     ticks: list[Ticks] = []
     remarks: Remarks = field(default_factory=Remarks)
     progress: float | None = None  # the share of a finite source that has been read
+    cursor: Any = None  # where the source stands after this batch, as plain data: see `Source.resume`
+    down: bool = False  # the source has lost its link, so its keys' bars are not filled until they tick
+    # The pipeline fills in the rest.
+    source: int = 0  # which of the run's sources it came from
+    now: int | None = None  # nanoseconds since 1970 when a `real_time` source gave it; closes quiet bars
+    end: bool = False  # a finite source has ended by itself, which closes its keys' last bars
 
 
 def quoted(names: Iterable[str], most: int = 12) -> str:

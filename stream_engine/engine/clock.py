@@ -1,7 +1,7 @@
 """The clock of `--every auto`: finds a key's even spacing, and the steps that dropouts leave out."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,17 @@ class Clock:
         )
         for unknown in ("last", "left", "step"):
             self._state[unknown] = np.nan
+
+    def save(self) -> dict[str, Any]:
+        fields = {name: self._state[name].item() for name in self._state.dtype.names}
+        return fields | {"dated": self.dtype.kind == "M", "origin": self._origin.item()}
+
+    @classmethod
+    def restore(cls, fields: dict[str, Any]) -> Self:
+        clock = cls(np.array([fields["origin"]], "datetime64[ns]" if fields["dated"] else np.float64))
+        for name in clock._state.dtype.names:
+            clock._state[name] = fields[name]
+        return clock
 
     @property
     def step(self) -> float | None:

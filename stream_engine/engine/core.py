@@ -1,50 +1,73 @@
 """The engine: batches of ticks in, records out. Synchronous and deterministic; it never reads the time."""
 
-from msgspec.structs import replace
+from collections.abc import Iterable, Iterator
 
-from ..models.settings import Settings
-from .batch import Batch, Remarks, Ticks
-from .limits import MAX_NAME_LENGTH, Capacity
+from ..models.explanation import Explanation
+from .batch import Batch, Remarks
+from .plan import Plan
 from .records import Records
+from .roster import Load, Roster
 from .series import Series, Steps
+
+_KEYS_AT_ONCE = 1024  # new ones; then those that memory has no room for are packed away
 
 
 class Engine:
-    """Many keys. Each one's forecasts depend only on its own ticks and the settings."""
+    """Many keys. Each one's forecasts depend only on its own events and the plan.
 
-    def __init__(self, settings: Settings, *, clocked: bool = True, capacity: Capacity | None = None) -> None:
-        """`clocked` is `--every auto`; without it every tick is one step, whatever its time."""
-        self.series: dict[str, Series] = {}
-        self._settings = settings
-        self._clocked = clocked
-        self._capacity = capacity or Capacity()
-        self._room = self._capacity.channels
+    One thread at a time drives it, and calls nothing else while a `process` is unfinished. Only
+    `explain` is for any thread at any moment.
+    """
 
-    def process(self, batch: Batch) -> list[Records]:
-        """One record for each accepted tick. What was refused is added to the batch's remarks."""
-        return [records for series, steps in self.place(batch) for records in series.forecast(steps)]
+    def __init__(self, plan: Plan, load: Load | None = None) -> None:
+        """`load` gives what `changes` last gave for a key, or None. With it, idle keys leave memory."""
+        self.plan = plan
+        self.keys = Roster(plan, load)
+
+    def process(self, batch: Batch) -> Iterator[list[Records]]:
+        """The batch's records, in lists of bounded size. What was refused is added to its remarks."""
+        if records := [part for series, steps in self.place(batch) for part in series.forecast(steps)]:
+            yield records
+        self.keys.trim()
 
     def place(self, batch: Batch) -> list[tuple[Series, Steps]]:
         """The half of `process` that finds keys, channels and clocks; a dry run needs no more."""
         placed = []
         for ticks in batch.ticks:
-            if series := self.series.get(ticks.key) or self._admit(ticks, batch.remarks):
-                timed = ticks if self._clocked else replace(ticks, own_times=False)
-                width = series.width
-                placed.append((series, series.place(timed, self._room, batch.remarks)))
-                self._room -= series.width - width
+            if not (series := self.keys.take(ticks.key, batch.remarks)):
+                if reason := self.keys.refusal(ticks.key) if ticks.channels else "no number to forecast":
+                    batch.remarks.fault(f"tick skipped: {reason}", ticks.key, len(ticks.values))
+                    continue
+                series = self.keys.add(ticks.key)
+            width = series.width
+            placed.append((series, series.place(ticks, self.keys.room, batch.remarks)))
+            self.keys.width += series.width - width
         return placed
 
-    def _admit(self, ticks: Ticks, remarks: Remarks) -> Series | None:
-        if not ticks.channels:
-            reason = "no number to forecast"
-        elif len(ticks.key) > MAX_NAME_LENGTH:
-            reason = f"key longer than {MAX_NAME_LENGTH} characters"
-        elif len(self.series) >= self._capacity.keys:
-            reason = f"more than {self._capacity.keys:,} keys; raise --max-keys"
-        elif not self._room:
-            reason = f"more than {self._capacity.channels:,} channels in all; raise --max-channels"
-        else:
-            return self.series.setdefault(ticks.key, Series(self._settings))
-        remarks.fault(f"tick skipped: {reason}", ticks.key, len(ticks.values))
-        return None
+    def explain(self, key: str) -> Explanation | None:
+        """What a key in memory has learnt."""
+        series = self.keys.resident.get(key)
+        return series.explain() if series else None
+
+    @property
+    def refits(self) -> int:
+        """Of the keys in memory, since each began."""
+        return sum(series.refits for series in self.keys.resident.values())
+
+    def changes(self) -> Iterator[tuple[str, bytes]]:
+        """A checkpoint: each key that has changed since `stored`, in the form that `saved` reads."""
+        return self.keys.changes()
+
+    def stored(self, *, evict: bool = True) -> None:
+        """`load` now gives all of `changes`. With `evict`, keys that were not among them leave memory."""
+        self.keys.stored(evict)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether so many keys wait to leave memory that a checkpoint is due."""
+        return self.keys.crowded
+
+    def wake(self, keys: Iterable[str], remarks: Remarks) -> None:
+        """After a restart, and before any batch: bring back the keys whose `Summary` says `awake`."""
+        for key in keys:
+            self.keys.take(key, remarks)

@@ -1,11 +1,12 @@
 """Moves batches from a source, through the engine, to sinks. Bounded queues pass back-pressure upstream."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing, closing
 
 from ..errors import StreamEngineError
 from .batch import Batch
+from .core import Engine
 from .ports import Sink, Source
 from .records import Records, count
 from .tally import Tally
@@ -18,11 +19,10 @@ Outbox = asyncio.Queue[list[Records] | None]
 
 class Pipeline:
     def __init__(
-        self, source: Source, process: Callable[[Batch], list[Records]], sinks: Sequence[Sink], tally: Tally
+        self, sources: Sequence[Source], engine: Engine, sinks: Sequence[Sink], tally: Tally
     ) -> None:
-        """`process` is `Engine.process`. It runs on a thread of its own."""
-        self._source = source
-        self._process = process
+        (self._source,) = sources
+        self._process = engine.process
         self._sinks = sinks
         self._tally = tally
         self._inbox: asyncio.Queue[Batch | None] = asyncio.Queue(QUEUE_BATCHES)
@@ -64,13 +64,13 @@ class Pipeline:
     async def _forecast(self) -> None:
         with closing(Worker()) as worker:
             while (batch := await self._inbox.get()) is not None:
-                records = await worker.run(self._process, batch)
-                self._tally.add(batch.remarks)
-                self._tally.records += count(records)
-                self._tally.progress = batch.progress
-                if records:
+                parts = self._process(batch)
+                while (records := await worker.run(next, parts, None)) is not None:
+                    self._tally.records += count(records)
                     for outbox in self._outboxes:
                         await outbox.put(records)
+                self._tally.add(batch.remarks)
+                self._tally.progress = batch.progress
         for outbox in self._outboxes:
             await outbox.put(None)
 

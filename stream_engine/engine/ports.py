@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from msgspec import Struct
 
@@ -24,13 +24,20 @@ class Reading(Struct, frozen=True):
     time_format: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8"
+    timezone: str | None = None
+    name: str | None = None  # the key of a file that has no key column
+    subscribe: tuple[str, ...] = ()
+    items: str | None = None
+    speed: float | None = None
+    needs_times: bool = False  # bars are made, so a tick with no time is of no use
+    joined: bool = False  # keys are joined, so all keys' ticks must come in the order of their times
     batch_values: int = 32_768  # a batch holds about this many numbers at most
 
 
 class Writing(Struct, frozen=True):
     """How records are to be written."""
 
-    horizon: int
+    horizon: int  # the longest of any key
     format: Format = "nested"
     live: bool = False  # the source cannot be replayed, so what an earlier run wrote must be kept
 
@@ -40,6 +47,8 @@ class Port:
 
     file: Path | int | None = None  # its path or descriptor, so that no output overwrites an input
     stopping = False
+    connected = True  # false while a lost link is being made again
+    label = ""  # names it in logs, metrics and stored state, so it holds no secret
 
     async def open(self) -> None:
         """Connect, or raise a `StreamEngineError` that names the cause and the remedy."""
@@ -65,6 +74,22 @@ class Port:
 
 class Source(Port, ABC):
     live = False  # its ticks cannot be read again, and it never ends by itself
+    can_wait = True  # it loses nothing while it is not read; otherwise it is read into the journal
+
+    @property
+    def real_time(self) -> bool:
+        """Whether its ticks come as they happen, so that silence means that nothing has changed."""
+        return self.live
+
+    def resume(self, identity: str, cursor: Any) -> None:
+        """Called before `open` if state is kept.
+
+        `identity` is the same on every run with that state, and differs between states. `cursor` is that
+        of this source's last journalled batch that had one, or None; it has been through MessagePack.
+        """
+
+    async def acknowledge(self, batch: "Batch") -> None:
+        """This batch, and every one before it, is safe: in the journal or, with no state, taken in."""
 
     @abstractmethod
     def batches(self) -> AsyncGenerator["Batch"]:
@@ -72,6 +97,8 @@ class Source(Port, ABC):
 
 
 class Sink(Port, ABC):
+    watcher = False  # it only observes: it keeps no run going, and no checkpoint waits for it
+
     @abstractmethod
     async def write(self, batch: Sequence["Records"]) -> None:
         """Return once the records are delivered. Raise `BrokenPipeError` if they are no longer wanted."""

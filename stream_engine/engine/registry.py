@@ -8,17 +8,21 @@ from ..errors import UsageError
 from .ports import Reading, Sink, Source, Writing
 
 
-def source_for(address: str, reading: Reading) -> Source:
-    return cast(Source, _adapter("source", address)(address, reading))
+def source_for(address: str, reading: Reading, *more_files: str) -> Source:
+    return cast(Source, _adapter("source", address)(address, reading, *more_files))
 
 
 def sink_for(address: str, writing: Writing) -> Sink:
     return cast(Sink, _adapter("sink", address)(address, writing))
 
 
-def _adapter(kind: str, address: str) -> Any:
+def scheme_of(address: str) -> str:
     url = re.match(r"([a-z][a-z0-9+.-]*)://", address, re.IGNORECASE)
-    scheme = url[1].lower() if url else "stdio" if address == "-" else "file"
+    return url[1].lower() if url else "stdio" if address == "-" else "file"
+
+
+def _adapter(kind: str, address: str) -> Any:
+    scheme = scheme_of(address)
     adapters = entry_points(group=f"stream_engine.{kind}s")
     if scheme not in adapters.names:
         known = ", ".join(f"{name}://" for name in sorted(adapters.names - {"stdio", "file"}))

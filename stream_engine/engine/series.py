@@ -1,15 +1,17 @@
 """One key: its columns, its clock, and the forecaster that learns it."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from ..models.forecaster import Forecaster
-from ..models.settings import MAX_CHANNELS, Settings
+from ..models.explanation import Explanation
+from ..models.settings import MAX_CHANNELS
+from . import saved
 from .batch import Remarks, Ticks
 from .clock import Clock, Timing
+from .plan import Plan, Rule
 from .records import Records
 
 
@@ -22,14 +24,43 @@ class Steps(NamedTuple):
 
 
 class Series:
-    def __init__(self, settings: Settings) -> None:
+    awake = False
+
+    def __init__(self, key: str, rule: Rule, model: bytes | None = None) -> None:
+        self.key = key
         self.channels: tuple[str, ...] = ()
         self.inputs: tuple[str, ...] = ()
         self.clock: Clock | None = None
         self.seq = 0
-        self._level = settings.level
-        self._forecaster = Forecaster(**asdict(settings))
+        self._rule = rule
+        self._level = rule.settings.level
+        self._forecaster = rule.family(rule.settings, model)
         self._learnt_width: tuple[int, int] | None = None
+
+    @classmethod
+    def from_bytes(cls, key: str, plan: Plan, data: bytes, remarks: Remarks, *, stored: bool) -> Self:
+        was = saved.decode(data)
+        series = cls(key, plan.rule(key), was.model)
+        series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
+        series._learnt_width = len(was.channels), len(was.inputs)
+        series.clock = Clock.restore(was.clock) if was.clock else None
+        if series._forecaster.rebuilt:
+            remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
+        return series
+
+    def to_bytes(self) -> bytes:
+        step, clock = (self.clock.step, self.clock.save()) if self.clock else (None, None)
+        model = self._forecaster.to_bytes()
+        return saved.encode(
+            saved.SavedKey(saved.FORMAT, self.seq, self.channels, self.inputs, step, False, model, [], clock)
+        )
+
+    def explain(self) -> Explanation:
+        return self._forecaster.explain(self.channels + self.inputs)
+
+    @property
+    def refits(self) -> int:
+        return self._forecaster.refits
 
     @property
     def width(self) -> int:
@@ -48,8 +79,11 @@ class Series:
         """Learn what `place` gave, in the order it gave them. Touches no other key's state."""
         ticks, (gaps, spacing, _), first_seq = steps
         channels, inputs = width = len(ticks.channels), len(ticks.inputs)
-        if self._learnt_width not in (None, width):
-            self._forecaster.widen(channels, inputs)
+        if (had := self._learnt_width) and had != width:
+            self._forecaster.rearrange(
+                [*range(had[0]), *[None] * (channels - had[0])],
+                [*range(had[0], sum(had)), *[None] * (inputs - had[1])],
+            )
         self._learnt_width = width
 
         records = []
@@ -92,7 +126,7 @@ class Series:
 
     def _time(self, ticks: Ticks, remarks: Remarks) -> Timing:
         count = len(ticks.times)
-        if not ticks.own_times:
+        if not (ticks.own_times and self._rule.clocked):
             return Timing(np.zeros(count, np.int64), np.full(count, np.nan), 0)
         if self.clock is None or self.clock.dtype != ticks.times.dtype:
             self.clock = Clock(ticks.times)

@@ -15,7 +15,16 @@ LONGEST_PAUSE = 600.0
 
 class Tally:
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
+        self.ticks = 0  # that the engine has processed
         self.records = 0
+        self.refits = 0
+        self.drifts = 0
+        self.waiting = 0  # ticks that have been taken in and not yet processed
+        self.waiting_since: float | None = None  # when the oldest of those was taken in, by `time.monotonic`
+        self.writing_since: dict[str, float] = {}  # by label, the sinks that are in the middle of a write
+        self.state_error: str | None = None  # why the state cannot be written just now
+        # Called with the seconds from a batch being taken in to its delivery, and its number of ticks.
+        self.on_latency: Callable[[float, int], None] = lambda seconds, ticks: None
         self.faults: Counter[str] = Counter()
         self.progress: float | None = None
         self._now = now

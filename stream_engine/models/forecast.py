@@ -18,8 +18,9 @@ CANDIDATES = (
     "rrc",
     "esn",
     "hammerstein",
+    "river",
 )
-SLOTS = RRC + 1  # the names after these are what the RELATED slot is called when its readout has units
+SLOTS = RRC + 1  # then what the RELATED slot is called when its readout has units, and a guest model
 
 # A channel's report is these four, then value, lower and upper for each step.
 READY, SKILL, SURPRISE, MODEL, SUMMARY = range(5)

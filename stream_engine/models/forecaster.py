@@ -116,22 +116,28 @@ class Forecaster:
                     steps = 16 + (steps - 16) % shortest_season(stream.state.analog)
                 stream.run_unreported(np.full((steps, stream.width), np.nan))
 
-    def widen(self, channels: int, inputs: int = 0) -> None:
-        """Add channels or inputs after the present ones, which are learnt again from the window."""
+    def rearrange(self, channels: Sequence[int | None], inputs: Sequence[int | None] = ()) -> None:
+        """Add, drop or reorder channels and inputs, and learn the window again.
+
+        Each item is a present column's index, counting the channels and then the inputs, or None for a
+        new one: `rearrange([0, None])` adds a second channel.
+        """
         with self._lock:
-            old = self._stream
-            had = (old.channels, old.width - old.channels) if old else (1, 0)
-            check_count("channels", channels, had[0], MAX_CHANNELS)
-            check_count("inputs", inputs, had[1], MAX_CHANNELS)
-            if old and had == (channels, inputs):
-                return
-            stream = open_stream(self.settings, channels, inputs)
-            if old:
-                kept = stored_ticks(old.state.history)
-                ticks = np.full((len(kept), stream.width), np.nan)
-                ticks[:, : had[0]], ticks[:, channels : channels + had[1]] = np.hsplit(kept, [had[0]])
-                stream.run_unreported(ticks)
+            old, columns = self._stream, [*channels, *inputs]
+            stream = open_stream(self.settings, len(channels), len(inputs))
+            kept = stored_ticks(old.state.history) if old else np.empty((0, MAX_CHANNELS))
+            ticks = np.full((len(kept), stream.width), np.nan)
+            for place, column in enumerate(columns):
+                if column is not None:
+                    check_count("a column's index", column, 0, kept.shape[1] - 1)
+                    ticks[:, place] = kept[:, column]
+            stream.run_unreported(ticks)
             self._stream, self._channel_axis = stream, _ALL
+
+    @property
+    def refits(self) -> int:
+        """How many times the RRC has been refitted, whether or not the result went into service."""
+        return int(self._stream.state.recursive.plan["refits"][0]) if self._stream else 0
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything learnt to a file. A crash part-way leaves the old file whole."""
@@ -181,7 +187,7 @@ class Forecaster:
         if stream and stream.ticks:
             raise UsageError(
                 f"expected {stream.channels} channel(s) and {stream.width - stream.channels} input(s), as "
-                f"before, but got {channels} and {inputs}; pass NaN for a missing value, or call widen()"
+                f"before, but got {channels} and {inputs}; pass NaN for a missing value, or use rearrange"
             )
         self._stream = open_stream(self.settings, channels, inputs)
         return self._stream, ticks

@@ -3,22 +3,20 @@ import json
 
 import pyarrow.parquet
 import pytest
-from support.streams import as_json, batches_of, forecasts, sine_ticks, stamp
+from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks, stamp
 
 from stream_engine import StreamEngineError, UsageError
-from stream_engine.engine.core import Engine
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.registry import sink_for
-from stream_engine.models.settings import Settings
 
 TICKS = [tick | {"other": 1} if tick["key"] == "b" else tick for tick in sine_ticks(150, keys="ab")]
 
 
 async def write(path, ticks, horizon=3, **writing):
-    engine = Engine(Settings(horizon=horizon))
+    engine = engine_for(horizon=horizon)
     async with sink_for(str(path), Writing(horizon, **writing)) as sink:
         for batch in batches_of(ticks, batch_values=100):
-            await sink.write(engine.process(batch))
+            await sink.write(processed(engine, batch))
     return path
 
 
@@ -84,7 +82,7 @@ async def test_plain_clocks_and_empty_runs(tmp_path, suffix):
 
 def test_a_target_beyond_the_calendar_is_null():
     (batch,) = batches_of([{"time": f"2262-01-{day:02}", "x": 1} for day in range(1, 30)])
-    last = as_json(Engine(Settings(horizon=200)).process(batch), "flat")[-1]
+    last = as_json(processed(engine_for(horizon=200), batch), "flat")[-1]
     assert (last["time"], last["time_200"]) == ("2262-01-29T00:00:00Z", None)
 
 

@@ -7,12 +7,10 @@ import pytest
 from stream_engine.adapters.mqtt import connection, sink, source
 from support.brokers import KINDS, Broker, Relay
 from support.command import PATIENCE
-from support.streams import batches_of, summarise
+from support.streams import batches_of, engine_for, processed, summarise
 
 from stream_engine import StreamEngineError
-from stream_engine.engine.core import Engine
 from stream_engine.engine.ports import Reading, Writing
-from stream_engine.models.settings import Settings
 
 
 @pytest.fixture(params=KINDS)
@@ -48,7 +46,7 @@ async def read_up_to(ticks, last):
 
 
 def records(values):
-    return Engine(Settings(horizon=1)).process(batches_of(values)[0])
+    return processed(engine_for(horizon=1), batches_of(values)[0])
 
 
 async def test_a_source_resubscribes_when_the_broker_restarts(broker):

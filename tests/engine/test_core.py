@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.streams import batches_of, forecasts, sine_ticks, stamp
+from support.streams import batches_of, engine_for, forecasts, processed, sine_ticks, stamp
 
 from stream_engine import Forecaster
 from stream_engine.engine.core import Engine
 from stream_engine.engine.limits import MAX_NAME_LENGTH, Capacity
-from stream_engine.models.settings import Settings
+from stream_engine.engine.plan import Plan
 
 
 def last_forecast(records, channel="value"):
@@ -46,7 +46,7 @@ def test_a_dropout_is_missing_steps_unless_every_tick_is_a_step(clocked):
     values = np.array([tick["value"] for tick in ticks])
     values[280:287] = np.nan
     expected = Forecaster(horizon=3).update_many(values if clocked else values[np.isfinite(values)])
-    records = forecasts(ticks[:280] + ticks[287:], Engine(Settings(horizon=3), clocked=clocked))
+    records = forecasts(ticks[:280] + ticks[287:], engine_for(horizon=3, every="auto" if clocked else "tick"))
     assert len(records) == 293
     assert records[-1]["step"] == (60 if clocked else None)
     assert last_forecast(records) == expected.value[-1].tolist()
@@ -99,9 +99,9 @@ def test_inputs_reach_the_forecaster_but_not_the_record():
     ],
 )
 def test_what_does_not_fit_is_counted_and_the_rest_goes_on(capacity, extra, reason):
-    engine = Engine(Settings(), capacity=capacity)
+    engine = Engine(Plan(capacity=capacity))
     (batch,) = batches_of([{"key": "a", "x": 1}, extra, {"key": "a", "x": 2}])
-    records = engine.process(batch)
+    records = processed(engine, batch)
     assert {(part.key, part.channels) for part in records} == {("a", ("x",))}
     assert records[-1].observed[-1] == 2
     assert [reason in fault for fault in batch.remarks.faults] == [True]

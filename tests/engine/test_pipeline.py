@@ -2,16 +2,16 @@ import asyncio
 import logging
 
 import pytest
-from support.streams import batches_of
+from support.streams import batches_of, engine_for
 
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
 from stream_engine.engine.pipeline import QUEUE_BATCHES, Pipeline
+from stream_engine.engine.plan import Plan
 from stream_engine.engine.ports import Sink, Source
 from stream_engine.engine.records import count
 from stream_engine.engine.tally import FIRST_PAUSE, Tally
-from stream_engine.models.settings import Settings
 
 
 class Counting(Source):
@@ -45,7 +45,7 @@ class Collecting(Sink):
 
 
 def pipeline(source, *sinks, tally=None):
-    return Pipeline(source, Engine(Settings()).process, sinks, tally or Tally())
+    return Pipeline([source], engine_for(), sinks, tally or Tally())
 
 
 async def test_a_blocked_sink_holds_the_source_back_and_a_stop_flushes_everything():
@@ -79,12 +79,14 @@ async def test_a_failing_source_flushes_what_it_gave():
 
 
 async def test_a_failing_engine_raises_its_own_error_and_closes_the_sinks():
-    def refuse(batch):
-        raise UsageError("too wide")
+    class Refusing(Engine):
+        def process(self, batch):
+            raise UsageError("too wide")
+            yield
 
     sink = Collecting()
     with pytest.raises(UsageError, match="too wide"):
-        await Pipeline(Counting(), refuse, [sink], Tally()).run()
+        await Pipeline([Counting()], Refusing(Plan()), [sink], Tally()).run()
     assert sink.closed
 
 

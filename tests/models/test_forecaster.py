@@ -78,7 +78,7 @@ def test_a_long_forecast_follows_the_signal_and_widens_on_a_walk():
 def test_widening_keeps_what_was_learnt():
     series, forecaster = np.column_stack([sine(), ringing()]), Forecaster()
     forecaster.update_many(series[:2500, :1])
-    forecaster.widen(2)
+    forecaster.rearrange([0, None])
     forecast = forecaster.update_many(series[2500:])
     assert forecast.ready.all()
     assert relative_error(series[2500:], forecast, 0, 50)[0] < 0.15

@@ -13,9 +13,10 @@ from stream_engine.adapters.formats.json import objects
 from stream_engine.adapters.messages.decoder import Decoder, Message
 
 from stream_engine.engine.core import Engine
+from stream_engine.engine.options import EngineOptions
+from stream_engine.engine.plan import make_plan
 from stream_engine.engine.ports import Reading
 from stream_engine.engine.registry import source_for
-from stream_engine.models.settings import Settings
 
 START = datetime(2024, 1, 5, tzinfo=UTC)
 
@@ -46,14 +47,24 @@ def batches_of(messages, **reading):
     return list(Decoder(Reading(**reading)).decode(Message(payload(m), "topic") for m in messages))
 
 
+def engine_for(load=None, **options):
+    return Engine(make_plan(EngineOptions(**options)), load)
+
+
+def processed(engine, batch):
+    return [records for part in engine.process(batch) for records in part]
+
+
 def as_json(records, format="nested"):
     return json.loads(msgspec.json.encode(objects(records, format))) if records else []
 
 
 def forecasts(messages, engine=None, **reading):
     """The records, as JSON has them, that these messages give."""
-    engine = engine or Engine(Settings(horizon=3))
-    return [record for batch in batches_of(messages, **reading) for record in as_json(engine.process(batch))]
+    engine = engine or engine_for(horizon=3)
+    return [
+        record for batch in batches_of(messages, **reading) for record in as_json(processed(engine, batch))
+    ]
 
 
 class Read(NamedTuple):

@@ -1,0 +1,1 @@
+"""Websocket feeds: the exchanges' trades, and any JSON."""

@@ -1,0 +1,5 @@
+"""`stream-engine backtest`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`stream-engine cluster`."""
+
+import typer
+
+app = typer.Typer()

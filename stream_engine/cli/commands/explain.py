@@ -1,0 +1,5 @@
+"""`stream-engine explain`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`stream-engine state`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`stream-engine warmup`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""The engine as a step of a Quix Streams application."""

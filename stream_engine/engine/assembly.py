@@ -1,0 +1,92 @@
+"""Builds the sources and the plan that a set of options describes."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..errors import UsageError
+from .durations import SECOND
+from .options import ColumnOptions, EngineOptions, FeedOptions
+from .plan import Plan, make_plan
+from .ports import Reading, Source
+from .registry import scheme_of, source_for
+
+_FORECASTS_PER_BATCH = 400_000  # ticks x channels x horizon: about 10 MB as arrays, and 30 MB as JSON
+
+
+def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions) -> tuple[list[Source], Plan]:
+    """Files that are read with the same options make one source."""
+    if not given:
+        raise UsageError("There is no source; give a file, - or an address. See --help.")
+    named = all(own.value for _, own in given)
+    columns = [name for _, own in given for name in own.value + own.input] if named else None
+    plan = make_plan(options, columns)
+    groups: dict[tuple[str | None, Reading], list[str]] = {}
+    for address, own in given:
+        group = (None if scheme_of(address) == "file" else address, reading_for(own, plan))
+        groups.setdefault(group, []).append(address)
+    for (url, reading), (first, *rest) in groups.items():
+        if url and rest:
+            raise UsageError("A source is given twice, so its ticks would be learnt twice; give it once.")
+        if not url and any(rule.bars and rule.bars.span for rule in plan.rules):
+            sample = source_for(first, replace(reading, speed=None), *rest)
+            with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
+                plan = make_plan(options, columns, thread.submit(asyncio.run, _spacing(sample)).result())
+    return [source_for(first, reading, *rest) for (_, reading), (first, *rest) in groups.items()], plan
+
+
+def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
+    _check(options)
+    feed = options if isinstance(options, FeedOptions) else FeedOptions()
+    if feed.speed is not None and not feed.speed > 0:
+        raise UsageError("--speed must be above 0; leave it out to replay flat out.")
+    return Reading(
+        key=options.key,
+        time=options.time,
+        values=options.value,
+        inputs=options.input,
+        time_format=options.time_format,
+        decimal=options.decimal,
+        encoding=options.encoding,
+        timezone=options.timezone,
+        name=options.name,
+        subscribe=feed.subscribe,
+        items=feed.items,
+        speed=feed.speed,
+        needs_times=plan.beat is not None,
+        joined=bool(plan.joins),
+        batch_values=_FORECASTS_PER_BATCH // plan.horizon,
+    )
+
+
+def _check(options: ColumnOptions) -> None:
+    try:
+        "".encode(options.encoding)
+    except LookupError:
+        raise UsageError(f"--encoding {options.encoding!r} is unknown; try cp1252 or utf-16.") from None
+    try:
+        if options.timezone is not None:
+            ZoneInfo(options.timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UsageError(f"--timezone {options.timezone!r} is unknown; try UTC or Europe/Rome.") from None
+    named = [name.casefold() for name in options.value + options.input]
+    if twice := next((name for name in named if named.count(name) > 1), None):
+        raise UsageError(f"{twice!r} is given twice; name a column once, as --value or as --input.")
+
+
+async def _spacing(source: Source) -> int | None:
+    """The median time between a key's ticks, in the source's first batch that has any."""
+    async with source, aclosing(source.batches()) as batches:
+        async for batch in batches:
+            if batch.ticks:
+                gaps = [np.diff(ticks.times) for ticks in batch.ticks]
+                seconds = np.concatenate(
+                    [g / (np.timedelta64(1, "s") if g.dtype.kind == "m" else 1) for g in gaps]
+                )
+                return int(np.median(seconds[seconds > 0]) * SECOND) if (seconds > 0).any() else None
+    return None

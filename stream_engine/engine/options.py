@@ -1,0 +1,95 @@
+"""Every option, once: the command line, its variables, TOML files and Python callers all fill these in."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..models.settings import MODELS, Settings
+from .limits import Capacity
+
+_SETTINGS, _CAPACITY = Settings(), Capacity()
+
+
+def _option(metavar: str, help: str, default: object = None) -> Any:
+    return field(default=default, metadata={"metavar": metavar, "help": help})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnOptions:
+    """How a source is read."""
+
+    key: str | None = _option("COL", "The column that names each series, or none.")
+    name: str | None = _option("KEY", "The key of a file that has no key column; by default its own name.")
+    time: str | None = _option("COL", "The column of times, or none.")
+    value: tuple[str, ...] = _option("COL", "A column to forecast; by default, every measurement.", ())
+    input: tuple[str, ...] = _option("COL", "A column that helps, but is not forecast.", ())
+    time_format: str | None = _option("PATTERN", "How times are spelt, such as %d/%m/%Y.")
+    timezone: str | None = _option("ZONE", "The zone of times that name none, such as Europe/Rome.")
+    decimal: Literal[".", ","] | None = _option(".|,", "A CSV file's decimal mark.")
+    encoding: str = _option("NAME", "A file's text encoding.", "utf-8")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedOptions:
+    """How a live source or a recording is followed."""
+
+    subscribe: tuple[str, ...] = _option("JSON", "A message to send when a websocket opens.", ())
+    items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
+    speed: float | None = _option("X", "Replay at X times the original pace; by default, flat out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyOptions:
+    """How a key is timed and modelled."""
+
+    horizon: int | str = _option("N|DURATION", "How far ahead, in steps or as 2h.", _SETTINGS.horizon)
+    level: float = _option("P", "The intervals' coverage.", _SETTINGS.level)
+    model: str = _option("NAME", f"One of {', '.join(MODELS)}, or river:MODEL.", _SETTINGS.model)
+    lags: int | None = _option("N", "Past ticks in the delay embedding.")
+    degree: int | None = _option("N", "The degree of the polynomial features.")
+    window: int | None = _option("N", "Ticks in the window that refits use.")
+    units: int | None = _option("N", "Units in the random layer of esn and hammerstein.")
+    activation: str | None = _option("NAME", "Their function.")
+    seed: int = _option("N", "Their random seed.", _SETTINGS.seed)
+    transform: str | None = _option("log|log-all", "Model logarithms of the channels, or of the inputs too.")
+    every: str = _option("auto|tick|DURATION", "What one step is. A duration makes bars.", "auto")
+    agg: tuple[str, ...] = _option("[COL=]last|mean|sum", "A bar's value; by default the last.", ())
+    fill: Literal["hold", "missing", "zero"] | None = _option(
+        "hold|missing|zero", "An empty bar's value; by default zero for a sum, else hold."
+    )
+    stale: str | None = _option("DURATION", "The silence after which bars are no longer filled.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions(KeyOptions):
+    join: tuple[str, ...] = _option("NAME=KEY,KEY", "Forecast these keys together, as one.", ())
+    max_keys: int = _option("N", "The most keys held in memory.", _CAPACITY.keys)
+    max_channels: int = _option("N", "The most channels held in memory, over all keys.", _CAPACITY.channels)
+    keys: tuple[tuple[str, KeyOptions], ...] = ()  # by key pattern; the first match wins
+
+
+@dataclass(frozen=True, kw_only=True)
+class SinkOptions:
+    format: Literal["nested", "flat"] | None = _option("nested|flat", "The shape of JSON records.")
+    publish: Literal["every", "latest"] = _option(
+        "every|latest", "latest sends only each key's newest forecast when the sink is behind.", "every"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(ColumnOptions, FeedOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(SinkOptions, EngineOptions, SourceOptions):
+    to: tuple[str, ...] = _option("SINK", "A .jsonl, .csv or .parquet file, a broker's address, or -.", ())
+    state: str | None = _option("DIR", "Where state is kept; for a live source, ./stream-engine-state.")
+    no_state: bool = _option("", "Keep no state.", False)
+    commit_interval: str | None = _option("DURATION", "The least time between two writes to the journal.")
+    spill: int = _option("MB", "The most that may wait in the journal for a slow sink.", 1024)
+    record: str | None = _option("FILE", "Keep the ticks in a recording, which run can replay.")
+    http: str | None = _option("[HOST:]PORT", "Serve a live page, /healthz, /metrics and the forecasts.")
+    drift: bool = _option("", "Log and count changes of regime.", False)
+    dry_run: bool = _option("", "Show the keys, channels, clock and rejects, and write nothing.", False)
+    sources: tuple[tuple[str, SourceOptions], ...] = ()  # those with options of their own, by address
+    sinks: tuple[tuple[str, SinkOptions], ...] = ()

@@ -1,0 +1,147 @@
+"""Checks the options for keys, and turns them into the rules that the engine follows."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import Struct, field
+
+from ..errors import UsageError
+from ..models.settings import MAX_HORIZON, Settings, check_choice, check_count
+from .durations import DAY, HOUR, MINUTE, SECOND, duration_text, parse_duration
+from .learner import Family, own_family
+from .limits import Capacity
+from .options import EngineOptions, KeyOptions
+
+AGGREGATES = ("last", "mean", "sum")
+
+_MOST_CHOSEN_STEPS = 24
+_ROUND_STEPS = [
+    *(count * 10**power for power in range(3, 9) for count in (1, 2, 5)),
+    *(count * unit for unit in (SECOND, MINUTE) for count in (1, 2, 5, 10, 15, 30)),
+    *(count * HOUR for count in (1, 2, 3, 6, 12)),
+    *(count * DAY for count in (1, 7, 28, 364)),
+]
+_STALE, _FEWEST_FILLED, _MOST_FILLED = 2 * HOUR, 10, 300
+MAX_FILLED = 1_000_000
+
+
+class Bars(Struct, frozen=True):
+    """A fixed step."""
+
+    step: int  # nanoseconds
+    filled: int  # empty bars in a row that are filled; then the channel is stale
+    aggregates: Mapping[str, str] = {}  # by casefolded channel; "" is for the rest
+    fill: str | None = None
+    span: int | None = None  # the horizon that the step was chosen for, if the user gave no step
+
+
+class Rule(Struct, frozen=True):
+    """How one key is timed and modelled."""
+
+    settings: Settings = field(default_factory=Settings)
+    clocked: bool = True  # `--every auto`; without it or `bars`, a tick is a step whatever its time
+    bars: Bars | None = None
+    family: Family = own_family
+
+
+class Plan(Struct, frozen=True):
+    default: Rule = field(default_factory=Rule)
+    patterns: tuple[tuple[str, Rule], ...] = ()
+    joins: Mapping[str, str] = {}  # member: the key that it is part of
+    capacity: Capacity = field(default_factory=Capacity)
+    columns: frozenset[str] | None = None  # all that may be channels or inputs, if the user named them
+
+    def rule(self, key: str) -> Rule:
+        return next((rule for pattern, rule in self.patterns if fnmatchcase(key, pattern)), self.default)
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [self.default, *(rule for _, rule in self.patterns)]
+
+    @property
+    def horizon(self) -> int:
+        """The longest of any key."""
+        return max(rule.settings.horizon for rule in self.rules)
+
+    @property
+    def beat(self) -> int | None:
+        """How often a live source must tell the time, in nanoseconds, for quiet bars to close."""
+        steps = [rule.bars.step for rule in self.rules if rule.bars]
+        return min(max(min(steps) // 4, SECOND // 10), 5 * SECOND) if steps else None
+
+
+def make_plan(
+    options: EngineOptions, columns: Iterable[str] | None = None, spacing: int | None = None
+) -> Plan:
+    """`spacing` is the usual time between the source's ticks, if that is known."""
+    check_count("--max-keys", options.max_keys, 1, 10**9)
+    check_count("--max-channels", options.max_channels, 1, 10**9)
+    plan = Plan(
+        _rule(options, spacing),
+        tuple((pattern, _rule(chosen, spacing)) for pattern, chosen in options.keys),
+        _joins(options.join),
+        Capacity(options.max_keys, options.max_channels),
+        None if columns is None else frozenset(name.casefold() for name in columns),
+    )
+    if name := next((name for name in plan.joins.values() if not plan.rule(name).bars), None):
+        raise UsageError(f"--join {name} needs a step that its keys share; add --every, such as --every 1s.")
+    return plan
+
+
+def _rule(options: KeyOptions, spacing: int | None) -> Rule:
+    horizon, every = str(options.horizon), options.every
+    span = None if horizon.lstrip("-").isdecimal() else parse_duration("--horizon", horizon)
+    step = None if every in ("auto", "tick") else parse_duration("--every", every)
+    bars = None
+    if span and every == "tick":
+        raise UsageError("--every tick has no length; give --horizon as a number of ticks.")
+    if span or step:
+        bars = _bars(options, step or _choose_step(span or 0, spacing), None if step else span)
+    elif options.agg or options.fill or options.stale:
+        raise UsageError("--agg, --fill and --stale apply to bars; add --every, such as --every 1m.")
+    steps = -(-span // bars.step) if span and bars else int(horizon)
+    if span and steps > MAX_HORIZON:
+        raise UsageError(f"--horizon {horizon} is over {MAX_HORIZON:,} steps of {every}; lengthen --every.")
+
+    family: Family = own_family
+    chosen: dict[str, Any] = {name: getattr(options, name) for name in Settings.__struct_fields__}
+    if options.model.startswith("river:"):
+        from ..interop.river_family import river_family
+
+        family, chosen["model"] = river_family(options.model.removeprefix("river:")), "auto"
+    chosen["horizon"] = steps
+    return Rule(Settings(**chosen), every == "auto", bars, family)
+
+
+def _choose_step(span: int, spacing: int | None) -> int:
+    """The finest round step that keeps the forecast short, and is no finer than the ticks."""
+    finest = min(max(span / _MOST_CHOSEN_STEPS, 0.9 * (spacing or 0)), span)
+    fits = [step for step in _ROUND_STEPS if finest <= step <= span]
+    return next((step for step in fits[:2] if span % step == 0), fits[0] if fits else span)
+
+
+def _bars(options: KeyOptions, step: int, span: int | None) -> Bars:
+    aggregates = {}
+    for given in options.agg:
+        channel, _, aggregate = given.rpartition("=")
+        check_choice("--agg", aggregate, AGGREGATES)
+        aggregates[channel.casefold()] = aggregate
+    filled = min(max(_STALE // step, _FEWEST_FILLED), _MOST_FILLED)
+    if options.stale and (filled := parse_duration("--stale", options.stale) // step) > MAX_FILLED:
+        raise UsageError(f"--stale is over {MAX_FILLED:,} steps of {duration_text(step)}; shorten it.")
+    return Bars(step, filled, aggregates, options.fill, span)
+
+
+def _joins(given: Iterable[str]) -> dict[str, str]:
+    joins: dict[str, str] = {}
+    for join in given:
+        name, _, listed = (part.strip() for part in join.partition("="))
+        members = [member.strip() for member in listed.split(",")]
+        if not name or len(members) < 2 or not all(members):
+            raise UsageError(f"--join {join!r} must name two keys or more, as in pair=BTCUSDT,ETHUSDT.")
+        for member in members:
+            if member in joins:
+                raise UsageError(f"--join has {member!r} twice; a key can be part of one join.")
+            joins[member] = name
+    return joins

@@ -1,0 +1,1 @@
+"""Our models in river, and river's in the engine."""
