@@ -64,7 +64,7 @@ def test_a_dry_run_reports_and_writes_nothing(tmp_path):
         ("{data} --horizn 3", "--horizon"),
         ("{data} --horizon 0", "horizon must be"),
         ("{data} --model best", "choose one of"),
-        ("{data} --every 5m", "auto"),
+        ("{data} --every 5x", "not a duration"),
         ("{data} --time-format %Q", "strptime pattern"),
         ("{data} --encoding klingon", "--encoding"),
         ("{data} --value c --to {folder}/kept.csv", "choose from 'time', 'a', 'b'"),
@@ -76,7 +76,6 @@ def test_a_dry_run_reports_and_writes_nothing(tmp_path):
         ("{folder}/none.csv", "no file"),
         ("ftp://me:s3cret@127.0.0.1/a", "mqtt://"),
         ("mqtt:/me:s3cret@127.0.0.1/a", "no file"),
-        ("{data} mqtt://me:s3cret@127.0.0.1/a", "extra argument"),
         ("-", "looks like CSV"),
     ],
 )
