@@ -1,5 +1,6 @@
 """`--dry-run`: reads the source and reports what a run would find, without forecasting or writing."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -19,7 +20,7 @@ _MOST_KEYS = 50
 
 class _Placing(Engine):
     def process(self, batch: Batch) -> Iterator[list[Records]]:
-        self.place(batch)
+        deque(self.place(batch), maxlen=0)
         yield from ()
 
 

@@ -1,15 +1,19 @@
 """The engine: batches of ticks in, records out. Synchronous and deterministic; it never reads the time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..models.explanation import Explanation
-from .batch import Batch, Remarks
+from .batch import Batch, Remarks, Ticks
+from .classroom import teach
 from .plan import Plan
 from .records import Records
 from .roster import Load, Roster
-from .series import Series, Steps
+from .series import FORECASTS_AT_ONCE, Lesson, Series
+from .timing.joins import join
+from .timing.timers import Timers
 
-_KEYS_AT_ONCE = 1024  # new ones; then those that memory has no room for are packed away
+_ARRIVALS_AT_ONCE = 256  # keys that come into memory before those that it has no room for are packed away
 
 
 class Engine:
@@ -23,36 +27,87 @@ class Engine:
         """`load` gives what `changes` last gave for a key, or None. With it, idle keys leave memory."""
         self.plan = plan
         self.keys = Roster(plan, load)
+        self._timers = Timers()
+        self._unfinished: dict[int, set[str]] = defaultdict(set)  # keys with bars, by finite source
 
     def process(self, batch: Batch) -> Iterator[list[Records]]:
         """The batch's records, in lists of bounded size. What was refused is added to its remarks."""
-        if records := [part for series, steps in self.place(batch) for part in series.forecast(steps)]:
-            yield records
+        lessons: list[tuple[Series, Lesson]] = []
+        records: list[Records] = []
+        size, resident = 0, self.keys.resident
+        crowd = len(resident) + _ARRIVALS_AT_ONCE
+        for placed in self.place(batch):
+            if placed:
+                lessons.append(placed)
+                size += placed[1].steps.values.size * placed[0].horizon
+                if size > FORECASTS_AT_ONCE:
+                    yield records + teach(lessons)
+                    lessons, records, size = [], [], 0
+            elif len(resident) > crowd:
+                records += teach(lessons)
+                self.keys.trim()
+                lessons, crowd = [], len(resident) + _ARRIVALS_AT_ONCE
+        records += teach(lessons)
         self.keys.trim()
+        if records:
+            yield records
 
-    def place(self, batch: Batch) -> list[tuple[Series, Steps]]:
-        """The half of `process` that finds keys, channels and clocks; a dry run needs no more."""
-        placed = []
-        for ticks in batch.ticks:
-            if not (series := self.keys.take(ticks.key, batch.remarks)):
-                if reason := self.keys.refusal(ticks.key) if ticks.channels else "no number to forecast":
-                    batch.remarks.fault(f"tick skipped: {reason}", ticks.key, len(ticks.values))
-                    continue
-                series = self.keys.add(ticks.key)
-            width = series.width
-            placed.append((series, series.place(ticks, self.keys.room, batch.remarks)))
-            self.keys.width += series.width - width
-        return placed
+    def place(self, batch: Batch) -> Iterator[tuple[Series, Lesson] | None]:
+        """The half of `process` that finds keys, channels and clocks; a dry run needs no more.
+
+        None marks a point at which no key is part of the way through its ticks.
+        """
+        keys = self.keys
+        for ticks in join(batch.ticks, self.plan.joins) if self.plan.joins else batch.ticks:
+            if series := keys.take(ticks.key, batch.remarks) or self._admit(ticks, batch.remarks):
+                width = series.width
+                for lesson in series.place(ticks, batch, keys.room):
+                    yield series, lesson
+                keys.width += series.width - width
+                if series.bars:
+                    self._timers.set(series.key, batch.source, series.bars.due)
+                    if batch.now is None:
+                        self._unfinished[batch.source].add(series.key)
+                yield None
+        for key in self._closing(batch):
+            if (series := keys.take(key, batch.remarks)) and series.bars:
+                if batch.down:
+                    series.bars.lose(batch.source)
+                if series.bars.source == batch.source:
+                    yield from ((series, lesson) for lesson in series.close_bars(batch))
+                self._timers.set(key, series.bars.source, series.bars.due)
+                yield None
+
+    def _admit(self, ticks: Ticks, remarks: Remarks) -> Series | None:
+        reason = (
+            self.keys.refusal(ticks.key, len(self._timers)) if ticks.channels else "no number to forecast"
+        )
+        if reason:
+            remarks.fault(f"tick skipped: {reason}", ticks.key, len(ticks.values))
+        return None if reason else self.keys.add(ticks.key)
+
+    def _closing(self, batch: Batch) -> list[str]:
+        """The keys whose bars the batch affects with no tick of theirs."""
+        if batch.end or batch.down:
+            finished = self._unfinished.pop(batch.source, ()) if batch.end else ()
+            return sorted({*self._timers.keys(), *finished})
+        due = []
+        for key in self._timers.ringing(batch.source, batch.now) if batch.now else ():
+            if (bars := self.keys.resident[key].bars) and bars.due and batch.now and bars.due > batch.now:
+                self._timers.set(key, batch.source, bars.due)
+            else:
+                due.append(key)
+        return due
 
     def explain(self, key: str) -> Explanation | None:
         """What a key in memory has learnt."""
         series = self.keys.resident.get(key)
-        return series.explain() if series else None
+        return series.student.explain() if series else None
 
     @property
     def refits(self) -> int:
         """Of the keys in memory, since each began."""
-        return sum(series.refits for series in self.keys.resident.values())
+        return sum(series.student.learner.refits for series in self.keys.resident.values())
 
     def changes(self) -> Iterator[tuple[str, bytes]]:
         """A checkpoint: each key that has changed since `stored`, in the form that `saved` reads."""
@@ -70,4 +125,5 @@ class Engine:
     def wake(self, keys: Iterable[str], remarks: Remarks) -> None:
         """After a restart, and before any batch: bring back the keys whose `Summary` says `awake`."""
         for key in keys:
-            self.keys.take(key, remarks)
+            if (series := self.keys.take(key, remarks)) and series.bars:
+                self._timers.set(key, series.bars.source, series.bars.due)

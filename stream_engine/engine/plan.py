@@ -14,6 +14,7 @@ from .limits import Capacity
 from .options import EngineOptions, KeyOptions
 
 AGGREGATES = ("last", "mean", "sum")
+FILLS = ("hold", "missing", "zero")
 
 _MOST_CHOSEN_STEPS = 24
 _ROUND_STEPS = [
@@ -26,7 +27,7 @@ _STALE, _FEWEST_FILLED, _MOST_FILLED = 2 * HOUR, 10, 300
 MAX_FILLED = 1_000_000
 
 
-class Bars(Struct, frozen=True):
+class BarRule(Struct, frozen=True):
     """A fixed step."""
 
     step: int  # nanoseconds
@@ -35,13 +36,19 @@ class Bars(Struct, frozen=True):
     fill: str | None = None
     span: int | None = None  # the horizon that the step was chosen for, if the user gave no step
 
+    def aggregate(self, channel: str) -> str:
+        """`volume=sum` also covers `BTC.volume` in a join."""
+        name = channel.casefold()
+        given = map(self.aggregates.get, (name, name.rpartition(".")[2], ""))
+        return next(filter(None, given), "last")
+
 
 class Rule(Struct, frozen=True):
     """How one key is timed and modelled."""
 
     settings: Settings = field(default_factory=Settings)
     clocked: bool = True  # `--every auto`; without it or `bars`, a tick is a step whatever its time
-    bars: Bars | None = None
+    bars: BarRule | None = None
     family: Family = own_family
 
 
@@ -121,16 +128,18 @@ def _choose_step(span: int, spacing: int | None) -> int:
     return next((step for step in fits[:2] if span % step == 0), fits[0] if fits else span)
 
 
-def _bars(options: KeyOptions, step: int, span: int | None) -> Bars:
+def _bars(options: KeyOptions, step: int, span: int | None) -> BarRule:
     aggregates = {}
     for given in options.agg:
         channel, _, aggregate = given.rpartition("=")
         check_choice("--agg", aggregate, AGGREGATES)
         aggregates[channel.casefold()] = aggregate
+    if options.fill:
+        check_choice("--fill", options.fill, FILLS)
     filled = min(max(_STALE // step, _FEWEST_FILLED), _MOST_FILLED)
     if options.stale and (filled := parse_duration("--stale", options.stale) // step) > MAX_FILLED:
         raise UsageError(f"--stale is over {MAX_FILLED:,} steps of {duration_text(step)}; shorten it.")
-    return Bars(step, filled, aggregates, options.fill, span)
+    return BarRule(step, filled, aggregates, options.fill, span)
 
 
 def _joins(given: Iterable[str]) -> dict[str, str]:

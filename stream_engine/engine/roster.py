@@ -65,27 +65,26 @@ class Roster:
         if not (data := self._packed.get(key) or (self._load and self._load(key))):
             return None
         try:
-            return Series.from_bytes(key, self._plan, data, remarks, stored=key not in self._packed)
+            return Series.from_bytes(key, self._plan, data, remarks)
         except StreamEngineError as error:
             raise StreamEngineError(f"Key {key!r}: {error}, or reset the key with `state reset`.") from None
 
-    def refusal(self, key: str) -> str | None:
-        """Why a new key cannot be taken."""
+    def refusal(self, key: str, awake: int) -> str | None:
+        """Why a new key cannot be taken, while `awake` keys cannot leave memory."""
         capacity = self._plan.capacity
         if len(key) > MAX_NAME_LENGTH:
             return f"key longer than {MAX_NAME_LENGTH} characters"
         if self._load is None and len(self) >= capacity.keys:
             return f"more than {capacity.keys:,} keys; raise --max-keys, or keep --state"
+        if awake >= capacity.keys:
+            return f"more than {capacity.keys:,} keys have open bars; raise --max-keys"
         if self.room <= 0:
             return f"more than {capacity.channels:,} channels in all; raise --max-channels, or keep --state"
         return None
 
     def add(self, key: str) -> Series:
         self._changed[key] = self._newcomers[key] = None
-        return self.resident.setdefault(key, Series(key, self._plan.rule(key)))
-
-    def touch(self, key: str) -> None:
-        self._changed[key] = None
+        return self.resident.setdefault(key, Series(key, self._plan.rule(key), self._plan.beat))
 
     def trim(self) -> None:
         """Pack away the keys that memory has no room for."""

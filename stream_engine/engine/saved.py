@@ -22,6 +22,7 @@ class Summary(msgspec.Struct):
 
 class SavedKey(Summary):
     model: bytes
+    learnt: tuple[tuple[str, ...], tuple[str, ...]]  # the model's channels and inputs
     unseen: list[int]  # steps since each channel had a value
     clock: dict[str, Any] | None = None
     bars: dict[str, Any] | None = None

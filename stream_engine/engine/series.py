@@ -1,145 +1,159 @@
-"""One key: its columns, its clock, and the forecaster that learns it."""
+"""One key: its columns and its clock, which turn ticks into the steps that its student learns."""
 
-from itertools import pairwise
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
 
-from ..models.explanation import Explanation
-from ..models.settings import MAX_CHANNELS
-from . import saved
-from .batch import Remarks, Ticks
-from .clock import Clock, Timing
+from ..numerics.arrays import Floats, Ints
+from . import columns, saved
+from .batch import Batch, Remarks, Ticks
+from .columns import Names
+from .durations import SECOND, duration_text
 from .plan import Plan, Rule
-from .records import Records
+from .student import Student
+from .timing.bars import Bars, Steps
+from .timing.clock import Clock
+
+FORECASTS_AT_ONCE = 1_000_000  # steps x channels x horizon; one tick can close any number of bars
 
 
-class Steps(NamedTuple):
-    """Ticks laid out in their key's columns and placed on its clock."""
+class Lesson(NamedTuple):
+    """The arguments of `Student.learn`."""
 
-    ticks: Ticks
-    timing: Timing
+    steps: Steps
+    channels: Names
+    inputs: Names
     first_seq: int
 
 
 class Series:
-    awake = False
-
-    def __init__(self, key: str, rule: Rule, model: bytes | None = None) -> None:
+    def __init__(self, key: str, rule: Rule, beat: int | None, model: bytes | None = None) -> None:
         self.key = key
-        self.channels: tuple[str, ...] = ()
-        self.inputs: tuple[str, ...] = ()
-        self.clock: Clock | None = None
+        self.channels: Names = ()
+        self.inputs: Names = ()
         self.seq = 0
-        self._rule = rule
-        self._level = rule.settings.level
-        self._forecaster = rule.family(rule.settings, model)
-        self._learnt_width: tuple[int, int] | None = None
-
-    @classmethod
-    def from_bytes(cls, key: str, plan: Plan, data: bytes, remarks: Remarks, *, stored: bool) -> Self:
-        was = saved.decode(data)
-        series = cls(key, plan.rule(key), was.model)
-        series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
-        series._learnt_width = len(was.channels), len(was.inputs)
-        series.clock = Clock.restore(was.clock) if was.clock else None
-        if series._forecaster.rebuilt:
-            remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
-        return series
-
-    def to_bytes(self) -> bytes:
-        step, clock = (self.clock.step, self.clock.save()) if self.clock else (None, None)
-        model = self._forecaster.to_bytes()
-        return saved.encode(
-            saved.SavedKey(saved.FORMAT, self.seq, self.channels, self.inputs, step, False, model, [], clock)
-        )
-
-    def explain(self) -> Explanation:
-        return self._forecaster.explain(self.channels + self.inputs)
-
-    @property
-    def refits(self) -> int:
-        return self._forecaster.refits
+        self.horizon = rule.settings.horizon
+        self.clock: Clock | None = None
+        self.bars = Bars(rule.bars, beat or 0) if rule.bars else None
+        self.student = Student(key, rule, model)
+        self._clocked = rule.clocked
 
     @property
     def width(self) -> int:
         return len(self.channels) + len(self.inputs)
 
-    def place(self, ticks: Ticks, room: int, remarks: Remarks) -> Steps:
+    @property
+    def awake(self) -> bool:
+        """Whether the wall clock will close a bar."""
+        return self.bars is not None and self.bars.due is not None
+
+    @property
+    def step(self) -> float | None:
+        return self.bars.rule.step / SECOND if self.bars else self.clock.step if self.clock else None
+
+    def place(self, ticks: Ticks, batch: Batch, room: int) -> Iterator[Lesson]:
         """Decide what each tick means for this key, without forecasting. `room` new fields may join."""
-        if (ticks.channels, ticks.inputs) != (self.channels, self.inputs):
-            self._admit(ticks, room, remarks)
-            ticks = self._align(ticks)
-        steps = Steps(ticks, self._time(ticks, remarks), self.seq + 1)
-        self.seq += len(ticks.values)
-        return steps
-
-    def forecast(self, steps: Steps) -> list[Records]:
-        """Learn what `place` gave, in the order it gave them. Touches no other key's state."""
-        ticks, (gaps, spacing, _), first_seq = steps
-        channels, inputs = width = len(ticks.channels), len(ticks.inputs)
-        if (had := self._learnt_width) and had != width:
-            self._forecaster.rearrange(
-                [*range(had[0]), *[None] * (channels - had[0])],
-                [*range(had[0], sum(had)), *[None] * (inputs - had[1])],
+        values = ticks.values
+        if ticks.channels != self.channels or ticks.inputs != self.inputs:
+            self._arrange(
+                *columns.admit(self.channels, self.inputs, ticks, room, batch.remarks), batch.remarks
             )
-        self._learnt_width = width
-
-        records = []
-        for start, end in pairwise([0, *(gaps[1:].nonzero()[0] + 1).tolist(), len(gaps)]):
-            if gaps[start]:
-                self._forecaster.skip(int(gaps[start]))
-            observed, related = ticks.values[start:end, :channels], ticks.values[start:end, channels:]
-            records.append(
-                Records(
-                    key=ticks.key,
-                    positions=ticks.positions[start:end],
-                    first_seq=first_seq + start,
-                    times=ticks.times[start:end],
-                    steps=spacing[start:end],
-                    level=self._level,
-                    channels=ticks.channels,
-                    observed=observed,
-                    forecast=self._forecaster.update_many(observed, related if inputs else None),
-                )
+            values = columns.align(ticks, self.channels + self.inputs)
+        if self.bars:
+            yield from self.close_bars(
+                batch, Steps(ticks.positions, ticks.times, values, None, values), ticks.own_times
             )
-        return records
+        else:
+            gaps, spacing = self._time(ticks, batch.remarks)
+            yield self._lesson(Steps(ticks.positions, ticks.times, values, gaps, spacing))
 
-    def _align(self, ticks: Ticks) -> Ticks:
-        columns = {name: column for column, name in enumerate(self.channels + self.inputs)}
-        values = np.full((len(ticks.values), len(columns)), np.nan)
-        for name, given in zip(ticks.channels + ticks.inputs, ticks.values.T, strict=True):
-            if name in columns:
-                values[:, columns[name]] = given
-        return replace(ticks, values=values, channels=self.channels, inputs=self.inputs)
-
-    def _admit(self, ticks: Ticks, room: int, remarks: Remarks) -> None:
-        known = {*self.channels, *self.inputs}
-        new = [name for name in ticks.channels + ticks.inputs if name not in known]
-        fit = min(room, MAX_CHANNELS - self.width)
-        self.channels += tuple(name for name in new[:fit] if name not in ticks.inputs)
-        self.inputs += tuple(name for name in new[:fit] if name in ticks.inputs)
-        if new[fit:]:
-            limit = "raise --max-channels" if fit == room else f"a key has at most {MAX_CHANNELS:,} channels"
-            remarks.fault(f"field left out: {limit}", (ticks.key, new[fit]), len(ticks.values))
-
-    def _time(self, ticks: Ticks, remarks: Remarks) -> Timing:
-        count = len(ticks.times)
-        if not (ticks.own_times and self._rule.clocked):
-            return Timing(np.zeros(count, np.int64), np.full(count, np.nan), 0)
-        if self.clock is None or self.clock.dtype != ticks.times.dtype:
-            self.clock = Clock(ticks.times)
-        before = self.clock.step
-        timing = self.clock.advance(ticks.times)
-        if timing.late:
-            remarks.fault("tick older than the one before it, learnt as it came", ticks.key, timing.late)
-        if self.clock.step != before:
-            remarks.note("clock", f"Key {ticks.key!r}: {self.describe_clock()}.")
-        return timing
+    def close_bars(self, batch: Batch, rows: Steps | None = None, own_times: bool = True) -> Iterator[Lesson]:
+        if self.bars:
+            most = max(FORECASTS_AT_ONCE // (self.horizon * len(self.channels)), 1)
+            yield from map(self._lesson, self.bars.advance(self.key, batch, rows, own_times, most))
 
     def describe_clock(self) -> str:
+        if self.bars:
+            return f"bars of {duration_text(self.bars.rule.step)}"
         if self.clock is None or self.clock.step is None:
             return "each tick is one step"
         unit = " s" if self.clock.dtype.kind == "M" else ""
         return f"ticks are {self.clock.step:.10g}{unit} apart, and dropouts count as missing steps"
+
+    def _lesson(self, steps: Steps) -> Lesson:
+        self.seq += len(steps.values)
+        return Lesson(steps, self.channels, self.inputs, self.seq + 1 - len(steps.values))
+
+    def _arrange(self, channels: Names, inputs: Names, remarks: Remarks) -> None:
+        if (channels, inputs) == (self.channels, self.inputs):
+            return
+        if self.seq > 1:
+            was, now = columns.describe(self.channels, self.inputs), columns.describe(channels, inputs)
+            remarks.note(
+                "channels", f"Key {self.key!r} had {was}, and now has {now}; rebuilt from its stored window."
+            )
+        self.channels, self.inputs = channels, inputs
+        if self.bars:
+            self.bars.arrange(channels + inputs)
+
+    def _time(self, ticks: Ticks, remarks: Remarks) -> tuple[Ints | None, Floats]:
+        if not (ticks.own_times and self._clocked):
+            return None, np.full(len(ticks.times), np.nan)
+        if self.clock is None or self.clock.dtype != ticks.times.dtype:
+            self.clock = Clock(ticks.times)
+        timing = self.clock.advance(ticks.times)
+        if timing.late:
+            remarks.fault("tick older than the one before it, learnt as it came", ticks.key, timing.late)
+        if timing.restepped:
+            remarks.note("clock", f"Key {ticks.key!r}: {self.describe_clock()}.")
+        return timing.gaps, timing.steps
+
+    def to_bytes(self) -> bytes:
+        student = self.student
+        return saved.encode(
+            saved.SavedKey(
+                *(saved.FORMAT, self.seq, self.channels, self.inputs, self.step, self.awake),
+                model=student.learner.to_bytes(),
+                learnt=(student.channels, student.inputs),
+                unseen=student.unseen,
+                clock=self.clock.save() if self.clock else None,
+                bars=self.bars.save() if self.bars else None,
+            )
+        )
+
+    @classmethod
+    def from_bytes(cls, key: str, plan: Plan, data: bytes, remarks: Remarks) -> Self:
+        """The stored key, brought into line with the plan."""
+        was, rule = saved.decode(data), plan.rule(key)
+        step = was.bars["state"]["step"][0] if was.bars else None
+        span = rule.bars.span if rule.bars and was.bars and rule.bars.span == was.bars["span"] else None
+        if rule.bars and span and step and (horizon := -(-span // step)) <= plan.horizon:
+            # The step was chosen for this horizon, perhaps from a file's ticks, and the history is in it.
+            settings = replace(rule.settings, horizon=horizon)
+            rule = replace(rule, settings=settings, bars=replace(rule.bars, step=step))
+        series = cls(key, rule, plan.beat, was.model)
+        series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
+        (series.student.channels, series.student.inputs), series.student.unseen = was.learnt, was.unseen
+        series.clock = Clock.restore(was.clock) if was.clock and rule.clocked and not rule.bars else None
+        if series.bars and was.bars and step == series.bars.rule.step:
+            series.bars.restore(was.bars)
+        elif series.bars:
+            series.bars.arrange(was.channels + was.inputs)
+
+        if series.student.learner.rebuilt:
+            remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
+        if series.step != was.step:
+            before = "ticks" if was.step is None else f"steps of {was.step:.10g}"
+            remarks.note(
+                "restepped", f"Key {key!r} learnt its history in {before}; now {series.describe_clock()}."
+            )
+        if plan.columns is not None and key not in plan.joins.values():
+            kept = [
+                tuple(n for n in names if n.casefold() in plan.columns)
+                for names in (was.channels, was.inputs)
+            ]
+            if kept[0]:
+                series._arrange(kept[0], kept[1], remarks)
+        return series

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Record, Records, records
-from ..numerics.jit import entry, kernel
-from .batch import Times
+from ...numerics.arrays import Floats, Ints, Record, Records, records
+from ...numerics.jit import entry, kernel
+from ..batch import Times
+from ..durations import SECOND
+from .fields import restore_fields, save_fields
 
 PROOF = 12  # equal intervals in a row that prove a spacing; trading days never have more than four
 DISPROOF = 24  # intervals in a row that are not one step, after which a tick is a step again
@@ -16,11 +18,14 @@ MAX_JITTER = 3600.0  # admits days across a change to summer time, but not calen
 TRUSTED_GAP = 100  # a longer gap may be a wrong date, so it is bridged once the next tick confirms it
 LONGEST_GAP = 1e15  # steps; keeps the count inside an integer
 
+_NO_TIME = np.iinfo(np.int64).min
+
 
 class Timing(NamedTuple):
-    gaps: Ints  # the steps missing before each tick
+    gaps: Ints | None  # the steps missing before each tick, if any are
     steps: Floats  # the spacing in force at each tick; NaN while a tick is a step
     late: int  # ticks dated before their predecessor
+    restepped: bool  # the spacing has changed
 
 
 class Clock:
@@ -29,7 +34,8 @@ class Clock:
     def __init__(self, first: Times) -> None:
         self.dtype = first.dtype
         # Times are taken from the first, as a float has too few digits for nanoseconds since 1970.
-        self._origin = first[0]
+        self._dated = first.dtype.kind == "M"
+        self._origin = int(first.view(np.int64)[0])
         self._state = records(
             1,
             last=float,  # the previous tick's time
@@ -46,14 +52,12 @@ class Clock:
             self._state[unknown] = np.nan
 
     def save(self) -> dict[str, Any]:
-        fields = {name: self._state[name].item() for name in self._state.dtype.names}
-        return fields | {"dated": self.dtype.kind == "M", "origin": self._origin.item()}
+        return {"state": save_fields(self._state), "dated": self._dated, "origin": self._origin}
 
     @classmethod
-    def restore(cls, fields: dict[str, Any]) -> Self:
-        clock = cls(np.array([fields["origin"]], "datetime64[ns]" if fields["dated"] else np.float64))
-        for name in clock._state.dtype.names:
-            clock._state[name] = fields[name]
+    def restore(cls, saved: dict[str, Any]) -> Self:
+        clock = cls(np.array([saved["origin"]], np.int64).view("M8[ns]" if saved["dated"] else np.float64))
+        restore_fields(clock._state, saved["state"])
         return clock
 
     @property
@@ -63,26 +67,39 @@ class Clock:
         return None if math.isnan(step) else step
 
     def advance(self, times: Times) -> Timing:
-        elapsed = times - self._origin
-        if times.dtype.kind == "M":
-            elapsed = elapsed / np.timedelta64(1, "s")
-        gaps, steps = np.zeros(len(times), np.int64), np.empty(len(times))
-        return Timing(gaps, steps, _advance(self._state, elapsed, gaps, steps))
+        gaps, steps = np.empty(len(times), np.int64), np.empty(len(times))
+        bits = times.view(np.int64).copy()  # one type for the kernel, whatever the source's array is like
+        late, gapped, restepped = _advance(self._state, bits, self._origin, self._dated, gaps, steps)
+        return Timing(gaps if gapped else None, steps, late, restepped)
 
 
 @entry
-def _advance(state: Records, times: Floats, gaps: Ints, steps: Floats) -> int:
-    clock = state[0]
-    late = 0
-    for i, time in enumerate(times):
+def _advance(
+    state: Records, bits: Ints, origin: int, dated: bool, gaps: Ints, steps: Floats
+) -> tuple[int, bool, bool]:
+    clock, late, gapped = state[0], 0, False
+    before = clock.step
+    for i in range(len(bits)):
+        time = _elapsed(bits[i], origin, dated)
         if time < clock.last:
             late += 1
+        gaps[i] = 0
         if not math.isnan(clock.last):
             gaps[i] = _missing_steps(clock, time)
+            gapped |= gaps[i] > 0
             _learn_spacing(clock, time - clock.last)
         clock.last = time
         steps[i] = clock.step
-    return late
+    return late, gapped, clock.step != before and not (math.isnan(before) and math.isnan(clock.step))
+
+
+@kernel
+def _elapsed(bits: int, origin: int, dated: bool) -> float:
+    if not dated:
+        return float(np.int64(bits).view(np.float64) - np.int64(origin).view(np.float64))
+    if bits == _NO_TIME:
+        return math.nan
+    return (bits // SECOND - origin // SECOND) + (bits % SECOND - origin % SECOND) / SECOND
 
 
 @kernel

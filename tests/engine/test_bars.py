@@ -1,0 +1,152 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.events import bars, batch, nanoseconds
+from support.streams import as_json, batches_of, engine_for, processed, stamp
+
+from stream_engine.engine.batch import Batch
+
+END = {"end": True}
+
+
+def barred(**options):
+    return engine_for(**{"every": "10s", "model": "naive", "horizon": 2} | options)
+
+
+@pytest.mark.parametrize(
+    ("agg", "fill"), [("last", None), ("mean", None), ("sum", None), ("last", "missing"), ("mean", "zero")]
+)
+def test_bars_equal_those_of_pandas(agg, fill):
+    rng = np.random.default_rng(0)
+    times, values = rng.exponential(9, 400).cumsum().round(), rng.normal(size=400)
+    grouped = pd.Series(values, pd.to_datetime([nanoseconds(t) for t in times])).resample(
+        "10s", label="right"
+    )
+    empty = {"hold": grouped.last().ffill(), "zero": 0.0, "missing": np.nan}
+    expected = grouped.agg(agg).where(
+        grouped.count() > 0, empty[fill or ("zero" if agg == "sum" else "hold")]
+    )
+    found = bars(barred(agg=(agg,), fill=fill), batch(zip(times, values, strict=True), **END))
+    assert [nanoseconds(end) for end, _ in found] == [time.value for time in expected.index]
+    np.testing.assert_allclose(np.array([value for _, value in found], float), expected)
+
+
+def test_each_channel_has_its_own_aggregate():
+    ticks = [(1, {"price": 5, "Volume": 1}), (2, {"price": 6, "Volume": 2}), (25, {"price": 7, "Volume": 4})]
+    assert bars(barred(agg=("volume=sum",)), batch(ticks, **END)) == [
+        (10, (6, 3)),
+        (20, (6, 0)),
+        (30, (7, 4)),
+    ]
+
+
+def test_a_late_tick_revises_no_bar_and_is_counted():
+    late = batch([(1, 1), (11, 2), (21, 3), (12, 9), (31, 4)], **END)
+    assert bars(barred(), late) == [(10, 1), (20, 2), (30, 3), (40, 4)]
+    assert ["had closed" in reason for reason in late.remarks.faults] == [True]
+
+
+def test_a_tick_dated_a_day_ahead_closes_no_bar():
+    wrong = batch([(1, 1), (11, 2), (86_400, 9), (21, 3), (31, 4)], **END)
+    assert bars(barred(), wrong) == [(10, 1), (20, 2), (30, 3), (40, 4)]
+    assert ["far ahead" in reason for reason in wrong.remarks.faults] == [True]
+
+
+def test_a_first_tick_dated_a_day_ahead_does_not_lock_the_rest_out():
+    found = bars(barred(), batch([(86_400, 9), (1, 1), (11, 2), (21, 3)], **END))
+    assert found[-3:] == [(10, 1), (20, 2), (30, 3)]
+
+
+def test_a_clock_that_resets_for_good_carries_on():
+    ticks = [(10_000 + 10 * i, 1) for i in range(20)] + [(10 * i, i) for i in range(20)]
+    reset = batch(ticks, **END)
+    assert bars(barred(), reset)[-13:] == [(10 * i + 10, i) for i in range(7, 20)]
+    assert sum(count for reason, count in reset.remarks.faults.items() if "set back" in reason) == 1
+
+
+def test_a_huge_gap_is_filled_only_until_the_key_is_stale():
+    found = bars(barred(every="1ms", stale="3ms"), batch([(0, 1), (1e9, 2), (1e9 + 0.0015, 3)], **END))
+    assert [value for _, value in found] == [1, 1, 1, 1, 2, 3]
+
+
+def test_a_vanished_channel_goes_stale_while_the_others_go_on():
+    ticks = [(1, {"x": 1, "y": 2})] + [(t, {"x": 1}) for t in (11, 21, 31, 41)]
+    found = bars(barred(stale="20s"), batch(ticks, **END))
+    assert [y for _, (_, y) in found] == [2, 2, 2, None, None]
+
+
+def test_a_quiet_bar_closes_by_the_wall_clock_until_the_key_is_stale():
+    engine = barred(stale="20s")
+    assert bars(engine, batch([(1, 5)], now=1), batch(now=5), batch(now=9.9)) == []
+    assert bars(engine, batch(now=11.1)) == [(10, 5)]
+    assert bars(engine, *(batch(now=t) for t in range(12, 200))) == [(20, 5), (30, 5)]
+    assert bars(engine, batch([(201, 6)], now=201), *(batch(now=t) for t in range(202, 213))) == [(210, 6)]
+
+
+def test_a_device_whose_clock_is_an_hour_slow_still_has_its_bars():
+    events = [batch([(t, t)] if t % 10 == 3 and t < 30 else (), now=t + 3600) for t in range(45)]
+    assert bars(barred(), *events) == [(10, 3), (20, 13), (30, 23), (40, 23)]
+
+
+def test_nothing_is_held_while_the_source_is_down():
+    quiet = [batch(now=t) for t in range(3, 60)]
+    assert bars(barred(), batch([(1, 5)], now=1), batch(now=2, down=True), *quiet) == [(10, 5)]
+
+
+@pytest.mark.parametrize("own_times", [True, False])
+def test_a_backlog_after_an_outage_fills_the_bars_that_it_belongs_to(own_times):
+    engine = barred()
+    steady = [batch([(t, t)] if t % 5 == 1 else (), now=t, own_times=own_times) for t in range(100)]
+    bars(engine, *steady)
+    backlog = [(t if own_times else 200 + t / 1e4, t) for t in range(101, 200, 5)]
+    after = [batch([(t, t)] if t % 5 == 1 else (), now=t, own_times=own_times) for t in range(201, 215)]
+    found = bars(engine, batch(now=200), batch(backlog, now=200.1, own_times=own_times), *after)
+    assert found == [(end, end - 4) for end in range(100, 220, 10)]
+
+
+def test_a_join_holds_what_is_known_when_each_bar_closes():
+    ticks = [(1, 1, "x"), (2, 10, "y"), (12, 2, "x"), (13, 7, "other"), (21, 30, "y")]
+    engine = barred(join=("pair=x,y",))
+    found = bars(engine, batch(ticks, **END))
+    assert [bar for bar in found if bar != (20, 7)] == [(10, (1, 10)), (20, (2, 10)), (30, (2, 30))]
+    assert engine.keys.resident["pair"].channels == ("x", "y")
+
+
+def test_a_horizon_in_time_chooses_the_step():
+    engine = engine_for(horizon="2h", model="naive")
+    (ticks,) = batches_of([{"time": stamp(minute), "value": 1} for minute in range(30)])
+    record = as_json(processed(engine, ticks))[0]
+    assert record["step"] * len(record["channels"]["value"]["value"]) == 7200
+
+
+def test_a_plain_number_is_a_clock_in_seconds():
+    engine = barred()
+    (ticks,) = batches_of([{"time": time, "value": time} for time in (1, 4, 12)])
+    records = as_json(processed(engine, ticks)) + as_json(processed(engine, Batch(end=True)))
+    assert [(r["time"], r["channels"]["value"]["observed"]) for r in records] == [(10, 4), (20, 12)]
+
+
+moves = st.sampled_from([0, 1, 1, 4, 4, 10, 35, -7, -500, 5000])
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    st.lists(st.tuples(moves, st.sampled_from("xyz"), st.sampled_from(["value", "more"])), max_size=30),
+    st.integers(1, 7),
+)
+def test_bars_do_not_depend_on_batch_size(events, size):
+    times = np.cumsum([move for move, _, _ in events]).tolist()
+    ticks = [
+        {"key": key, "time": 1e4 + time, field: time}
+        for time, (_, key, field) in zip(times, events, strict=True)
+    ]
+
+    def run(**reading):
+        engine = barred(join=("pair=x,y",), stale="50s")
+        batches = [*batches_of(ticks, **reading), Batch(end=True)]
+        records = [record for each in batches for record in as_json(processed(engine, each))]
+        return sorted(records, key=lambda record: (record["key"], record["seq"]))
+
+    assert run(batch_values=size) == run()
