@@ -11,8 +11,10 @@ from pathlib import Path
 
 from ..engine.assembly import assemble
 from ..engine.core import Engine
+from ..engine.durations import duration_text
 from ..engine.options import RunOptions
 from ..engine.pipeline import Pipeline
+from ..engine.plan import Plan
 from ..engine.ports import Sink, Source, Writing
 from ..engine.registry import sink_for
 from ..engine.tally import Tally
@@ -26,45 +28,53 @@ log = logging.getLogger(__name__)
 
 
 def run_job(addresses: Sequence[str], options: RunOptions) -> None:
-    (source,), plan = assemble([(address, options) for address in addresses] + [*options.sources], options)
-    horizon = plan.horizon
+    sources, plan = assemble([(address, options) for address in addresses] + [*options.sources], options)
+    live = any(source.live for source in sources)
     outputs = [*((address, options) for address in options.to), *options.sinks] or [("-", options)]
-    sinks = [sink_for(to, Writing(horizon, own.format or "nested", source.live)) for to, own in outputs]
-    to = [address for address, _ in outputs]
-    _check_files(source, sinks)
+    sinks = [sink_for(to, Writing(plan.horizon, own.format or "nested", live)) for to, own in outputs]
+    _check_files(sources, sinks)
+    _report_steps(plan)
     if options.dry_run:
-        dry_run([source], plan)
+        dry_run(sources, plan)
         return
 
     engine, tally = Engine(plan), Tally()
     display: AbstractContextManager[object] = nullcontext()
-    on_screen = "-" in to and sys.stdout.isatty()
-    if on_screen and options.format is None:
-        sinks[to.index("-")] = table = LatestForecasts(horizon)
+    screen = next((n for n, (to, _) in enumerate(outputs) if to == "-" and sys.stdout.isatty()), None)
+    if screen is not None and outputs[screen][1].format is None:
+        sinks[screen] = table = LatestForecasts(plan.horizon)
         display = show(tally, table)
-    elif sys.stderr.isatty() and not on_screen:
+    elif sys.stderr.isatty() and screen is None:
         display = show(tally)
+    latest = [sink for sink, (_, own) in zip(sinks, outputs, strict=True) if own.publish == "latest"]
     # Records are millions of short-lived lists with no cycles, which the collector would keep scanning.
     gc.set_threshold(1_000_000)
-    watching = watchers(options, tally, [source, *sinks], engine)
+    watching = watchers(options, tally, [*sources, *sinks], engine)
     try:
         with display:
-            run_until_stopped(Pipeline([source], engine, [*sinks, *watching], tally))
+            run_until_stopped(Pipeline(sources, engine, [*sinks, *watching], tally, latest=latest))
     finally:
         if tally.records:
             log.info("%s for %s.", _counted(tally.records, "record"), _counted(len(engine.keys), "key"))
         for line in tally.totals():
             log.warning("%s", line)
-    if tally.faults and not tally.records and not source.live:
+    if tally.faults and not tally.records and not live:
         raise StreamEngineError("Nothing in the source could be used; the warnings above say why.")
+
+
+def _report_steps(plan: Plan) -> None:
+    chosen = {(r.bars.span, r.settings.horizon, r.bars.step) for r in plan.rules if r.bars and r.bars.span}
+    for span, steps, step in sorted(chosen):
+        said = duration_text(span), _counted(steps, "step"), duration_text(step)
+        log.info("A horizon of %s is %s of %s; choose another step with --every.", *said)
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _check_files(source: Source, sinks: Sequence[Sink]) -> None:
-    taken = {_identity(source.file): "the input"}
+def _check_files(sources: Sequence[Source], sinks: Sequence[Sink]) -> None:
+    taken = {_identity(file): "the input" for source in sources for file in (source.file, *source.files)}
     for sink in sinks:
         if (identity := _identity(sink.file)) is not None and identity in taken:
             name = repr(str(sink.file)) if isinstance(sink.file, Path) else "Standard output"

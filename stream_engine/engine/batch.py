@@ -63,6 +63,10 @@ class Batch(Struct):
     now: int | None = None  # nanoseconds since 1970 when a `real_time` source gave it; closes quiet bars
     end: bool = False  # a finite source has ended by itself, which closes its keys' last bars
 
+    @property
+    def count(self) -> int:
+        return sum(len(ticks.positions) for ticks in self.ticks)
+
 
 def quoted(names: Iterable[str], most: int = 12) -> str:
     """Names from users' data, safe to print on one line."""

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 Format = Literal["nested", "flat"]
 
+CURSOR_LOG_BYTES = 1 << 20
+
 
 class Reading(Struct, frozen=True):
     """What the user said about a source's columns or fields; the rest is for the source to find."""
@@ -39,13 +41,14 @@ class Writing(Struct, frozen=True):
 
     horizon: int  # the longest of any key
     format: Format = "nested"
-    live: bool = False  # the source cannot be replayed, so what an earlier run wrote must be kept
+    live: bool = False  # what an earlier run wrote will not be made again, so it must be kept
 
 
 class Port:
     """What sources and sinks share. A constructor only checks its address; `open` does the work."""
 
     file: Path | int | None = None  # its path or descriptor, so that no output overwrites an input
+    files: Sequence[Path] = ()  # instead, if it has several
     stopping = False
     connected = True  # false while a lost link is being made again
     label = ""  # names it in logs, metrics and stored state, so it holds no secret
@@ -75,6 +78,9 @@ class Port:
 class Source(Port, ABC):
     live = False  # its ticks cannot be read again, and it never ends by itself
     can_wait = True  # it loses nothing while it is not read; otherwise it is read into the journal
+    holding = False  # it has received ticks that it has not yet yielded, so its silence closes no bar
+    unacknowledged = 0  # messages whose sender may send no more until they are acknowledged
+    recorded = False  # its batches already say their `source`, `now` and `end`
 
     @property
     def real_time(self) -> bool:
@@ -84,12 +90,16 @@ class Source(Port, ABC):
     def resume(self, identity: str, cursor: Any) -> None:
         """Called before `open` if state is kept.
 
-        `identity` is the same on every run with that state, and differs between states. `cursor` is that
-        of this source's last journalled batch that had one, or None; it has been through MessagePack.
+        `identity` is the same on every run with that state, and differs between states. `cursor` sums up
+        those of this source's journalled batches, through MessagePack: dicts are merged, bytes are joined
+        and cut to the last `CURSOR_LOG_BYTES`, and of anything else the last counts. At first it is None.
         """
 
     async def acknowledge(self, batch: "Batch") -> None:
-        """This batch, and every one before it, is safe: in the journal or, with no state, taken in."""
+        """This batch, and every one before it, is safe: in the journal or, with no state, taken in.
+
+        It may be called after `batches` has ended, and is never called after `close`.
+        """
 
     @abstractmethod
     def batches(self) -> AsyncGenerator["Batch"]:
@@ -102,3 +112,6 @@ class Sink(Port, ABC):
     @abstractmethod
     async def write(self, batch: Sequence["Records"]) -> None:
         """Return once the records are delivered. Raise `BrokenPipeError` if they are no longer wanted."""
+
+    async def sync(self) -> None:
+        """Make what has been written survive a power cut. Called, between writes, if state is kept."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..models.forecast import Forecast
 from ..numerics.arrays import Floats
@@ -30,6 +31,19 @@ class Records(Struct, frozen=True):
 
 def count(batch: Iterable[Records]) -> int:
     return sum(len(records.times) for records in batch)
+
+
+def newest(records: Records, position: int) -> Records:
+    """The last of these records alone, at a new `position`."""
+    return replace(
+        records,
+        positions=np.array([position], np.intp),
+        first_seq=records.seqs[-1],
+        times=records.times[-1:],
+        steps=records.steps[-1:],
+        observed=records.observed[-1:],
+        forecast=Forecast(records.forecast._reports[-1:], slice(None), slice(None)),
+    )
 
 
 def source_order(positions: Sequence[Positions]) -> Positions:

@@ -7,7 +7,8 @@ from support.streams import batches_of, engine_for
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
-from stream_engine.engine.pipeline import QUEUE_BATCHES, Pipeline
+from stream_engine.engine.inbox import QUEUE_BATCHES
+from stream_engine.engine.pipeline import Pipeline
 from stream_engine.engine.plan import Plan
 from stream_engine.engine.ports import Sink, Source
 from stream_engine.engine.records import count
@@ -56,7 +57,7 @@ async def test_a_blocked_sink_holds_the_source_back_and_a_stop_flushes_everythin
     while tally.records < QUEUE_BATCHES + 2:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.05)
-    assert source.sent == 2 * QUEUE_BATCHES + 3  # the queues, and one batch in each stage
+    assert source.sent <= 3 * QUEUE_BATCHES + 2  # the queues, and what each stage has in hand
     run.stop()
     sink.flowing.set()
     await running

@@ -1,0 +1,119 @@
+"""The batches that have been taken in and wait for the engine. With state, a journal stands in for it."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from .batch import Batch
+from .ports import Source
+from .tally import Tally
+
+if TYPE_CHECKING:
+    from .forecasting import Forecasting
+
+QUEUE_BATCHES = 2  # enough for the stages to overlap; a backlog makes larger batches at the source
+MEMORY_BYTES = 64 << 20  # the most that is held for sources that cannot wait
+
+
+class Entry(Struct):
+    index: int  # counts the batches of all sources
+    batch: Batch
+    ticks: int
+    taken: float  # by `time.monotonic`
+    published: bool = False  # before a restart, so it is only to be learnt again
+
+
+class Changes:
+    """A condition variable with no lock, which one event loop does not need."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def announce(self) -> None:
+        self._event.set()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._event.clear()
+            await self._event.wait()
+
+
+class Inbox:
+    def __init__(self, sources: Sequence[Source], tally: Tally) -> None:
+        self.numbers = {source: number for number, source in enumerate(sources)}
+        self.tally = tally
+        self.changes = Changes()
+        self.last = 0  # the index of the newest entry
+        self.closed = False
+        self._entries: deque[Entry] = deque()
+        self._bytes = 0
+        self._overflowing: set[Source] = set()
+
+    async def put(self, source: Source, batch: Batch) -> None:
+        """Wait for room if the source can. If it cannot and there is none, the ticks are lost."""
+        if not source.recorded:
+            batch.source = self.numbers[source]
+        if source.can_wait:
+            await self.changes.until(self.has_room)
+        if source.can_wait or self.can_spill():
+            self._overflowing.discard(source)
+            await self.add(source, self._enter(batch))
+            return
+        if batch.ticks:
+            batch.remarks.fault(
+                "tick lost: too many wait for a slow sink; see --spill", source.label, batch.count
+            )
+        self.tally.add(batch.remarks)
+        if source not in self._overflowing:  # bars must not be filled as if nothing had happened
+            self._overflowing.add(source)
+            await self.add(source, self._enter(Batch(down=True, source=batch.source)))
+
+    def close(self) -> None:
+        """There will be no more `put`."""
+        self.closed = True
+        self.changes.announce()
+
+    def has_room(self) -> bool:
+        return len(self._entries) < QUEUE_BATCHES
+
+    def can_spill(self) -> bool:
+        return self._bytes < MEMORY_BYTES
+
+    async def add(self, source: Source, entry: Entry) -> None:
+        self._entries.append(entry)
+        self._bytes += weight(entry.batch)
+        self.changes.announce()
+        await source.acknowledge(entry.batch)
+
+    async def get(self) -> list[Entry]:
+        """The next entries, or none when it is closed and empty."""
+        await self.changes.until(lambda: self._entries or self.closed)
+        entries, self._entries, self._bytes = list(self._entries), deque(), 0
+        self.changes.announce()
+        return entries
+
+    async def serve(self, forecasting: "Forecasting") -> None:
+        """Have every entry forecast."""
+        while entries := await self.get():
+            await forecasting.process(entries)
+
+    def _enter(self, batch: Batch) -> Entry:
+        self.last += 1
+        entry = Entry(self.last, batch, batch.count, time.monotonic())
+        self.tally.waiting += entry.ticks
+        self.tally.waiting_since = self.tally.waiting_since or entry.taken
+        return entry
+
+    @property
+    def oldest(self) -> float | None:
+        """When the next entry was taken in."""
+        return self._entries[0].taken if self._entries else None
+
+
+def weight(batch: Batch) -> int:
+    """Roughly its bytes in memory."""
+    return 1000 + sum(600 + ticks.values.nbytes + 2 * ticks.times.nbytes for ticks in batch.ticks)

@@ -1,0 +1,164 @@
+"""Hands records to the sinks, each through its own bounded queue, and knows how far they have got."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+
+from ..errors import StreamEngineError
+from .inbox import QUEUE_BATCHES, Changes, Entry
+from .ports import Sink
+from .records import Records, count, newest
+from .tally import Tally
+
+# A sink that wants only the latest records rests after a write, so that it leaves the processor to the ticks.
+_REST, _LONGEST_REST = 4, 0.25  # times as long as the write took; seconds
+
+
+class Outlet:
+    """Delivers every record."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+        self.delivered = 0  # the index of the last entry whose records the sink has confirmed
+        self.state = "open"  # or "left", if its reader has seen enough, or "failed"
+        self.busy = asyncio.Lock()
+        self._parts: deque[tuple[list[Records], int]] = deque()
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def add(self, records: list[Records], through: int) -> None:
+        self._parts.append((records, through))
+
+    def take(self) -> tuple[list[Records], int]:
+        return self._parts.popleft()
+
+    async def rest(self, worked: float) -> None:
+        pass
+
+
+class LatestOutlet(Outlet):
+    """Keeps only each key's newest record, so it is never full."""
+
+    def __init__(self, sink: Sink) -> None:
+        super().__init__(sink)
+        self._latest: dict[str, Records] = {}
+        self._through: int | None = None
+
+    def __len__(self) -> int:
+        return self._through is not None
+
+    def add(self, records: list[Records], through: int) -> None:
+        self._latest.update((one.key, one) for one in records)
+        self._through = through
+
+    def take(self) -> tuple[list[Records], int]:
+        latest, through, self._latest, self._through = self._latest, self._through or 0, {}, None
+        return [newest(records, position) for position, records in enumerate(latest.values())], through
+
+    async def rest(self, worked: float) -> None:
+        if not self.sink.stopping:
+            await asyncio.sleep(min(_REST * worked, _LONGEST_REST))
+
+
+class Outlets:
+    def __init__(
+        self, sinks: Sequence[Sink], latest: Collection[Sink], tally: Tally, stop: Callable[[], None]
+    ) -> None:
+        """`stop` is called when a sink fails, or the last one that is no watcher has left."""
+        self.failures: list[StreamEngineError] = []
+        self._all = [(LatestOutlet if sink in latest else Outlet)(sink) for sink in sinks]
+        self._outputs = [outlet for outlet in self._all if not outlet.sink.watcher]
+        self._tally = tally
+        self._stop = stop
+        self._changes = Changes()
+        self._undelivered: deque[tuple[int, int, float]] = deque()  # entries' index, ticks and `taken`
+        self._sent = 0
+        self._closed = False
+
+    @property
+    def delivered(self) -> int:
+        """The index of the last entry whose records every output has confirmed."""
+        return min((outlet.delivered for outlet in self._outputs), default=self._sent)
+
+    @property
+    def broken(self) -> bool:
+        """Whether `delivered` has stopped for good."""
+        return any(outlet.state != "open" for outlet in self._outputs)
+
+    async def send(self, records: list[Records], finished: Sequence[Entry]) -> None:
+        """These are the last records of the `finished` entries."""
+        await self._changes.until(lambda: all(len(outlet) < QUEUE_BATCHES for outlet in self._all))
+        for entry in finished:
+            self._sent = entry.index
+            if entry.ticks and self._outputs and not entry.published:
+                self._undelivered.append((entry.index, entry.ticks, entry.taken))
+        for outlet in self._all:
+            outlet.add(records, self._sent)
+        self._changes.announce()
+
+    async def drain(self) -> None:
+        await self._changes.until(lambda: self.delivered == self._sent or self.broken)
+
+    async def sync(self) -> int:
+        """`delivered`, once that would survive a power cut."""
+        delivered = self.delivered
+        for outlet in self._outputs:
+            async with outlet.busy:
+                await outlet.sink.sync()
+        return delivered
+
+    def close(self) -> None:
+        """There will be no more `send`."""
+        self._closed = True
+        self._changes.announce()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as writers:
+            for outlet in self._all:
+                writers.create_task(self._serve(outlet))
+
+    async def _serve(self, outlet: Outlet) -> None:
+        failure, lost = None, 0
+        while True:
+            await self._changes.until(lambda: len(outlet) or self._closed)
+            if not len(outlet):
+                break
+            records, through = outlet.take()
+            self._changes.announce()
+            if outlet.state == "open":
+                failure = await self._write(outlet, records, through)
+            lost += count(records) if failure else 0
+        if failure:
+            self.failures.append(StreamEngineError(f"{failure} Up to {lost:,} records were not delivered."))
+
+    async def _write(self, outlet: Outlet, records: list[Records], through: int) -> StreamEngineError | None:
+        sink, began = outlet.sink, time.monotonic()
+        try:
+            if records:
+                self._tally.writing_since[sink.label] = began
+                async with outlet.busy:
+                    await sink.write(records)
+        except BrokenPipeError:
+            # A reader such as `head` has seen enough. That ends the run only if nobody else listens.
+            outlet.state = "left"
+            if self._outputs == [outlet]:
+                self._stop()
+            else:
+                self._outputs = [other for other in self._outputs if other is not outlet]
+            return None
+        except StreamEngineError as failure:
+            outlet.state = "failed"
+            self._stop()
+            return failure
+        finally:
+            self._tally.writing_since.pop(sink.label, None)
+            self._changes.announce()
+        outlet.delivered, now = through, time.monotonic()
+        delivered = self.delivered
+        while self._undelivered and self._undelivered[0][0] <= delivered:
+            _, ticks, taken = self._undelivered.popleft()
+            self._tally.on_latency(now - taken, ticks)
+        await outlet.rest(now - began)
+        return None
