@@ -1,4 +1,5 @@
 import pytest
+from support.kafka import kafka, mock_kafka  # noqa: F401 - fixtures
 
 
 def pytest_addoption(parser):

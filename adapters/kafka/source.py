@@ -1,0 +1,110 @@
+"""Ticks from a Kafka topic."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from stream_engine.engine.batch import Batch, Remarks
+from stream_engine.engine.ports import Reading
+from stream_engine.errors import StreamEngineError
+
+from ..blocking import BlockingSource
+from .address import Address
+from .link import ANSWER_SECONDS, Link
+from .messages import whole_decoder
+from .offsets import Group, starts_at_end
+from .reader import Reader
+
+log = logging.getLogger(__name__)
+
+_DEFAULTS = {
+    "group.id": "stream-engine",  # librdkafka insists on one; nothing is committed to this
+    "session.timeout.ms": 3000,  # no group is joined, so this only bounds the wait for the last commit
+    "fetch.wait.max.ms": 10,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.error.backoff.ms": 100,
+}
+_FIXED = {"enable.auto.commit": False, "enable.auto.offset.store": False, "enable.partition.eof": True}
+
+
+class KafkaSource(BlockingSource):
+    """A batch's cursor is each partition's next offset. The state's cursor outranks the group's offsets."""
+
+    live = True
+
+    def __init__(self, address: str, reading: Reading) -> None:
+        self._address = Address(address)
+        self.label = str(self._address)
+        super().__init__(f"read {self.label}")
+        self._at_end = starts_at_end(self._address)
+        self._settings = self._address.settings(_DEFAULTS, _FIXED)
+        self._decoder = whole_decoder(reading)
+        self.resume("", None)
+
+    def resume(self, identity: str, cursor: Any) -> None:
+        self._group = Group(self._address, identity)
+        self._offsets: list[int] = list(cursor or ())
+
+    def prepare(self, resources: ExitStack) -> None:
+        own = {"auto.offset.reset": "error", "on_commit": self._group.on_commit}
+        named = {"group.id": self._group.name} if self._group.name else {}
+        link = Link(self._address, Consumer, self._settings | own | named, self)
+        self._consumer = link.client
+        resources.callback(self._leave)
+        partitions = link.open()
+        try:
+            self._offsets = self._starts(partitions)
+        except KafkaException as error:
+            raise StreamEngineError(
+                f"Cannot find where to start in {self.label}: {link.words(error.args[0])}; "
+                "check the broker, and that its access rules allow the group that group.id names."
+            ) from None
+        self._reader = Reader(self._address, link, self._offsets)
+
+    def read(self) -> Iterator[Batch]:
+        log.info("Subscribed to %s.", self.label)
+        # Journalled at once, or a crash before a partition's first tick would move its "latest".
+        yield Batch(cursor=list(self._offsets))
+        connected = True
+        while not self.stopping:
+            remarks = Remarks()
+            held = self._reader.read(remarks)
+            if remarks.faults:
+                yield Batch(remarks=remarks)
+            if held:
+                for _, partition, offset, _ in held:
+                    if partition >= len(self._offsets):
+                        self._offsets += [0] * (partition + 1 - len(self._offsets))
+                    self._offsets[partition] = offset + 1
+                (batch,) = [*self._decoder.decode([message for *_, message in held])] or [Batch()]
+                batch.cursor = list(self._offsets)
+                yield batch
+            self._reader.survey(self.connected)
+            if self.connected:
+                self._group.commit(self._consumer)
+            elif connected:
+                yield Batch(down=True)
+            connected = self.connected
+
+    async def acknowledge(self, batch: Batch) -> None:
+        self._group.safe = batch.cursor or self._group.safe
+
+    def _starts(self, partitions: int) -> list[int]:
+        committed = self._group.committed(self._consumer, partitions)
+        starts = self._offsets[:partitions]
+        for partition in range(len(starts), partitions):
+            if (start := committed[partition]) < 0:
+                place = TopicPartition(self._address.topic, partition)
+                first, end = self._consumer.get_watermark_offsets(place, 4 * ANSWER_SECONDS)
+                # A partition that was added since the last run holds only ticks that came after it.
+                start = end if self._at_end and not self._offsets else first
+            starts.append(start)
+        return starts
+
+    def _leave(self) -> None:
+        if self.connected:
+            self._group.commit(self._consumer, last=True)
+        self._consumer.close()

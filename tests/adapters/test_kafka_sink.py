@@ -1,0 +1,55 @@
+import asyncio
+
+import pytest
+from confluent_kafka import KafkaError
+from stream_engine.adapters.kafka import sink as kafka_sink
+from support.command import PATIENCE, wait_until
+from support.kafka import by_key_and_seq
+from support.streams import as_json, batches_of, engine_for, processed, sine_ticks
+
+from stream_engine.engine.ports import Writing
+from stream_engine.engine.registry import sink_for
+from stream_engine.errors import StreamEngineError
+
+PRODUCE = 0  # the request's number in Kafka's protocol
+
+
+@pytest.fixture(scope="module")
+def records():
+    (batch,) = batches_of(sine_ticks(30, keys=["a", "é/\0"]))
+    return processed(engine_for(model="naive"), batch)
+
+
+@pytest.mark.parametrize("query", ["", "acks=1", "queue.buffering.max.messages=7"])
+async def test_records_are_keyed_by_their_series(kafka, records, query):
+    async with sink_for(kafka.url(topic := kafka.topic(), query), Writing(12)) as sink:
+        await sink.write(records)
+    with kafka.reading(topic) as output:
+        assert output.wait_for(60) == by_key_and_seq(as_json(records))
+
+
+async def test_a_write_waits_out_an_outage(mock_kafka, records):
+    async with sink_for(mock_kafka.url(topic := mock_kafka.topic()), Writing(12)) as sink:
+        with mock_kafka.outage():
+            writing = asyncio.create_task(sink.write(records))
+            await asyncio.to_thread(wait_until, lambda: not sink.connected)
+            assert not writing.done()
+        await asyncio.wait_for(writing, PATIENCE)
+        assert sink.connected
+    with mock_kafka.reading(topic) as output:
+        assert len(output.wait_for(60)) == 60
+
+
+async def test_a_stopping_run_gives_up_on_a_dead_broker(mock_kafka, records, monkeypatch):
+    monkeypatch.setattr(kafka_sink, "PATIENCE", 0.2)
+    async with sink_for(mock_kafka.url(mock_kafka.topic()), Writing(12)) as sink:
+        sink.stop()
+        with mock_kafka.outage(), pytest.raises(StreamEngineError, match="not answering"):
+            await sink.write(records)
+
+
+async def test_a_refused_record_fails_the_write(mock_kafka, records):
+    async with sink_for(mock_kafka.url(mock_kafka.topic(1)), Writing(12)) as sink:
+        mock_kafka.call("push_request_errors_array", PRODUCE, 1, [KafkaError.TOPIC_AUTHORIZATION_FAILED])
+        with pytest.raises(StreamEngineError, match=r"refused a record.*access rules"):
+            await sink.write(records)
