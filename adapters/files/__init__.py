@@ -1,43 +1,25 @@
 """Files as sources and sinks. Each format's libraries are imported only when it is used."""
 
 import os
-from pathlib import Path
 
 from stream_engine.engine.ports import Reading, Sink, Source, Writing
 from stream_engine.errors import UsageError
 
-_COMPRESSIONS = {".gz", ".zst"}
-_JSON_LINES = {".jsonl", ".ndjson", ".json"}
-_PARQUET = {".parquet", ".pq"}
-_UNREADABLE = {".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".7z", ".npy", ".npz"}
+from .paths import JSON_LINES, PARQUET, path_of
 
 
-def file_source(address: str, reading: Reading) -> Source:
-    path = _path(address)
-    if not os.path.exists(path):  # noqa: PTH110 - unlike `Path.exists`, it never raises
-        raise UsageError(f"There is no file {str(path)!r}; check the path.")
-    if not path.is_file():
-        raise UsageError(f"{str(path)!r} is not a regular file; give one, or pipe JSON Lines into -.")
-    compressed = path.suffix.lower() in _COMPRESSIONS
-    suffix = (Path(path.stem) if compressed else path).suffix.lower()
-    if suffix in _UNREADABLE:
-        raise UsageError(f"Cannot read {suffix} files; save the data as CSV, JSON Lines or Parquet.")
-    key = Path(path.stem).stem if compressed else path.stem
-    if suffix in _JSON_LINES:
-        from .json_source import JsonLinesSource
+def file_source(address: str, reading: Reading, *more: str) -> Source:
+    from .replay import FileReplay
 
-        return JsonLinesSource(path, key, reading)
-    from .table_source import TableSource
-
-    return TableSource(path, key, reading, parquet=suffix in _PARQUET)
+    return FileReplay([address, *more], reading)
 
 
 def file_sink(address: str, writing: Writing) -> Sink:
-    path = _path(address)
+    path = path_of(address)
     suffix = path.suffix.lower()
-    if not os.path.isdir(path.parent):  # noqa: PTH112
+    if not os.path.isdir(path.parent):  # noqa: PTH112 - unlike `Path.is_dir`, it never raises
         raise UsageError(f"There is no folder {str(path.parent)!r} to write in; create it first.")
-    if suffix in _JSON_LINES - {".json"}:
+    if suffix in JSON_LINES - {".json"}:
         from .json_sink import JsonLinesSink
 
         return JsonLinesSink(path, writing)
@@ -45,12 +27,8 @@ def file_sink(address: str, writing: Writing) -> Sink:
         from .table_sinks import CsvSink
 
         return CsvSink(path, writing)
-    if suffix in _PARQUET:
+    if suffix in PARQUET:
         from .table_sinks import ParquetSink
 
         return ParquetSink(path, writing)
     raise UsageError(f"Cannot tell the format of {str(path)!r}; end the name in .jsonl, .csv or .parquet.")
-
-
-def _path(address: str) -> Path:
-    return Path(address.removeprefix("file://"))

@@ -14,7 +14,9 @@ from ..messages.decoder import Decoder, Message
 from ..messages.fields import Fields, Refused, number, parse
 from ..messages.lines import CHUNK_BYTES, split_lines
 from ..sampling import Order, refuse_mixed_series, row_order
-from ..tables.table import SAMPLE_ROWS, connect, is_utf8, open_bytes
+from ..tables.database import connect
+from ..tables.table import SAMPLE_ROWS
+from ..tables.text import is_utf8, open_bytes
 from .source import FileSource
 
 
@@ -82,7 +84,7 @@ class JsonLinesSource(FileSource):
 
     def _sorted(self, order: Order, resources: ExitStack) -> Generator[bytes]:
         """Through DuckDB, which spills a large sort to disk."""
-        database, _ = connect(resources)
+        database = connect(resources)
         schema = pa.schema({"place": pa.int64(), "time": pa.float64(), "line": pa.binary()})
         rows = ({"place": n, "time": self._time(line), "line": line} for n, line in enumerate(self._lines()))
         chunks = (

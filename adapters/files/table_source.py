@@ -13,6 +13,7 @@ from ..tables.plan import make_plan
 from ..tables.query import read_batches
 from ..tables.table import Table
 from .source import FileSource
+from .spool import BY_TIME, BY_TIME_FROM_THE_END, Spool
 
 
 class TableSource(FileSource):
@@ -30,10 +31,17 @@ class TableSource(FileSource):
             inputs=[column.name for column in plan.inputs],
         )
         self.remarks.note("columns", taken)
-        if table.undecodable:
-            reason = "row skipped: over 2 MB, or not UTF-8; see --encoding"
-            self.remarks.fault(reason, self.file.name, table.undecodable)
+        if plan.order != "oldest first":
+            self._spool = Spool(resources)
         return plan.order
 
     def replay(self) -> Iterator[Batch]:
-        return read_batches(self._table, self._plan, self.default_key, self.reading.batch_values)
+        batches = read_batches(self._table, self._plan, self.default_key, self.reading)
+        if self._plan.order == "oldest first":
+            yield from batches
+            return
+        for batch in batches:
+            self._spool.add(batch)
+            yield Batch(remarks=batch.remarks, progress=0.0)
+        order = BY_TIME_FROM_THE_END if self._plan.order == "newest first" else BY_TIME
+        yield from self._spool.batches(order, self.reading.batch_values, {0: {}})

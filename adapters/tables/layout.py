@@ -16,12 +16,15 @@ from stream_engine.errors import UsageError
 from ..names import is_clock
 from .numbers import MISSING
 
-HEAD_CHARACTERS = 128_000  # under the csv module's limit for one cell
 _SEPARATORS = "\t;|,"  # ties go to the earlier, since a comma may be a decimal mark
 _ROWS = 200
 _VALUE = re.compile(r"[$€£¥(+\-−.\s]*\d([\d\s.:/'+\-TZeE]|,\d)*[$€£¥%)]?")  # a number or numeric date
 
 Row = list[str]
+
+
+class NoRows(UsageError):
+    """The file holds no table. Among several files, that is no reason to stop."""
 
 
 class Layout(NamedTuple):
@@ -39,7 +42,7 @@ def find_layout(head: str, decimal: str | None) -> Layout:
     rows = tables[separator]
     widths = Counter(len(row) for row in rows if any(map(_is_value, row)))
     if not widths:
-        raise UsageError("no rows of numbers were found; use commas, semicolons or tabs between columns.")
+        raise NoRows("no rows of numbers were found; use commas, semicolons or tabs between columns.")
     width = max(widths, key=lambda count: (widths[count], count > 1))
     body = [row for row in rows if len(row) == width]
     numeric = [

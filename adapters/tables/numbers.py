@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from stream_engine.errors import UsageError
 
-from .sql import literal, literals
+from .database import literal, literals
 
 MISSING = frozenset({"", ".", "?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"})
 

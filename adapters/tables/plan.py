@@ -22,7 +22,6 @@ class Plan(NamedTuple):
     inputs: list[Column]
     decimal: str
     order: Order
-    rows: int
 
 
 def make_plan(table: Table, reading: Reading) -> Plan:
@@ -42,9 +41,13 @@ def make_plan(table: Table, reading: Reading) -> Plan:
     numeric = (column.filled for column in (*(channels or free), *inputs) if column.numeric)
     decimal = reading.decimal or decimal_mark(numeric, table.layout and table.layout.separator)
     time = choose_time(table, free, clock, reading, decimal) if clock or not reading.time else None
+    if reading.needs_times and not time:
+        raise UsageError(
+            "bars (--every, or a --horizon such as 2h) need times; name their column with --time."
+        )
     free = [column for column in free if not time or column not in time.columns]
 
-    rows, numbers, labels = _survey(table, free, [*channels, *inputs], decimal)
+    numbers, labels = _survey(table, free, [*channels, *inputs], decimal)
     for column in (*channels, *inputs):
         if column not in numbers:
             raise UsageError(f"column {column.name!r} holds no numbers; choose another.")
@@ -58,26 +61,24 @@ def make_plan(table: Table, reading: Reading) -> Plan:
             "choose some with --value."
         )
     order = row_order(key.sample if key else [None] * len(times), times)
-    return Plan(key, time, channels, inputs, decimal, order, rows)
+    return Plan(key, time, channels, inputs, decimal, order)
 
 
 def _survey(
     table: Table, free: list[Column], chosen: list[Column], decimal: str
-) -> tuple[int, list[Column], dict[str, list[str]]]:
+) -> tuple[list[Column], dict[str, list[str]]]:
     """One pass for what a sample can miss: a column that starts late, and a second symbol further down."""
     late = [c for c in (*free, *chosen) if not c.numeric and (c in chosen or not c.filled)]
     named = [column for column in free if names.names_a_series(column.name) and _is_label(column)]
-    rows, *found = table.one(
-        ["count(*)"]
-        + [f"count_if(isfinite({column.number(decimal)}))" for column in late]
-        + [f"approx_top_k({column.text}, 2)" for column in named]
-    )
+    questions = [f"count_if(isfinite({column.number(decimal)}))" for column in late]
+    questions += [f"approx_top_k({column.text}, 2)" for column in named]
+    found = table.one(questions) if questions else ()
     started = [column for column, count in zip(late, found, strict=False) if count]
     labels = {c.name: c.sample for c in free if _is_label(c) or names.names_a_series(c.name)}
     for column, commonest in zip(named, found[len(late) :], strict=True):
-        further = commonest if rows > len(column.sample) + 100 else []
+        further = commonest if table.length > len(column.sample) + 100 else []
         labels[column.name] = column.sample + 2 * further
-    return rows, [column for column in (*free, *chosen) if column.numeric or column in started], labels
+    return [column for column in (*free, *chosen) if column.numeric or column in started], labels
 
 
 def _is_label(column: Column) -> bool:

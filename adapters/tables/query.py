@@ -1,4 +1,4 @@
-"""Streams a planned table as batches."""
+"""Streams a planned table as batches, in the order of its rows."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from stream_engine.engine.batch import Batch, Positions, Ticks
+from stream_engine.engine.ports import Reading
 
+from ..formats.buffers import from_numpy, to_numpy
+from ..zones import WallClock
 from .numbers import is_filled_sql
 from .plan import Plan
 from .table import Table
@@ -20,74 +23,75 @@ _FAULTS = {
     5: "unreadable cell taken as missing",
 }
 _KEPT = (0, 5)
+_NO_TIME = np.iinfo(np.int64).min
 
 
-def read_batches(table: Table, plan: Plan, default_key: str, batch_values: int) -> Iterator[Batch]:
-    size = max(1, batch_values // len(plan.channels))
+def read_batches(table: Table, plan: Plan, default_key: str, reading: Reading) -> Iterator[Batch]:
+    wall = None
+    if reading.timezone and plan.time and plan.time.spelling.local:
+        wall = WallClock(reading.timezone, backwards=plan.order == "newest first")
+    query = table.database.sql(_query(table, plan, zoned=wall is not None))
     done = 0
-    for rows in table.database.sql(_query(table, plan)).to_arrow_reader(size):
+    for rows in query.to_arrow_reader(max(1, reading.batch_values // len(plan.channels))):
         done += rows.num_rows
-        batch = _batch(rows, plan, default_key)
-        batch.progress = done / max(plan.rows, done)
+        batch = _batch(rows, plan, default_key, wall)
+        batch.progress = done / max(table.length, done)
         yield batch
 
 
-def _query(table: Table, plan: Plan) -> str:
-    columns = plan.channels + plan.inputs
-    values = [f"v{index}" for index in range(len(columns))]
-    numbers = ", ".join(
-        f"{column.number(plan.decimal)} AS {v}" for column, v in zip(columns, values, strict=True)
-    )
+def _query(table: Table, plan: Plan, *, zoned: bool) -> str:
+    columns = {f"v{index}": column for index, column in enumerate(plan.channels + plan.inputs)}
+    numbers = ", ".join(f"{column.number(plan.decimal)} AS {v}" for v, column in columns.items())
     unreadable = " OR ".join(
         f"CASE WHEN {v} IS NULL THEN {is_filled_sql(column.text)} ELSE false END"
-        for column, v in zip(columns, values, strict=True)
+        for v, column in columns.items()
     )
-    time = plan.time.spelling.sql if plan.time else "NULL::BIGINT"
-    key = f"nullif(nfc_normalize({plan.key.text}), '')" if plan.key else "NULL"
+    time = plan.time.spelling.sql if plan.time else f"({_NO_TIME})::BIGINT"
+    key = f"nullif(nfc_normalize({plan.key.text}), '')" if plan.key else "true"
+    local = plan.time.spelling.local if plan.time and zoned else "false"
     fault = f"""CASE
         WHEN CASE WHEN v0 IS NULL THEN trim({table.cells}) = '' END THEN {_BLANK}
         WHEN trim(extra) <> '' THEN 1
-        WHEN {plan.time is not None} AND time IS NULL THEN 2
-        WHEN {plan.key is not None} AND key IS NULL THEN 3
-        WHEN {unreadable} THEN if(coalesce({", ".join(values[: len(plan.channels)])}) IS NULL, 4, 5)
+        WHEN time IS NULL THEN 2
+        WHEN key IS NULL THEN 3
+        WHEN {unreadable} THEN if(coalesce({", ".join([*columns][: len(plan.channels)])}) IS NULL, 4, 5)
         ELSE 0 END"""
-    place, order = "", ""
-    if plan.order != "oldest first":
-        place = ", row_number() OVER () AS place"
-        order = "ORDER BY time, place" + (" DESC" if plan.order == "newest first" else "")
     return f"""
-        SELECT key, time, fault, CASE WHEN fault > 0 THEN left({table.cells}, 100) END AS example,
-               {", ".join(values)}
+        SELECT key, coalesce(time, 0) AS time, coalesce({local}, false)::TINYINT AS local, fault,
+               CASE WHEN fault > 0 THEN left({table.cells}, 100) END AS example,
+               {", ".join(f"coalesce({v}, 'NaN')" for v in columns)}
         FROM (SELECT *, {fault} AS fault
-              FROM (SELECT *, {key} AS key, {time} AS time, {numbers} {place} FROM rows))
-        {order}"""
+              FROM (SELECT *, {key} AS key, {time} AS time, {numbers} FROM rows))"""
 
 
-def _batch(rows: pa.RecordBatch, plan: Plan, default_key: str) -> Batch:
+def _batch(rows: pa.RecordBatch, plan: Plan, default_key: str, wall: WallClock | None) -> Batch:
     batch = Batch()
-    faults = rows["fault"].to_numpy()
+    faults = to_numpy(rows["fault"])
     if faults.any():
         for code, reason in _FAULTS.items():
             if len(where := np.flatnonzero(faults == code)):
                 batch.remarks.fault(reason, rows["example"][where[0]].as_py(), len(where))
-        rows = rows.filter(pa.array(np.isin(faults, _KEPT)))
+        rows = rows.filter(from_numpy(np.isin(faults, _KEPT)))
     if not rows.num_rows:
         return batch
 
-    values = np.column_stack([column.to_numpy(zero_copy_only=False) for column in rows.columns[4:]])
+    values = np.column_stack([to_numpy(column) for column in rows.columns[5:]])
     values[~np.isfinite(values)] = np.nan
-    times = rows["time"] if plan.time and not plan.time.spelling.dated else rows["time"].cast("timestamp[ns]")
-    times = times.to_numpy(zero_copy_only=False)
+    clock, local = to_numpy(rows["time"]), to_numpy(rows["local"]).view(bool)
+    kind = float if plan.time and not plan.time.spelling.dated else "M8[ns]"
     channels, inputs = (tuple(column.name for column in group) for group in (plan.channels, plan.inputs))
-    groups = _by_key(rows["key"]) if plan.key else [(default_key, np.arange(rows.num_rows))]
-    for key, where in groups:
-        batch.ticks.append(Ticks(key, where, times[where], values[where], channels, inputs, bool(plan.time)))
+    for key, where in _by_key(rows["key"]) if plan.key else [(default_key, np.arange(rows.num_rows))]:
+        times = clock[where]
+        if wall and (shifted := local[where]).any():
+            times[shifted] = wall.to_utc(key, times[shifted], batch.remarks)
+        ticks = Ticks(key, where, times.view(kind), values[where], channels, inputs, plan.time is not None)
+        batch.ticks.append(ticks)
     return batch
 
 
 def _by_key(keys: pa.Array) -> Iterator[tuple[str, Positions]]:
     """Each key with its rows, in the order of first appearance."""
     encoded = keys.dictionary_encode()
-    codes = encoded.indices.to_numpy()
+    codes = to_numpy(encoded.indices)
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     return zip(encoded.dictionary.to_pylist(), groups, strict=True)

@@ -9,13 +9,14 @@ import duckdb
 from stream_engine.errors import UsageError
 
 from ..epochs import epoch_unit
+from .database import literal, literals
 from .numbers import looks_numeric, number_sql
-from .sql import literal, literals
 from .table import Table
 
 TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d|\d{4}-\d\d$|\d{8}[ :T]\d|(?i:.*\b[a-z]{3,9}[ ,-]+\d{1,4}\b)")
 
+_ZONE = r"\dZ$|:\d\d(\.\d+)? ?([+-]\d[\d:]*|[A-Z][\w/]{2,})$"
 _CLOCKS = [
     "",
     " %H:%M",
@@ -36,16 +37,18 @@ _COMPACT += ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d %H:%M", "%Y%m%d %H:%M:%S
 class Spelling(NamedTuple):
     sql: str
     dated: bool  # otherwise the clock is a plain number
+    local: str | None = None  # SQL that is true where a date names no zone; a count since 1970 is in UTC
 
 
 def find_spelling(table: Table, text: str, time_format: str | None, decimal: str) -> Spelling | None:
     """The spelling that reads the most sampled cells of the SQL expression `text`, if it reads half."""
     cells = [cell for cell in table.sampled(text) if cell]
+    counted = None
     if time_format:
         _check_format(table, time_format)
         stages = [[Spelling(_strptime(text, [time_format, *_with_clocks(time_format)]), True)]]
     elif 2 * sum(map(looks_numeric, cells)) > len(cells):
-        stages = [[Spelling(_compact(text), True)], [_number(table, text, decimal)]]
+        stages = [[Spelling(_compact(text), True)], [counted := _number(table, text, decimal)]]
     else:
         dates = [*_DATES, *(date for rivals in _RIVALS for date in rivals)]
         seconds = Spelling(f"epoch(try_cast({text} AS TIME))", False)
@@ -62,7 +65,10 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
                 best, most = spelling, count
         if most >= 0.9 * len(cells):
             break
-    return best and _settle_day_and_month(table, text, best, cells)
+    if best is None or best is counted or not best.dated:
+        return best
+    local = f"NOT regexp_matches({text}, {literal(_ZONE)})"
+    return _settle_day_and_month(table, text, best, cells)._replace(local=local)
 
 
 def _check_format(table: Table, time_format: str) -> None:

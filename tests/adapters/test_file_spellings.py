@@ -91,7 +91,6 @@ def test_json_lines_newest_first(tmp_path):
         b"2024-01-11 00:00:00,1,234.5,6",
         b"2024-01-11 00:00:00,error,#VALUE!",
         b'2024-01-11 00:00:00,"oops,x',
-        b"2024-01-11 00:00:00,1,\xff",
         b"s,degC,kW",
     ],
 )

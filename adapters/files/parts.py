@@ -1,0 +1,108 @@
+"""Decides how several files fit together: as the parts of one series, or as a series each."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise, takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_engine.engine.batch import Batch
+
+from .paths import without_suffixes
+from .spool import clock
+
+_DATE = re.compile(r"(?<!\d)(19|20)\d\d([-_./]?(q[1-4]|w?\d\d))*(?!\d)", re.IGNORECASE)
+_JOINTS = "-_./ "
+
+UNNAMED = "(from the file's name)"  # the key of ticks that have none, until every file has been seen
+
+
+class Span(NamedTuple):
+    first: float
+    last: float
+    ties: bool  # some ticks share a time
+
+
+class Part:
+    """One file of several, and what reading it showed."""
+
+    def __init__(self, index: int, name: str) -> None:
+        self.index = index
+        self.name = name
+        self.key = name  # for the ticks that have none of their own
+        self.keys: set[str] = set()  # as read
+        self.spans: dict[str, Span] = {}  # by the key as read, if the ticks have times
+
+    def see(self, batch: Batch) -> None:
+        for ticks in batch.ticks:
+            self.keys.add(ticks.key)
+            if ticks.own_times:
+                times = clock(ticks)
+                first, last, ties = self.spans.get(ticks.key, (times[0], np.nan, False))
+                ties = ties or last == times[0] or bool((times[1:] == times[:-1]).any())
+                self.spans[ticks.key] = Span(first, times[-1], ties)
+
+    @property
+    def first(self) -> float:
+        return min((span.first for span in self.spans.values()), default=-np.inf)
+
+    @property
+    def last(self) -> float:
+        return max(span.last for span in self.spans.values())
+
+
+def parts_of(files: Sequence[Path]) -> tuple[list[Part], str]:
+    """Each is named by its path below the folder that they share, whose own name comes second."""
+    paths = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 - a link keeps its own name
+    folder = Path(os.path.commonpath([path.parent for path in paths]))
+    parts = [Part(index, without_suffixes(path.relative_to(folder))) for index, path in enumerate(paths)]
+    return parts, without_suffixes(Path(f"{folder.name or 'files'}.csv"))
+
+
+def follow_on(parts: Sequence[Part]) -> bool:
+    """Whether each starts about where the one before it ends. Without times, only the names can say."""
+    if not all(part.spans for part in parts):
+        return len({re.sub(r"\d+", "", part.name) for part in parts}) == 1
+    return all(
+        a.first < b.first and a.last - b.first <= min(a.last - a.first, b.last - b.first) / 2
+        for a, b in pairwise(parts)
+    )
+
+
+def give_keys(parts: Sequence[Part], folder: str) -> None:
+    """Files that follow on are one series. Otherwise only those are whose names differ in a date."""
+    families, whole = defaultdict(list), follow_on(parts)
+    for part in parts:
+        families["" if whole else _undated(part.name)].append(part)
+    for family in families.values():
+        shared = (_shared_name(family) or folder) if follow_on(family) else None
+        for part in family:
+            part.key = shared or part.name
+
+
+def overlap(parts: Sequence[Part]) -> bool:
+    """Whether two files cover the same time of one key."""
+    before: dict[str, Span] = {}
+    for part in parts:
+        for given, span in part.spans.items():
+            key = part.key if given == UNNAMED else given
+            earlier = before.get(key)
+            if earlier and (span.first < earlier.last or (span.first == earlier.last and not earlier.ties)):
+                return True
+            before[key] = span
+    return False
+
+
+def _undated(name: str) -> str:
+    return re.sub(f"([{_JOINTS}])[{_JOINTS}]+", r"\1", _DATE.sub("", name)).strip(_JOINTS)
+
+
+def _shared_name(parts: Sequence[Part]) -> str:
+    """btc-2024-01 and btc-2024-02 give btc, as do btc_1 and btc_2, or btc_jan and btc_jun."""
+    words = [re.findall(r"\d+|[^\W\d_]+|.", _undated(part.name)) for part in parts]
+    shared = takewhile(lambda place: len(set(place)) == 1, zip(*words, strict=False))
+    return "".join(place[0] for place in shared).strip(_JOINTS)

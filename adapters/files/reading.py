@@ -1,0 +1,55 @@
+"""Reads one file of any format, and names it in each error."""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import duckdb
+
+from stream_engine.engine.batch import Batch
+from stream_engine.engine.ports import Reading
+from stream_engine.errors import StreamEngineError, UsageError
+
+from ..tables.database import scratch_folder
+from . import paths
+from .source import FileSource
+
+
+def read_file(path: Path, default_key: str, reading: Reading) -> Generator[Batch]:
+    """The first batch has no ticks: it says what was decided. The ticks follow, oldest first."""
+    with explained(repr(str(path)), reading), ExitStack() as resources:
+        paths.format_of(path)
+        if paths.is_archive(path):
+            path = paths.unpack(path, scratch_folder(resources))
+        source = _source(path, default_key, reading)
+        if (order := source.inspect(resources)) != "oldest first":
+            source.remarks.note("order", f"The rows are {order}, so they are replayed by time.")
+        yield Batch(remarks=source.remarks, progress=0.0)
+        yield from source.replay()
+
+
+def _source(path: Path, default_key: str, reading: Reading) -> FileSource:
+    if (suffix := paths.format_of(path)) in paths.JSON_LINES:
+        from .json_source import JsonLinesSource
+
+        return JsonLinesSource(path, default_key, reading)
+    from .table_source import TableSource
+
+    return TableSource(path, default_key, reading, parquet=suffix in paths.PARQUET)
+
+
+@contextmanager
+def explained(name: str, reading: Reading) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise type(error)(f"Cannot read {name}: {error}") from None
+    except UnicodeError:
+        raise UsageError(
+            f"Cannot read {name}: it is not {reading.encoding} text; name its encoding, "
+            "as in --encoding cp1252 or --encoding utf-16."
+        ) from None
+    except duckdb.Error as error:
+        raise StreamEngineError(f"Cannot read {name}: {str(error).splitlines()[0]}") from error
+    except OSError as error:
+        raise StreamEngineError(f"Cannot read {name}: {error.strerror or error}.") from error

@@ -1,0 +1,62 @@
+"""The source that replays one file, or several as one stream."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from stream_engine.engine.batch import Batch, quoted
+from stream_engine.engine.ports import Reading
+
+from ..blocking import BlockingSource
+from . import paths
+from .bookmarks import Bookmarks
+from .merging import BY_FILE, Merger
+from .reading import read_file
+
+
+class FileReplay(BlockingSource):
+    label = "files"  # bookmarks are by key, so they hold whichever files the next run is given
+
+    def __init__(self, addresses: Sequence[str], reading: Reading) -> None:
+        super().__init__(f"read {quoted(addresses, 3)}")
+        self.files = paths.find_files(addresses)
+        # A pattern gives the same key while it matches one file as it will when it matches many.
+        self._several = len(self.files) > 1 or paths.is_pattern(addresses[0])
+        self._reading = reading
+        self._bookmarks: Bookmarks | None = None
+
+    def resume(self, identity: str, cursor: Any) -> None:
+        self._bookmarks = Bookmarks(cursor)
+
+    def prepare(self, resources: ExitStack) -> None:
+        """What is wrong with a file shows here, before any output is opened."""
+        replay = self._replay(resources)
+        self._batches = resources.enter_context(closing(replay()))
+        self._first = next(self._batches)
+        if self._bookmarks:
+            with closing(replay()) as batches:
+                if known := self._bookmarks.find(self._until_stopped(batches)):
+                    text = f"The state is already past the first {known:,} ticks, so they are skipped."
+                    self._first.remarks.note("resumed", text)
+
+    def read(self) -> Iterator[Batch]:
+        yield self._first
+        batches = self._until_stopped(self._batches)
+        yield from self._bookmarks.unlearnt(batches) if self._bookmarks else batches
+
+    def _replay(self, resources: ExitStack) -> Callable[[], Generator[Batch]]:
+        reading, path = self._reading, self.files[0]
+        key = reading.name or paths.without_suffixes(Path(path.name))
+        if not (self._several or reading.joined or reading.key == BY_FILE):
+            return partial(read_file, path, key, reading)
+        merger = Merger(self.files, reading if self._several else replace(reading, name=key), resources)
+        merger.fill(self._until_stopped)
+        return merger.batches
+
+    def _until_stopped(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        return takewhile(lambda _: not self.stopping, batches)

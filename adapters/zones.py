@@ -1,0 +1,63 @@
+"""Turns the readings of a wall clock into UTC, through the changes to and from daylight saving."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from stream_engine.engine.batch import Remarks
+from stream_engine.engine.durations import MINUTE, SECOND
+from stream_engine.numerics.arrays import Ints
+
+_QUARTER = 15 * MINUTE  # zones change their offset on a quarter of an hour
+_EPOCH = datetime(1970, 1, 1)
+
+
+class _Last(NamedTuple):
+    time: int
+    gap: int  # from the last different time before it
+    again: bool  # it was in the second pass through a repeated hour
+
+
+class WallClock:
+    """Only a key's own sequence can tell the first 02:30 of an autumn night from the second."""
+
+    def __init__(self, zone: str, *, backwards: bool = False) -> None:
+        """`backwards` is for times that come newest first."""
+        self._zone = ZoneInfo(zone)
+        self._backwards = backwards
+        self._last: dict[str, _Last] = {}
+
+    def to_utc(self, key: str, local: Ints, remarks: Remarks) -> Ints:
+        """Both are nanoseconds since 1970 began, each by its own clock."""
+        quarters, where = np.unique(local // _QUARTER, return_inverse=True)
+        before, after = np.array([self._offsets(quarter) for quarter in quarters.tolist()])[where].T
+        if (skipped := before < after).any():
+            example = str(local[skipped].view("M8[ns]").astype("M8[s]")[0])
+            reason = "time in an hour that --timezone skips, taken at the offset before it"
+            remarks.fault(reason, example, int(skipped.sum()))
+        again = self._second_passes(key, -local if self._backwards else local, before - after)
+        return np.asarray(local - np.where((before > after) & (again != self._backwards), after, before))
+
+    def _offsets(self, quarter: int) -> list[int]:
+        """Before and after a change. They are equal unless the time is skipped or repeated."""
+        moment = _EPOCH + timedelta(minutes=15 * quarter)
+        offsets = (self._zone.utcoffset(moment.replace(fold=fold)) or timedelta() for fold in (0, 1))
+        return [round(offset.total_seconds()) * SECOND for offset in offsets]
+
+    def _second_passes(self, key: str, times: Ints, shifts: Ints) -> Ints:
+        again = np.zeros(len(times), np.int64)
+        last = self._last.get(key, _Last(int(times[0]), 2**62, False))
+        # Only the rows in a repeated hour, those just before them, and the last one need a look.
+        near = shifts > 0
+        near[:-1] |= shifts[1:] > 0
+        near[-1] = True
+        for row in np.flatnonzero(near).tolist():
+            time, shift = int(times[row]), int(shifts[row])
+            gap = time - last.time
+            # Equal times are ordinary, except in a series with a tick an hour.
+            stepped_back = gap <= -MINUTE or (gap == 0 and last.gap >= shift and key in self._last)
+            again[row] = second = abs(gap) < shift and (last.again or stepped_back)
+            self._last[key] = last = _Last(time, gap or last.gap, second)
+        return again
