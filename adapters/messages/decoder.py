@@ -63,6 +63,12 @@ class Decoder:
 
     def decode(self, messages: Iterable[Message]) -> Iterator[Batch]:
         """Batches of bounded size. A message that cannot be used is counted in their remarks."""
+        rest = iter(messages)
+        while (batch := self.batch(rest)).ticks or batch.remarks.faults:
+            yield batch
+
+    def batch(self, messages: Iterator[Message]) -> Batch:
+        """One batch of whole messages. Those that it has no room for stay in the iterator."""
         for message in messages:
             try:
                 objects = parse(message.payload)
@@ -74,10 +80,9 @@ class Decoder:
                     self._add(self.read(fields), message)
                 except Refused as reason:
                     self._skip(reason, message)
-                if self._values >= self._reading.batch_values:
-                    yield self._finish_batch()
-        if self._runs or self._remarks.faults:
-            yield self._finish_batch()
+            if self._values >= self._reading.batch_values:
+                break
+        return self._finish_batch()
 
     def read(self, fields: Fields) -> Tick:
         shape = tuple(fields)

@@ -1,22 +1,24 @@
 """A connection to a broker that comes back by itself."""
 
 import asyncio
+import hashlib
 import logging
-import random
 import secrets
 import socket
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import aiomqtt
-from paho.mqtt.client import MQTT_CLEAN_START_FIRST_ONLY
+from aiomqtt.exceptions import MqttConnectError
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from stream_engine.errors import StreamEngineError
 
+from ..live import Backoff
 from .address import Address
-from .handshake import NoHandshake, explain, handshake, hang_up
+from .link import Link, NoHandshake
 
 log = logging.getLogger(__name__)
 # The libraries' own log repeats what is reported here, and at its lowest level describes the login.
@@ -25,120 +27,128 @@ _muted = logging.Logger("mqtt", logging.CRITICAL + 1)
 KEEPALIVE = 15  # seconds; a link that has gone silent is noticed within twice this
 TIMEOUT = 10.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0
-SESSION_EXPIRY = 300  # seconds for which an MQTT 5 broker keeps ticks for a source that lost its link
+_LASTING, _PASSING = 7 * 86_400, 300  # seconds for which an MQTT 5 broker keeps a session
+_UNSUPPORTED_VERSION, _LOGIN_REFUSED = 132, (134, 135)
 
-_PROTOCOLS = {"5": aiomqtt.ProtocolVersion.V5, "3.1.1": aiomqtt.ProtocolVersion.V311}
 
-Prepare = Callable[[aiomqtt.Client], Awaitable[None]]
-Inbox = type[asyncio.Queue[aiomqtt.Message]]
+class Session(NamedTuple):
+    """What the broker is to keep while the link is down."""
+
+    lasting: bool  # for a later run too
+    seed: str | None = None  # of the client id
 
 
 class Connection:
-    client: aiomqtt.Client
+    link: Link
 
-    def __init__(self, address: Address, prepare: Prepare, inbox: Inbox | None = None) -> None:
-        """`prepare` runs after each connect. A subscriber gives the `inbox` that takes its messages."""
+    def __init__(self, address: Address, notify: Callable[[Link], None]) -> None:
+        """`notify` is the links' own, and is also called when one has come up or gone down."""
+        self.wanted = asyncio.Event()  # while clear, a lost link is not made again
+        self.wanted.set()
         self._address = address
-        self._prepare = prepare
-        self._inbox = inbox
-        self._identifier = address.options.client_id or _random_identifier()
-        self._protocol = address.options.protocol or "5"
+        self._notify = notify
         self._task: asyncio.Task[None] | None = None
-        self._resuming = False
-        self._pause = FIRST_PAUSE
-        self.up = asyncio.Event()
 
-    async def open(self) -> None:
+    async def open(self, session: Session | None = None) -> None:
         """The first attempt is not repeated, because its failure usually means a wrong address."""
+        options = self._address.options
+        self._identifier = options.client_id or _identifier(session.seed if session else None)
         try:
-            if self._address.options.protocol is None and not await self._speaks_mqtt5():
-                self._protocol = "3.1.1"
+            mqtt5 = options.protocol == "5" if options.protocol else await self._speaks_mqtt5()
+            self._protocol = _protocol_options(session, mqtt5)
             await self._connect()
         except aiomqtt.MqttError as error:
-            raise StreamEngineError(f"Cannot connect to {self._address}: {explain(error)}.") from None
-        self._resuming = True
+            raise StreamEngineError(f"Cannot connect to {self._address}: {self._explain(error)}.") from None
         self._task = asyncio.create_task(self._maintain())
 
     async def close(self) -> None:
-        # Python 3.11's `wait_for`, which aiomqtt uses, swallows a cancellation that meets a reply.
-        while self._task is not None and self._task.cancel():
-            await asyncio.wait([self._task], timeout=0.1)
-        if self.up.is_set():
-            self.up.clear()
-            await hang_up(self.client)
+        if self._task is not None:
+            # Python 3.11's `wait_for`, which aiomqtt uses, swallows a cancellation that meets a reply.
+            while self._task.cancel():
+                await asyncio.wait([self._task], timeout=0.1)
+            await self.link.close()
 
     async def _speaks_mqtt5(self) -> bool:
-        """Asks without properties, over which some MQTT 3.1.1 brokers hang instead of refusing."""
-        client = self._new_client(_random_identifier(), session=False)
+        """Asks with no properties and no login, over which some 3.1.1 brokers hang instead of refusing."""
+        link = Link(self._client(_identifier(), protocol=aiomqtt.ProtocolVersion.V5), lambda link: None)
         try:
-            await handshake(client)
+            await link.open()
         except NoHandshake:
             return False
+        except MqttConnectError as refusal:
+            return bool(refusal.rc != _UNSUPPORTED_VERSION)
         finally:
-            await hang_up(client)
+            await link.close()
         return True
 
     async def _connect(self) -> None:
-        client = self._new_client(self._identifier, session=self._inbox is not None and self._protocol == "5")
+        login = {"username": self._address.username, "password": self._address.password}
+        link = Link(self._client(self._identifier, **login, **self._protocol), self._notify)
         try:
-            await handshake(client)
-            await self._prepare(client)
+            await link.open()
         except BaseException:
-            await hang_up(client)
+            await link.close()
             raise
-        self.client = client
-        self.up.set()
+        self.link = link
+        self._notify(link)
 
     async def _maintain(self) -> None:
-        loop = asyncio.get_running_loop()
+        backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
         while True:
-            since = loop.time()
-            with suppress(aiomqtt.MqttError):
-                async for _ in self.client.messages:  # yields nothing, and raises when the link is lost
-                    pass
-            self.up.clear()
-            await hang_up(self.client)
-            log.warning("Lost the connection to %s; reconnecting.", self._address)
-            # A broker that accepts and then drops us, as when two clients share an id, is not a recovery.
-            if loop.time() - since > LONGEST_PAUSE:
-                self._pause = FIRST_PAUSE
-            await self._reconnect()
+            since = time.monotonic()
+            await self.link.ended()
+            await self.link.close()
+            self._notify(self.link)
+            if self.wanted.is_set():
+                log.warning("Lost the connection to %s; reconnecting.", self._address)
+            await self.wanted.wait()
+            backoff.lasted(time.monotonic() - since)
+            await self._reconnect(backoff)
             log.info("Connected to %s again.", self._address)
 
-    async def _reconnect(self) -> None:
-        while not self.up.is_set():
-            await asyncio.sleep(self._pause * random.uniform(0.5, 1))
-            self._pause = min(2 * self._pause, LONGEST_PAUSE)
+    async def _reconnect(self, backoff: Backoff) -> None:
+        while True:
+            await backoff.wait()
             try:
-                await self._connect()
-            except (aiomqtt.MqttError, StreamEngineError) as error:
-                if self._pause == LONGEST_PAUSE:
-                    log.warning("Still cannot connect to %s: %s.", self._address, explain(error))
+                return await self._connect()
+            except aiomqtt.MqttError as error:
+                if backoff.exhausted:
+                    log.warning("Still cannot connect to %s: %s.", self._address, self._explain(error))
 
-    def _new_client(self, identifier: str, *, session: bool) -> aiomqtt.Client:
-        address = self._address
-        properties = None
-        if session:
-            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.ReceiveMaximum = 65535  # or stock mosquitto silently drops most of a burst
-            properties.SessionExpiryInterval = SESSION_EXPIRY
+    def _client(self, identifier: str, **options: Any) -> aiomqtt.Client:
         return aiomqtt.Client(
-            address.host,
-            address.port,
-            username=address.username,
-            password=address.password,
+            self._address.host,
+            self._address.port,
             identifier=identifier,
-            protocol=_PROTOCOLS[self._protocol],
-            clean_start=False if session and self._resuming else MQTT_CLEAN_START_FIRST_ONLY,
-            properties=properties,
-            tls_context=address.tls,
+            tls_context=self._address.tls,
             keepalive=KEEPALIVE,
             timeout=TIMEOUT,
-            queue_type=self._inbox,
             logger=_muted,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+            **options,
         )
 
+    def _explain(self, error: aiomqtt.MqttError) -> str:
+        if isinstance(error, MqttConnectError):
+            if error.rc in _LOGIN_REFUSED:
+                return "it refused the login; check the user name and password"
+            return f"it refused the connection ({error.rc}); check ?protocol= and ?client_id="
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return "its certificate is not trusted for this host; name its authority with ?tls_ca=FILE"
+        certificate = ", and whether it wants ?tls_cert=FILE" if self._address.tls else ""
+        return f"{error}; check the host, the port, mqtt:// or mqtts://{certificate}"
 
-def _random_identifier() -> str:
-    return f"streamengine{secrets.token_hex(5)}"  # brokers need only accept 23 letters and digits
+
+def _protocol_options(session: Session | None, mqtt5: bool) -> dict[str, Any]:
+    if not mqtt5:  # whose sessions never expire, so one that no later run resumes would stay for ever
+        return {"protocol": aiomqtt.ProtocolVersion.V311, "clean_session": not (session and session.lasting)}
+    properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+    if session:
+        properties.ReceiveMaximum = 65535  # or stock mosquitto silently drops most of a burst
+        properties.SessionExpiryInterval = _LASTING if session.lasting else _PASSING
+    return {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": not session, "properties": properties}
+
+
+def _identifier(seed: str | None = None) -> str:
+    digits = hashlib.sha256(seed.encode()).hexdigest() if seed else secrets.token_hex()
+    return f"stream{digits}"[:23]  # brokers need only accept 23 letters and digits

@@ -1,28 +1,32 @@
 """Publishes each record to TOPIC/KEY."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from itertools import cycle
 
-import aiomqtt
 import msgspec
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.reasoncodes import ReasonCode
 
 from stream_engine.engine.ports import Sink, Writing
-from stream_engine.engine.records import Records
-from stream_engine.engine.worker import Worker
+from stream_engine.engine.records import Records, count
 from stream_engine.errors import StreamEngineError
 
 from ..formats.json import objects
+from . import packets
 from .address import Address
 from .connection import Connection
+from .link import Link
 from .topics import check_prefix, topic_for
 
-WINDOW = 256  # publications handed to the client and not yet confirmed
+WINDOWS = (512, 512, 20)  # by QoS: publications sent and not yet confirmed, unless the broker takes fewer
 PATIENCE = 5.0  # seconds that a stopping run waits for a broker that confirms nothing
 _POLL_SECONDS = 0.1
+_FEW = 200  # records that are encoded sooner than a thread would wake
 
-Publication = tuple[str, bytes]
+Publication = tuple[bytes, bytes]
 
 
 class MqttSink(Sink):
@@ -31,60 +35,71 @@ class MqttSink(Sink):
     def __init__(self, address: str, writing: Writing) -> None:
         self._address = Address(address)
         check_prefix(self._address.topic)
+        self.label = f"{self._address}/{self._address.topic}"
         self._format = writing.format
-        self._connection = Connection(self._address, self._attach)
-        self._worker = Worker()
+        self._connection = Connection(self._address, self._notice)
+        self._link: Link | None = None
         self._waiting: deque[Publication] = deque()
         self._sent: dict[int, Publication] = {}  # by packet id, oldest first
+        self._packets = cycle(range(1, 65536))
         self._refusal: str | None = None
-        self._progress = asyncio.Event()
+        self._done = asyncio.Event()
 
     async def open(self) -> None:
         await self._connection.open()
 
     async def close(self) -> None:
         await self._connection.close()
-        self._worker.close()
 
     async def write(self, batch: Sequence[Records]) -> None:
-        self._waiting += await self._worker.run(self._encode, batch)
+        few = count(batch) <= _FEW
+        self._waiting += self._encode(batch) if few else await asyncio.to_thread(self._encode, batch)
+        self._done.clear()
+        self._notice(self._connection.link)
         stalled = 0.0
-        while (self._waiting or self._sent) and not self._refusal:
-            self._progress.clear()
-            self._publish()
+        while not self._done.is_set():
+            left = len(self._waiting) + len(self._sent)
             try:
                 async with asyncio.timeout(_POLL_SECONDS):
-                    await self._progress.wait()
-                stalled = 0.0
+                    await self._done.wait()
             except TimeoutError:
-                stalled += _POLL_SECONDS if self.stopping else 0.0
-                if stalled >= PATIENCE:
+                stuck = self.stopping and left == len(self._waiting) + len(self._sent)
+                if (stalled := stalled + _POLL_SECONDS if stuck else 0.0) >= PATIENCE:
                     raise StreamEngineError(f"Stopped while {self._address} was not answering.") from None
         if self._refusal:
-            raise StreamEngineError(
-                f"{self._address} refused a record ({self._refusal}); check its access rules."
-            )
+            raise StreamEngineError(f"{self._address} refused a record {self._refusal}.")
 
     def _encode(self, batch: Sequence[Records]) -> list[Publication]:
         prefix, encode = self._address.topic, msgspec.json.Encoder().encode
         return [(topic_for(prefix, record.key), encode(record)) for record in objects(batch, self._format)]
 
-    # The two methods below use the paho client inside aiomqtt. aiomqtt's own `publish` costs a task for
-    # each message, waits out its timeout when the link fails, and takes a refusal for a confirmation.
-
-    def _publish(self) -> None:
-        while self._connection.up.is_set() and self._waiting and len(self._sent) < WINDOW:
-            topic, payload = publication = self._waiting.popleft()
-            sent = self._connection.client._client.publish(topic, payload, self._address.options.qos)
-            self._sent[sent.mid] = publication
-
-    async def _attach(self, client: aiomqtt.Client) -> None:
-        def confirmed(_client: Any, _data: Any, packet: int, reason: Any, _properties: Any) -> None:
+    def _notice(self, link: Link) -> None:
+        if link.up and link is not self._link:
+            self._link = link
+            self._waiting.extendleft(reversed(self._sent.values()))
+            self._sent.clear()
+        for packet, reason in link.confirmations:
             self._sent.pop(packet, None)
-            if reason.is_failure:
-                self._refusal = str(reason)
-            self._progress.set()
+            if reason >= packets.FAILURE:
+                cause = ReasonCode(PacketTypes.PUBACK, identifier=reason)
+                self._refusal = f"({cause}); check its access rules"
+        link.confirmations.clear()
+        while link.up and not link.busy and not self._refusal and (data := self._next_packets(link)):
+            link.send(data)
+        self.connected = link.up
+        if self._refusal or not (self._waiting or self._sent or (link.up and link.busy)):
+            self._done.set()
 
-        client._client.on_publish = confirmed
-        self._waiting.extendleft(reversed(self._sent.values()))
-        self._sent.clear()
+    def _next_packets(self, link: Link) -> bytes:
+        qos = min(self._address.options.qos, getattr(link.limits, "MaximumQoS", 2))
+        window = min(WINDOWS[qos], getattr(link.limits, "ReceiveMaximum", 65535) if qos else 65535)
+        ready = []
+        for _ in range(min(window - len(self._sent), len(self._waiting))):
+            publication, packet = self._waiting.popleft(), next(self._packets)
+            ready.append(packets.publication(*publication, packet, qos, link.mqtt5))
+            if qos:
+                self._sent[packet] = publication
+        if max(map(len, ready), default=0) > (most := getattr(link.limits, "MaximumPacketSize", math.inf)):
+            self._refusal = f"(over {most:,} bytes); raise its limit, or shorten --horizon"
+            return b""
+        return b"".join(ready)

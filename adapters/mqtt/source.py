@@ -3,101 +3,152 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator
-from contextlib import closing
-
-import aiomqtt
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 from stream_engine.engine.batch import Batch
-from stream_engine.engine.limits import MAX_MESSAGE_BYTES
-from stream_engine.engine.ports import Reading, Source
-from stream_engine.engine.worker import Worker
+from stream_engine.engine.ports import Reading
 from stream_engine.errors import StreamEngineError
 
+from ..live import LiveSource
 from ..messages.decoder import Decoder, Message
 from .address import Address
-from .connection import Connection
-from .topics import check_filter
+from .connection import TIMEOUT, Connection, Session
+from .in_flight import InFlight
+from .link import Link
+from .packets import Delivery
+from .topics import check_filter, covered
 
 log = logging.getLogger(__name__)
 
-BACKLOG_BYTES = 64 << 20
-_MESSAGE_OVERHEAD = 200  # what Python adds to each message held
+_FILTER = 0  # its place in the cursor, where no packet id is
+
+Arrival = tuple[Link, Delivery, int]
+Receipts = dict[Link, list[Delivery]]
 
 
-class MqttSource(Source):
-    """Messages are acknowledged on receipt and wait in a bounded backlog.
+class MqttSource(LiveSource[Arrival]):
+    """A message is acknowledged once it is safe, so the broker sends again whatever a crash loses.
 
-    Making the broker wait instead would be worse: past its own small queue it drops them unannounced.
+    The cursor holds the messages in flight by packet id, and the filter.
     """
 
-    live = True
-
     def __init__(self, address: str, reading: Reading) -> None:
+        super().__init__()
         self._address = Address(address)
-        check_filter(self._address.topic)
+        self._filter, options = self._address.topic, self._address.options
+        check_filter(self._filter)
+        # A client id names the session, so the cursor must follow it to another filter.
+        self.label = (
+            f"{self._address} as {options.client_id}"
+            if options.client_id
+            else f"{self._address}/{self._filter}"
+        )
+        self.can_wait = options.qos > 0
+        self._session = Session(lasting=options.client_id is not None)
+        self._connection = Connection(self._address, self._notice)
         self._decoder = Decoder(reading)
-        self._backlog: list[Message] = []
-        self._backlog_bytes = self._dropped = self._subscriptions = 0
-        self._changed = asyncio.Event()
-        receive = self._receive
+        self._in_flight = InFlight({})
+        self._old_filter: str | None = None  # that of the last run
+        self._news: dict[int, str] = {}  # for the next cursor
+        self._link: Link | None = None
+        self._retained_from: Link | None = None
+        self._waiting: deque[tuple[Batch, Receipts]] = deque()  # to be safe
+        self._answered = asyncio.Event()
 
-        class Inbox(asyncio.Queue[aiomqtt.Message]):
-            """Bypasses aiomqtt's iterator, which costs a task for each message."""
-
-            def put_nowait(self, item: aiomqtt.Message) -> None:
-                receive(item)
-
-        self._connection = Connection(self._address, self._subscribe, Inbox)
+    def resume(self, identity: str, cursor: Any) -> None:
+        self._session = Session(lasting=True, seed=f"{identity} {self._filter}")
+        saved = dict(cursor or {})
+        self._old_filter = saved.pop(_FILTER, None)
+        self._in_flight = InFlight(saved)
 
     async def open(self) -> None:
-        await self._connection.open()
+        await self._connection.open(self._session if self._address.options.qos else None)
+        # A broker that resumes a session may answer only when its redeliveries have been acknowledged.
+        if not self._connection.link.resumed:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._answered.wait(), TIMEOUT)
 
     async def close(self) -> None:
+        self.stop()
         await self._connection.close()
 
-    def stop(self) -> None:
-        super().stop()
-        self._changed.set()
+    async def acknowledge(self, batch: Batch) -> None:
+        if batch.cursor and any(waiting is batch for waiting, _ in self._waiting):
+            safe = None
+            while safe is not batch:
+                safe, receipts = self._waiting.popleft()
+                for link, deliveries in receipts.items():
+                    self.unacknowledged -= len(deliveries)
+                    link.acknowledge(deliveries)
 
-    async def batches(self) -> AsyncGenerator[Batch]:
-        log.info("Subscribed to %r at %s.", self._address.topic, self._address)
-        with closing(Worker()) as worker:
-            last = False
-            while not last:
-                await self._changed.wait()
-                self._changed.clear()
-                if last := self.stopping:
-                    await self._connection.close()  # acknowledge nothing that will not be learnt
-                messages, self._backlog, self._backlog_bytes = self._backlog, [], 0
-                batches = self._decoder.decode(messages)
-                while (batch := await worker.run(next, batches, None)) is not None:
-                    yield batch
-                if self._dropped:
-                    yield self._report_dropped()
-
-    async def _subscribe(self, client: aiomqtt.Client) -> None:
-        self._subscriptions += 1
-        (granted,) = await client.subscribe(self._address.topic, self._address.options.qos)
-        if getattr(granted, "value", granted) >= 0x80:
-            raise StreamEngineError(
-                f"{self._address} refused the filter {self._address.topic!r}; check its access rules."
-            )
-
-    def _receive(self, message: aiomqtt.Message) -> None:
-        # Each subscription brings the retained ticks again, whether or not they were learnt.
-        if message.retain and self._subscriptions > 1:
-            return
-        payload = message.payload[: MAX_MESSAGE_BYTES + 1]
-        if self._backlog_bytes >= BACKLOG_BYTES:
-            self._dropped += 1
-        else:
-            self._backlog.append(Message(payload, message.topic.value, time.time_ns()))
-            self._backlog_bytes += len(payload) + len(message.topic.value) + _MESSAGE_OVERHEAD
-        self._changed.set()
-
-    def _report_dropped(self) -> Batch:
-        batch = Batch()
-        batch.remarks.fault("message dropped: the backlog is full", self._address, self._dropped)
-        self._dropped = 0
+    def gather(self, items: Iterator[Arrival]) -> Batch:
+        receipts: Receipts = {}
+        batch = self._decoder.batch(self._messages(items, receipts))
+        if receipts:
+            self._waiting.append((batch, receipts))
+        batch.cursor, self._news = self._in_flight.changes() | self._news or None, {}
+        if not self.full:
+            self._connection.wanted.set()
         return batch
+
+    def _messages(self, items: Iterator[Arrival], receipts: Receipts) -> Iterator[Message]:
+        for link, delivery, arrival in items:
+            if delivery.qos:
+                receipts.setdefault(link, []).append(delivery)
+                if self._in_flight.is_repeat(link, delivery):
+                    continue
+            # A session may hold messages for a filter of the past.
+            topic = covered(self._filter, delivery.topic)
+            if topic is not None and not (delivery.retained and self._may_be_known(link, delivery)):
+                yield Message(delivery.payload, topic, arrival)
+
+    def _may_be_known(self, link: Link, retained: Delivery) -> bool:
+        """Each subscription brings the retained ticks again, whether or not they were learnt."""
+        if link is not self._retained_from:
+            return True
+        return link.resumed if self._old_filter is None else bool(covered(self._old_filter, retained.topic))
+
+    def _notice(self, link: Link) -> None:
+        if link.up and link is not self._link:
+            self._attach(link)
+        if link is not self._link or self.stopping:
+            return
+        self._take_deliveries(link)
+        if link.granted is not None and not self._answered.is_set():
+            self._answered.set()
+            if link.granted:
+                log.info("Subscribed to %r at %s.", self._filter, self._address)
+                self._news = {_FILTER: self._filter}
+                self.wake()
+            else:
+                refusal = f"{self._address} refused the filter {self._filter!r}; check its access rules."
+                self.fail(StreamEngineError(refusal))
+        if not link.up and self.connected:
+            self.lost()
+        elif self._in_flight.reuses_ids:
+            self.wake()  # a settled message must leave the cursor before its id comes round again
+
+    def _attach(self, link: Link) -> None:
+        self._link, self._retained_from, self.connected = link, self._retained_from or link, True
+        self._answered.clear()
+        old = self._old_filter if self._old_filter != self._filter else None
+        link.subscribe(self._filter, self._address.options.qos, instead_of=old)
+
+    def _take_deliveries(self, link: Link) -> None:
+        deliveries, link.deliveries, now = link.deliveries, [], time.time_ns()
+        for delivery in deliveries:
+            if delivery.qos:
+                self.unacknowledged += 1
+            elif not delivery.retained:
+                self.can_wait = False  # a broker delivers at the lower of our QoS and the publisher's
+            if delivery.qos or not self.full:
+                self.hold((link, delivery, now), len(delivery.topic) + len(delivery.payload), now)
+            else:
+                self.dropped += 1
+        if self.full and link.up and any(delivery.qos for delivery in deliveries):
+            log.warning("The backlog is full; %s must keep the ticks until there is room.", self._address)
+            self._connection.wanted.clear()
+            link.hang_up()

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from urllib.parse import quote
 
+from paho.mqtt.client import topic_matches_sub
+
 from stream_engine.errors import UsageError
 
 # Wildcards; the escape itself; and control characters and non-characters, for which brokers disconnect.
@@ -18,7 +20,7 @@ def check_filter(topic: str) -> None:
             "An MQTT source needs a topic filter, as in mqtt://HOST/sensors/#; "
             "+ and # must be whole levels, and # the last."
         )
-    if topic.startswith("$share/"):
+    if topic.startswith(("$share/", "$queue/")):
         raise UsageError("A shared subscription would split each series between clients; shard by topic.")
 
 
@@ -28,7 +30,14 @@ def check_prefix(topic: str) -> None:
 
 
 @lru_cache(maxsize=16_384)
-def topic_for(prefix: str, key: str) -> str:
+def covered(topic_filter: str, topic: bytes) -> str | None:
+    """The topic as text, if the filter matches it."""
+    text = topic.decode(errors="replace")
+    return text if topic_matches_sub(topic_filter, text) else None
+
+
+@lru_cache(maxsize=16_384)
+def topic_for(prefix: str, key: str) -> bytes:
     """PREFIX/KEY, percent-encoded where it must be, so that different keys keep different topics."""
     *levels, last = _FORBIDDEN.sub(lambda match: quote(match[0]), key).split("/", _MAX_LEVELS)
-    return "/".join([prefix.rstrip("/"), *levels, last.replace("/", "%2F")])
+    return "/".join([prefix.rstrip("/"), *levels, last.replace("/", "%2F")]).encode()

@@ -42,6 +42,7 @@ def test_defaults_and_a_login_from_the_environment(monkeypatch):
         "mqtt://127.0.0.1/a?password=x&secret",
         "mqtt://me:secret@127.0.0.1/a?tls_ca=ca.pem",
         "mqtts://me:secret@127.0.0.1/a?tls_ca=missing.pem",
+        "mqtt://me:secret@127.0.0.1/$share/group/a/#",
         "mqt://me:secret@127.0.0.1/a",
     ],
 )
@@ -56,6 +57,6 @@ def test_a_wrong_address_is_refused_without_its_password(address, adapter, optio
 @settings(derandomize=True, deadline=None)
 @given(st.text() | st.text("+#/%\0\ufffe", max_size=400))
 def test_every_key_has_a_valid_topic_of_its_own(key):
-    topic = topic_for("out", key)
+    topic = topic_for("out", key).decode()
     assert not set(topic) & set("+#\0\ufffe")
     assert unquote(topic) == f"out/{key}"

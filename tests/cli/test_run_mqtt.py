@@ -88,3 +88,20 @@ def test_a_broker_that_is_not_there_is_one_line():
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert f"Cannot connect to mqtt://127.0.0.1:{port}" in done.stderr
     assert "s3cret" not in done.stderr
+
+
+def test_a_client_certificate_is_presented(tmp_path):
+    authority, ca, server = trustme.CA(), tmp_path / "ca.pem", tmp_path / "server.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(server)
+    mine = authority.issue_cert("me.example", common_name="me")
+    mine.cert_chain_pems[0].write_to_path(tmp_path / "me.pem")
+    mine.private_key_pem.write_to_path(tmp_path / "me.key")
+    settings = f"cafile {ca}\nrequire_certificate true\nuse_identity_as_username true"
+    with Broker("mosquitto", tmp_path, tls=server, settings=settings) as broker:
+        to = f"{broker.url}/out?tls_ca={ca}"
+        without = run("run", "-", "--to", to, stdin=b"1\n")
+        assert (without.returncode, without.stderr.count("\n")) == (1, 1)
+        assert "tls_cert" in without.stderr
+        to += f"&tls_cert={tmp_path}/me.pem&tls_key={tmp_path}/me.key"
+        assert run("run", "-", "--to", to, stdin=b"1\n" * 500).returncode == 0

@@ -100,8 +100,8 @@ class _Client:
         self._paho.subscribe(topic, qos=1)
         assert subscribed.wait(PATIENCE)
 
-    def publish(self, topic, messages, retain=False):
-        for sent in [self._paho.publish(topic, payload(message), 1, retain) for message in messages]:
+    def publish(self, topic, messages, retain=False, qos=1):
+        for sent in [self._paho.publish(topic, payload(message), qos, retain) for message in messages]:
             sent.wait_for_publish(PATIENCE)
 
     def receive(self, count):

@@ -1,0 +1,111 @@
+"""The base of sources that are pushed to: what arrives waits in a bounded backlog until it is read."""
+
+import asyncio
+import random
+from abc import abstractmethod
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator
+from typing import Generic, TypeVar
+
+from stream_engine.engine.batch import Batch
+from stream_engine.engine.ports import Source
+from stream_engine.errors import StreamEngineError
+
+Item = TypeVar("Item")
+
+BACKLOG_BYTES = 64 << 20
+_OVERHEAD = 250  # what Python adds to each item held
+
+
+class LiveSource(Source, Generic[Item]):
+    live = True
+
+    def __init__(self) -> None:
+        self.dropped = 0  # messages that found the backlog full, since the last batch
+        self._backlog: deque[tuple[Item, int, int] | None] = deque()  # None where the link was lost
+        self._bytes = 0
+        self._failure: StreamEngineError | None = None
+        self._changed = asyncio.Event()
+
+    @abstractmethod
+    def gather(self, items: Iterator[Item]) -> Batch:
+        """One batch, from as many items as it has room for. There may be none."""
+
+    @property
+    def full(self) -> bool:
+        return self._bytes >= BACKLOG_BYTES
+
+    def hold(self, item: Item, size: int, arrival: int) -> None:
+        """`arrival` is in nanoseconds since 1970."""
+        if not self.stopping:
+            self.holding = True
+            self._backlog.append((item, size, arrival))
+            self._bytes += size + _OVERHEAD
+            self._changed.set()
+
+    def wake(self) -> None:
+        """Ask for a batch, though nothing may be held."""
+        self._changed.set()
+
+    def lost(self) -> None:
+        """The link is down, after all that is now held."""
+        self.connected = False
+        if not self._backlog or self._backlog[-1] is not None:
+            self._backlog.append(None)
+        self.wake()
+
+    def fail(self, failure: StreamEngineError) -> None:
+        """End the run, once what is held has been read."""
+        self._failure = failure
+        self.stop()
+
+    def stop(self) -> None:
+        super().stop()
+        self.wake()
+
+    async def batches(self) -> AsyncGenerator[Batch]:
+        while self._backlog or self._changed.is_set() or not self.stopping:
+            # Even a long backlog lets the links' heartbeats through between two batches.
+            await (asyncio.sleep(0) if self._backlog else self._changed.wait())
+            self._changed.clear()
+            batch = self.gather(self._take())
+            self.holding = self._bytes > 0
+            if self._backlog and (behind := self._backlog[0]):
+                batch.now = behind[2]  # a later time would close bars whose ticks are still held
+            if self.dropped:
+                batch.remarks.fault("message dropped: the backlog is full", self.label, self.dropped)
+                self.dropped = 0
+            if batch.ticks or batch.remarks.faults or batch.remarks.notes or batch.cursor is not None:
+                yield batch
+            if self._backlog and self._backlog[0] is None:
+                self._backlog.popleft()
+                yield Batch(down=True)
+        if self._failure:
+            raise self._failure
+
+    def _take(self) -> Iterator[Item]:
+        while self._backlog and (held := self._backlog[0]):
+            self._backlog.popleft()
+            self._bytes -= held[1] + _OVERHEAD
+            yield held[0]
+
+
+class Backoff:
+    """Pauses between attempts to connect. They double, and differ so that clients do not act in step."""
+
+    def __init__(self, first: float, longest: float) -> None:
+        self._first = self._pause = first
+        self._longest = longest
+
+    def lasted(self, seconds: float) -> None:
+        """A link that is accepted and soon dropped, as when two clients share an id, is no recovery."""
+        if seconds > self._longest:
+            self._pause = self._first
+
+    @property
+    def exhausted(self) -> bool:
+        return self._pause == self._longest
+
+    async def wait(self, at_least: float = 0) -> None:
+        await asyncio.sleep(max(at_least, self._pause * random.uniform(0.5, 1)))
+        self._pause = min(2 * self._pause, self._longest)

@@ -1,0 +1,168 @@
+"""One network connection to a broker. Only this file reaches into aiomqtt 2 and its paho client.
+
+They connect, log in, subscribe and keep the link alive. Publications and their receipts bypass them, in
+bulk: the libraries spend three reads and several objects on each, acknowledge on receipt, hide the DUP
+flag, and take a refusal for a confirmation.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from io import BytesIO
+from typing import Any
+
+import aiomqtt
+from aiomqtt.exceptions import MqttConnectError
+from paho.mqtt.client import MQTTv5
+
+from . import packets
+from .packets import FAILURE, PINGRESP, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Delivery
+
+_READ_BYTES = 1 << 17
+
+
+class NoHandshake(aiomqtt.MqttError):
+    """The server was reached, but did not answer as a broker of this version does."""
+
+
+class Link:
+    def __init__(self, client: aiomqtt.Client, notify: Callable[["Link"], None]) -> None:
+        """`notify` is called when there may be news in the attributes below."""
+        self.deliveries: list[Delivery] = []  # for the owner to take
+        self.confirmations: list[tuple[int, int]] = []  # likewise: packet id and reason code
+        self.granted: bool | None = None  # whether the subscription was accepted
+        self.settled = 0  # acknowledgements that the broker is known to have read
+        self.resumed = False  # the broker had a session for this client
+        self.limits: Any = None  # the properties of an MQTT 5 broker's CONNACK
+        self._client, self._notify = client, notify
+        self._paho: Any = client._client
+        self.mqtt5 = self._paho.protocol == MQTTv5
+        self._framer, self._other = packets.Framer(), BytesIO()
+        self._acknowledged = 0
+        self._receipts: list[bytes] = []  # the last of those, not yet sent
+        self._pings: deque[int] = deque()  # how many acknowledgements went before each
+
+        paho: Any = self._paho
+        self._receive, paho._sock_recv = paho._sock_recv, lambda size: self._other.read(size)
+        self._read_other, paho.loop_read = paho.loop_read, self._read
+        self._send_ping, paho._send_pingreq = paho._send_pingreq, self._ping
+        paho.on_connect, paho.on_disconnect = self._on_connect, self._on_disconnect
+        paho.on_subscribe, paho.on_unsubscribe = self._on_subscribe, None
+
+    @property
+    def up(self) -> bool:
+        return self._paho.is_connected() and self._paho.socket() is not None
+
+    @property
+    def busy(self) -> bool:
+        """Whether some of what was sent still waits for the network."""
+        return bool(self._paho.want_write())
+
+    async def open(self) -> None:
+        try:
+            await self._client.__aenter__()
+        except aiomqtt.MqttError as error:
+            if isinstance(error, MqttConnectError) or self._paho.socket() is None:
+                raise
+            raise NoHandshake(f"no MQTT handshake ({error})") from None
+        self._paho.on_socket_register_write = None  # so paho writes at once, not a turn of the loop later
+
+    async def ended(self) -> None:
+        with suppress(aiomqtt.MqttError):
+            await anext(self._client.messages)  # yields nothing, and raises when the link is lost
+
+    async def close(self) -> None:
+        try:
+            self._send_receipts()
+            if self.up:
+                self._client.timeout = 1
+                with suppress(aiomqtt.MqttError):
+                    await self._client.__aexit__(None, None, None)
+        finally:
+            self._paho._sock_close()  # aiomqtt leaves the socket open after a failure
+
+    def hang_up(self) -> None:
+        self._paho.disconnect()
+
+    def subscribe(self, topic: str, qos: int, instead_of: str | None) -> None:
+        if instead_of:
+            self._paho.unsubscribe(instead_of)
+        self._paho.subscribe(topic, qos)
+
+    def send(self, data: bytes) -> None:
+        if data and self.up:
+            self._paho._packet_queue(PUBLISH, data, mid=0, qos=1)
+            if self.up and self.busy:
+                asyncio.get_running_loop().add_writer(self._paho.socket().fileno(), self._write)
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        self._acknowledged += len(deliveries)
+        if not self._receipts:  # one commit acknowledges many batches, which then share a write
+            asyncio.get_running_loop().call_soon(self._send_receipts)
+        self._receipts += [packets.receipt(PUBACK if d.qos == 1 else PUBREC, d.packet) for d in deliveries]
+
+    def _send_receipts(self) -> None:
+        """A broker reads in order, so its answer to a ping after them shows that they are settled."""
+        receipts, self._receipts = self._receipts, []
+        self.send(b"".join(receipts))
+        if self.up and not self._pings and self.settled < self._acknowledged:
+            self._ping()
+
+    def _ping(self) -> Any:
+        self._pings.append(self._acknowledged - len(self._receipts))
+        return self._send_ping()
+
+    def _write(self) -> None:
+        self._paho.loop_write()
+        if not self.busy:
+            self._notify(self)
+
+    def _read(self) -> None:
+        try:
+            data = self._receive(_READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        try:
+            for first, body in self._framer.feed(data):
+                self._handle(first, body)
+        except (ValueError, IndexError):  # malformed
+            data = b""
+        if not data:
+            self._pass_on(b"")  # which paho takes for a lost link
+        self._notify(self)
+
+    def _handle(self, first: int, body: bytes) -> None:
+        if first & 0xF0 == PUBLISH:
+            self.deliveries.append(packets.delivery(first, body, self.mqtt5))
+        elif first in (PUBACK, PUBREC, PUBCOMP):
+            packet, reason = body[0] << 8 | body[1], body[2] if len(body) > 2 else 0
+            if first == PUBREC and reason < FAILURE:
+                self.send(packets.receipt(PUBREL, packet))
+            else:
+                self.confirmations.append((packet, reason))
+        else:
+            if first == PINGRESP and self._pings:
+                self.settled = self._pings.popleft()
+                self._send_receipts()
+            self._pass_on(packets.framed(first, body))
+
+    def _pass_on(self, packet: bytes) -> None:
+        self._other = BytesIO(packet)
+        self._read_other()
+
+    def _on_connect(self, paho: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self.resumed, self.limits = flags.session_present, properties
+        self._client._on_connect(paho, data, flags, reason, properties)
+
+    def _on_disconnect(self, *arguments: Any) -> None:
+        # aiomqtt would wait out its timeout for a server that has already closed the socket.
+        if not self._client._connected.done():
+            self._client._connected.set_exception(NoHandshake("it hung up before the MQTT handshake"))
+        elif not self._client._connected.cancelled():
+            self._client._on_disconnect(*arguments)
+
+    def _on_subscribe(self, _paho: Any, _data: Any, _packet: int, reasons: Any, _properties: Any) -> None:
+        self.granted = not reasons[0].is_failure
