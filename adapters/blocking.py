@@ -60,3 +60,10 @@ class BlockingSink(BlockingPort, Sink):
     async def write(self, batch: Sequence[Records]) -> None:
         with self._explained():
             await self._worker.run(self.put, batch)
+
+    def flush(self) -> None:
+        """Like `sync`."""
+
+    async def sync(self) -> None:
+        with self._explained():
+            await self._worker.run(self.flush)

@@ -24,11 +24,12 @@ def file_sink(address: str, writing: Writing) -> Sink:
 
         return JsonLinesSink(path, writing)
     if suffix == ".csv":
-        from .table_sinks import CsvSink
+        from .csv_sink import CsvSink
 
         return CsvSink(path, writing)
     if suffix in PARQUET:
-        from .table_sinks import ParquetSink
+        from .live_parquet_sink import LiveParquetSink
+        from .parquet_sink import ParquetSink
 
-        return ParquetSink(path, writing)
+        return (LiveParquetSink if writing.live else ParquetSink)(path, writing)
     raise UsageError(f"Cannot tell the format of {str(path)!r}; end the name in .jsonl, .csv or .parquet.")

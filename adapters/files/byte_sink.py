@@ -1,10 +1,14 @@
 """The base of sinks that add lines to a file or a descriptor."""
 
+import mmap
 import os
+import stat
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+
+import msgspec
 
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.records import Records
@@ -20,11 +24,20 @@ class ByteSink(BlockingSink):
     def __init__(self, file: Path | int, writing: Writing) -> None:
         super().__init__(f"write {str(file)!r}" if isinstance(file, Path) else "write to standard output")
         self.file = file
+        self.label = str(file) if isinstance(file, Path) else "standard output"
         self.writing = writing
 
     @abstractmethod
     def encode(self, batch: Sequence[Records]) -> bytes:
         """The batch as whole lines."""
+
+    def is_torn(self, line: bytes) -> bool:
+        """Whether a last line with no end is what a killed run left of a record."""
+        try:
+            msgspec.json.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return line.startswith((b"{", b"\0"))
+        return False
 
     def prepare(self, resources: ExitStack) -> None:
         if isinstance(self.file, int):
@@ -32,9 +45,22 @@ class ByteSink(BlockingSink):
             return
         stream = resources.enter_context(self.file.open("a+b" if self.writing.live else "wb", buffering=0))
         self._descriptor = stream.fileno()
-        size = os.fstat(self._descriptor).st_size
-        if size and os.pread(self._descriptor, 1, size - 1) != b"\n":
-            self.send(b"\n")  # a run that was killed mid-line must not spoil this one's first record
+        if os.fstat(self._descriptor).st_size:
+            self._mend()
+
+    def _mend(self) -> None:
+        """A torn record was never confirmed, so with state it is about to be written again."""
+        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content:
+            end = content.rfind(b"\n") + 1
+            line = content[end:]
+        if line and self.is_torn(line):
+            os.ftruncate(self._descriptor, end)
+        elif line:
+            self.send(b"\n")
+
+    def flush(self) -> None:
+        if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+            os.fsync(self._descriptor)
 
     def put(self, batch: Sequence[Records]) -> None:
         self.send(self.encode(batch))

@@ -17,6 +17,7 @@ from .spool import clock
 
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d([-_./]?(q[1-4]|w?\d\d))*(?!\d)", re.IGNORECASE)
 _JOINTS = "-_./ "
+_MOST_OVERLAP = 0.25  # of the shorter part; two downloads of one series often share some rows
 
 UNNAMED = "(from the file's name)"  # the key of ticks that have none, until every file has been seen
 
@@ -64,11 +65,13 @@ def parts_of(files: Sequence[Path]) -> tuple[list[Part], str]:
 
 
 def follow_on(parts: Sequence[Part]) -> bool:
-    """Whether each starts about where the one before it ends. Without times, only the names can say."""
+    """Whether each starts where the one before it ends. Without times, only the names can say."""
+    numbered = len({re.sub(r"\d+", "", part.name) for part in parts}) == 1
     if not all(part.spans for part in parts):
-        return len({re.sub(r"\d+", "", part.name) for part in parts}) == 1
+        return numbered
+    share = _MOST_OVERLAP if numbered else 0
     return all(
-        a.first < b.first and a.last - b.first <= min(a.last - a.first, b.last - b.first) / 2
+        a.first < b.first and a.last - b.first <= share * min(a.last - a.first, b.last - b.first)
         for a, b in pairwise(parts)
     )
 

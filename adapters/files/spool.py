@@ -11,6 +11,7 @@ from stream_engine.engine.batch import Batch, Positions, Ticks
 from stream_engine.numerics.arrays import Floats
 
 from ..formats.buffers import from_numpy, to_numpy
+from ..names import find
 from ..tables.database import connect
 
 # The orders. `rank` is that of a tick's file, and `place` is where it stood in it.
@@ -77,7 +78,7 @@ class Spool:
         """
         if not self._shapes:
             return
-        shapes = [shape._replace(key=files[shape.file].get(shape.key, shape.key)) for shape in self._shapes]
+        shapes = [_renamed(shape, files[shape.file], next(iter(self._shapes))) for shape in self._shapes]
         ranks = {file: rank for rank, file in enumerate(files)}
         codes = np.unique([shape.key for shape in shapes], return_inverse=True)[1]
         facts = np.arange(len(shapes)), codes, np.array([ranks[shape.file] for shape in shapes])
@@ -94,6 +95,13 @@ class Spool:
     def _shape(self, ticks: Ticks, file: int) -> int:
         shape = _Shape(file, ticks.key, ticks.channels, ticks.inputs, ticks.own_times, ticks.times.dtype.str)
         return self._shapes.setdefault(shape, len(self._shapes))
+
+
+def _renamed(shape: _Shape, keys: Mapping[str, str], first: _Shape) -> _Shape:
+    """A column that another file spells in another letter case is the same channel."""
+    known = first.channels + first.inputs if shape.file != first.file else ()
+    channels, inputs = (tuple(find(n, known) or n for n in names) for names in (shape.channels, shape.inputs))
+    return shape._replace(key=keys.get(shape.key, shape.key), channels=channels, inputs=inputs)
 
 
 def _ticks(rows: pa.RecordBatch, shapes: list[_Shape], keys: Positions) -> Iterator[Ticks]:

@@ -10,7 +10,7 @@ from msgspec import Struct, defstruct
 from stream_engine.engine.ports import Format
 from stream_engine.engine.records import Records, source_order
 
-from .flat import MODEL_NAMES, columns, time_text
+from .flat import MODEL_NAMES, column_names, python_columns, time_text
 
 
 class Channel(Struct, gc=False):
@@ -36,15 +36,27 @@ class Record(Struct, gc=False):
 def objects(batch: Sequence[Records], format: Format) -> list[Any]:
     """The batch in the order of its ticks. Each object has its key as `.key`."""
     if format == "flat":
-        flat = columns(batch, time_text)
-        return list(map(_row_type(tuple(flat)), *(column.tolist() for column in flat.values())))
+        return _flat(batch)
     grouped = [record for records in batch for record in _nested(records)]
     return [grouped[index] for index in source_order([records.positions for records in batch]).tolist()]
 
 
+def _flat(batch: Sequence[Records]) -> list[Any]:
+    """Each row has the steps of its own key's horizon, whichever keys share its batch."""
+    horizons = {records.key: records.forecast.value.shape[1] for records in batch}
+    longest = max(horizons.values())
+    columns = python_columns(batch, longest)
+    if min(horizons.values()) == longest:
+        return list(map(_row_type(longest), *columns))
+    types = {key: _row_type(horizon) for key, horizon in horizons.items()}
+    return [
+        (kind := types[row[0]])(*row[: len(kind.__struct_fields__)]) for row in zip(*columns, strict=True)
+    ]
+
+
 @cache
-def _row_type(names: tuple[str, ...]) -> type[Struct]:
-    return defstruct("Row", names, gc=False)
+def _row_type(horizon: int) -> type[Struct]:
+    return defstruct("Row", column_names(horizon), gc=False)
 
 
 def _nested(records: Records) -> Iterator[Record]:

@@ -1,19 +1,23 @@
+import asyncio
 import csv
 import json
+import subprocess
+import sys
 
 import pyarrow.parquet
 import pytest
 from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks, stamp
 
 from stream_engine import StreamEngineError, UsageError
+from stream_engine.engine.options import KeyOptions
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.registry import sink_for
 
 TICKS = [tick | {"other": 1} if tick["key"] == "b" else tick for tick in sine_ticks(150, keys="ab")]
 
 
-async def write(path, ticks, horizon=3, **writing):
-    engine = engine_for(horizon=horizon)
+async def write(path, ticks, horizon=3, engine=None, **writing):
+    engine = engine or engine_for(horizon=horizon)
     async with sink_for(str(path), Writing(horizon, **writing)) as sink:
         for batch in batches_of(ticks, batch_values=100):
             await sink.write(processed(engine, batch))
@@ -86,15 +90,90 @@ def test_a_target_beyond_the_calendar_is_null():
     assert (last["time"], last["time_200"]) == ("2262-01-29T00:00:00Z", None)
 
 
-async def test_names_in_csv_are_not_formulas(tmp_path):
-    rows = rows_in(await write(tmp_path / "out.csv", [{"key": '=1+1,"x"', "@cmd": -1}]))
-    assert (rows[0]["key"], rows[0]["channel"], rows[0]["observed"]) == ('\'=1+1,"x"', "'@cmd", -1)
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet"])
+async def test_a_shorter_horizon_and_a_late_channel(tmp_path, suffix):
+    ticks = [tick | {"late": 1} if i > 60 else tick for i, tick in enumerate(sine_ticks(40, keys="ab"))]
+    engine = engine_for(horizon=3, model="naive", keys=(("b", KeyOptions(horizon=1, model="naive")),))
+    rows = rows_in(await write(tmp_path / f"out{suffix}", ticks, engine=engine, format="flat"))
+    assert [(row["key"], row["channel"]) for row in rows[59:64]] == [
+        ("b", "value"),
+        ("a", "value"),
+        ("b", "value"),
+        ("b", "late"),
+        ("a", "value"),
+    ]
+    for row in rows[-4:]:
+        known = [[row.get(f"{fact}_{step}") is not None for fact in ("time", "value")] for step in (1, 2, 3)]
+        assert known == [[step == 1 or row["key"] == "a"] * 2 for step in (1, 2, 3)]
+        assert row["value_1"] == row["observed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ('=1+1,"x"', '\'=1+1,"x"'),
+        (" @cmd", "' @cmd"),
+        ("\t-2", "'\\t-2"),
+        ("a,null]\n[=b", "a,null]\\n[=b"),
+        ("Größe", "Größe"),
+    ],
+)
+async def test_names_in_csv_stay_text_on_one_line(tmp_path, name, written):
+    (row,) = rows_in(await write(tmp_path / "out.csv", [{"key": name, name: -1}]))
+    assert (row["key"], row["channel"], row["observed"]) == (written, written, -1)
+
+
+KILLED = """
+import asyncio, os, signal, sys
+from support.streams import batches_of, engine_for, processed
+from stream_engine.engine.ports import Writing
+from stream_engine.engine.registry import sink_for
+
+async def main():
+    engine = engine_for(horizon=3, model="naive")
+    async with sink_for(sys.argv[1], Writing(3, "flat", live=True)) as sink:
+        for batch in batches_of([2, 3], batch_values=1):
+            await sink.write(processed(engine, batch))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_what_a_live_run_wrote_survives_a_kill(tmp_path, pytestconfig, suffix):
+    path = asyncio.run(write(tmp_path / f"out{suffix}", [1], live=True))
+    killed = subprocess.run([sys.executable, "-c", KILLED, path], cwd=pytestconfig.rootpath / "tests")
+    assert (killed.returncode, rows_in(path)[0]["observed"]) == (-9, 1)
+    for pending in tmp_path.glob("*.pending"):
+        pending.write_bytes(pending.read_bytes() + pending.read_bytes()[:300])
+    asyncio.run(write(path, [4], live=True))
+    assert [row["observed"] for row in rows_in(path)] == [1, 2, 3, 4]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+async def test_live_parquet_grows_during_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_engine.adapters.files.live_parquet_sink._PENDING_BYTES", 1)
+    engine, path = engine_for(horizon=3, model="naive"), tmp_path / "out.parquet"
+    async with sink_for(str(path), Writing(3, live=True)) as sink:
+        for batch in batches_of([{"time": i, "x": i} for i in range(20)], batch_values=1):
+            await sink.write(processed(engine, batch))
+            await sink.sync()
+        assert len(rows_in(path)) >= 10
+    assert [row["time"] for row in rows_in(path)] == list(range(20))
+
+
+async def test_a_whole_json_line_with_no_end_is_kept(tmp_path):
+    path = await write(tmp_path / "out.jsonl", [1], format="flat")
+    path.write_bytes(path.read_bytes().rstrip())
+    assert [row["observed"] for row in rows_in(await write(path, [2], format="flat", live=True))] == [1, 2]
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
-async def test_a_live_run_keeps_what_an_earlier_one_wrote(tmp_path, suffix):
+async def test_a_live_run_keeps_earlier_records_and_drops_a_torn_one(tmp_path, suffix):
     path = await write(tmp_path / f"out{suffix}", [1], format="flat")
-    path.write_bytes(path.read_bytes().rstrip())
+    whole = path.read_bytes()
+    path.write_bytes(whole + whole.splitlines()[-1][:-9])  # as a kill in the middle of a write leaves it
     await write(path, [2], format="flat", live=True)
     assert [row["observed"] for row in rows_in(path)] == [1, 2]
 
