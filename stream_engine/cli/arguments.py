@@ -18,12 +18,13 @@ def with_options(form: type[Any]) -> Callable[[Callable[..., None]], Callable[..
     """Give a command `--config` and every option of `form`. It gets them as its parameter `options`.
 
     The command line outranks the variables, and they outrank the file. If the command has a parameter
-    `sources`, the file can give those too.
+    `sources`, the file can give those too. A parameter named like an option takes its place.
     """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
         fields = [field for field in dataclasses.fields(form) if field.metadata]
+        fields = [field for field in fields if all(field.name != parameter.name for parameter in own)]
 
         def call(config: Path | None, **arguments: Any) -> None:
             from .config import load_options

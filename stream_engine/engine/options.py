@@ -81,6 +81,11 @@ class SourceOptions(ColumnOptions, FeedOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BacktestOptions(EngineOptions, ColumnOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunOptions(SinkOptions, EngineOptions, SourceOptions):
     to: tuple[str, ...] = _option("SINK", "A .jsonl, .csv or .parquet file, a broker's address, or -.", ())
     state: str | None = _option("DIR", "Where state is kept; for a live source, ./stream-engine-state.")

@@ -22,9 +22,13 @@ def join(batch: list[Ticks], joins: Mapping[str, str]) -> Iterator[Ticks]:
         yield from _interleave(key, sorted(parts, key=lambda ticks: ticks.positions[0]))
 
 
+def joined_name(member: str, name: str) -> str:
+    return member if name == "value" else f"{member}.{name}"
+
+
 def _renamed(ticks: Ticks) -> Ticks:
     def prefixed(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(ticks.key if name == "value" else f"{ticks.key}.{name}" for name in names)
+        return tuple(joined_name(ticks.key, name) for name in names)
 
     return replace(ticks, channels=prefixed(ticks.channels), inputs=prefixed(ticks.inputs))
 

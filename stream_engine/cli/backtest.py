@@ -1,0 +1,99 @@
+"""`stream-engine backtest`: runs each trial, and prints what they found."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import msgspec
+
+from ..engine.batch import Remarks
+from ..engine.options import BacktestOptions
+from ..engine.pipeline import Pipeline
+from ..engine.tally import Tally
+from ..errors import StreamEngineError, UsageError
+from ..evaluation import tables
+from ..evaluation.report.page import CHARTED, render
+from ..evaluation.results import Backtest, gather
+from ..evaluation.trial import Trial, trials
+from ..models.storage import write_whole
+from .console import printable
+from .display import show
+from .signals import run_until_stopped
+
+log = logging.getLogger(__name__)
+
+
+class _Silent(Tally):
+    """Later passes over the files would only repeat the first one's remarks."""
+
+    def add(self, remarks: Remarks) -> None:
+        pass
+
+
+def run_backtest(
+    files: Sequence[str], options: BacktestOptions, models: Sequence[str], json: bool, report: Path | None
+) -> None:
+    if report:
+        _check_report(report, files)
+    first, *others = planned = trials(files, options, models, CHARTED if report else 0)
+    _run(first, tally := Tally())
+    for line in tally.totals():
+        log.warning("%s", line)
+    if not first.scorer.cards:
+        raise StreamEngineError(
+            "Nothing in the file could be forecast; see what it holds with run --dry-run."
+        )
+    for trial in others:
+        _run(trial, _Silent())
+
+    found = gather(planned)
+    if report:
+        _write(report, render(found, first.scorer.traces, [Path(file).name for file in files]))
+    if json:
+        sys.stdout.buffer.write(msgspec.json.encode(found) + b"\n")
+    else:
+        sys.stdout.writelines(printable(line) + "\n" for line in _lines(found))
+
+
+def _run(trial: Trial, tally: Tally) -> None:
+    with show(tally) if sys.stderr.isatty() else nullcontext():
+        run_until_stopped(Pipeline(trial.sources, trial.engine, [trial.scorer], tally))
+    if trial.scorer.stopping:
+        raise StreamEngineError("Interrupted before the end of the file, so there are no results.")
+
+
+def _check_report(report: Path, files: Sequence[str]) -> None:
+    if report.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--report {str(report)!r} is a web page; end its name in .html.")
+    if not report.parent.is_dir():
+        raise UsageError(f"There is no folder {str(report.parent)!r} to write in; create it first.")
+    if report.resolve() in {Path(file).resolve() for file in files}:
+        raise UsageError(f"{str(report)!r} is also the input; write to another file.")
+
+
+def _write(report: Path, page: str) -> None:
+    try:
+        write_whole(report, page.encode(errors="replace"))
+    except OSError as error:
+        raise StreamEngineError(f"Cannot write {str(report)!r}: {error.strerror}; check --report.") from None
+    log.info("Wrote %s.", report)
+
+
+def _lines(found: Backtest) -> Iterator[str]:
+    for channel in found.channels:
+        for result in channel.models:
+            yield f"{channel.title}, model {result.label} ({tables.caption(channel)})"
+            yield from _aligned(tables.steps_table(result))
+        if len(channel.models) > 1:
+            yield f"{channel.title}, side by side"
+            yield from _aligned(tables.comparison_table(channel))
+    for channel in found.channels:
+        yield f"{channel.title}: {channel.conclusion}"
+
+
+def _aligned(table: tables.Table) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    yield from ("  ".join(map(str.rjust, row, widths)) for row in table)
+    yield ""

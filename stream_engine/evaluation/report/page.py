@@ -1,0 +1,90 @@
+"""Lays out the report: a summary, then each channel's charts and tables."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from .. import tables
+from ..figures import figure, interval, percent
+from ..results import Backtest, ChannelResults, Result
+from ..scores import CONFIDENCE
+from ..trace import Trace
+from ..trial import Name
+from .charts import charts
+
+CHARTED = 24  # channels
+_LISTED = 2000
+_VERDICTS = {
+    "better": "beats the last value",
+    "worse": "worse than the last value",
+    "noise": "the difference is noise",
+    "constant": "never changes",
+    "too_few": "too few steps to tell",
+}
+
+
+def render(found: Backtest, traces: Mapping[Name, Trace], sources: Sequence[str]) -> str:
+    channels, folder = found.channels, files(__package__)
+    sections = [
+        _section(place, channel, traces[channel.key, channel.channel])
+        for place, channel in enumerate(channels[:CHARTED])
+    ]
+    return Template(folder.joinpath("page.html").read_text("utf-8")).substitute(
+        title=escape(", ".join(sources[:3]) + f" and {len(sources) - 3} more" * (len(sources) > 3)),
+        style=folder.joinpath("page.css").read_text("utf-8"),
+        summary=_summary(channels),
+        sections="\n".join(sections),
+    )
+
+
+def _summary(channels: list[ChannelResults]) -> str:
+    rows = [["series", "model", "verdict", "skill", f"{CONFIDENCE:.0%} interval", "MAE", "coverage"]]
+    for place, channel in enumerate(channels[:_LISTED]):
+        title = (
+            f'<a href="#c{place}">{escape(channel.title)}</a>' if place < CHARTED else escape(channel.title)
+        )
+        for result in channel.models:
+            score = result.overall
+            rows.append(
+                [
+                    *(title if result is channel.models[0] else "", escape(result.label), _badge(result)),
+                    *(percent(score.skill, "+"), interval(score)),
+                    *(figure(score.mae), percent(score.coverage)),
+                ]
+            )
+    limits = f"Of {len(channels):,} channels, the first {CHARTED} have charts"
+    limits += f" and the first {_LISTED:,} are listed" * (len(channels) > _LISTED)
+    return _table(rows, "summary") + f'<p class="note">{limits}.</p>' * (len(channels) > CHARTED)
+
+
+def _section(place: int, channel: ChannelResults, trace: Trace) -> str:
+    shown = [(f"Each step ahead: {result.label}", tables.steps_table(result)) for result in channel.models]
+    if len(shown) > 1:
+        shown.insert(0, ("Side by side", tables.comparison_table(channel)))
+    details = "".join(
+        f"<details><summary>{escape(title)}</summary>{_table(_escaped(rows))}</details>"
+        for title, rows in shown
+    )
+    return (
+        f'<section id="c{place}"><h2>{escape(channel.title)}</h2><p>{escape(channel.conclusion)}</p>'
+        f'<p class="note">Charts show model {escape(channel.models[0].model)}; {tables.caption(channel)}.</p>'
+        f'<div class="charts">{charts(channel, trace)}</div>{details}</section>'
+    )
+
+
+def _escaped(rows: tables.Table) -> tables.Table:
+    return [[*map(escape, row)] for row in rows]
+
+
+def _badge(result: Result) -> str:
+    return f'<span class="badge {result.verdict}">{_VERDICTS[result.verdict]}</span>'
+
+
+def _table(rows: tables.Table, style: str = "") -> str:
+    """The cells are HTML."""
+    lines = (
+        "<tr>" + "".join(f"<td>{cell}</td>" if place else f"<th>{cell}</th>" for cell in row) + "</tr>"
+        for place, row in enumerate(rows)
+    )
+    return f'<div class="scroll"><table class="{style}">{"".join(lines)}</table></div>'

@@ -1,0 +1,112 @@
+"""What a backtest found, as `--json` prints it, and its conclusion in plain words."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from .figures import figure, interval, percent
+from .scores import CONFIDENCE, Score, measure
+from .trial import Name, Trial
+
+FORMAT = 1
+_NEGLIGIBLE = 0.0005  # a skill that rounds to 0.0%
+
+Verdict = Literal["better", "worse", "noise", "constant", "too_few"]
+
+
+class Result(Struct):
+    model: str
+    alone: bool  # without the inputs and joined keys that were asked for
+    verdict: Verdict
+    overall: Score
+    steps: list[Score]
+    weights: dict[str, float]  # of the mix, at the end
+
+    @property
+    def label(self) -> str:
+        return f"{self.model} alone" if self.alone else self.model
+
+
+class ChannelResults(Struct):
+    key: str
+    channel: str
+    level: float
+    clock: str
+    conclusion: str
+    models: list[Result]
+
+    @property
+    def title(self) -> str:
+        return f"{self.key} / {self.channel}"
+
+
+class Backtest(Struct):
+    format: int
+    confidence: float
+    channels: list[ChannelResults]
+
+
+def gather(trials: Sequence[Trial]) -> Backtest:
+    found: dict[Name, list[Result]] = defaultdict(list)
+    for trial in trials:
+        weights = {
+            (key, channel.name): channel.weights
+            for key in dict.fromkeys(key for key, _ in trial.scorer.cards)
+            if (explanation := trial.engine.explain(key))
+            for channel in explanation.channels
+        }
+        for name, card in trial.scorer.cards.items():
+            overall, steps = measure(card)
+            result = Result(trial.model, trial.alone, judge(overall), overall, steps, weights.get(name, {}))
+            found[trial.name(*name)].append(result)
+    first, channels = trials[0], []
+    for key, channel in first.scorer.cards:
+        series, results = first.engine.keys.resident.get(key), found[key, channel]
+        level = first.plan.rule(key).settings.level
+        clock = series.describe_clock() if series else "a single record"
+        channels.append(ChannelResults(key, channel, level, clock, _conclude(results), results))
+    return Backtest(FORMAT, CONFIDENCE, channels)
+
+
+def judge(score: Score) -> Verdict:
+    if score.count and score.naive_mae == 0:
+        return "constant"
+    if score.skill_interval is None:
+        return "too_few"
+    low, high = score.skill_interval
+    if low <= 0 <= high or abs(score.skill) < _NEGLIGIBLE:
+        return "noise"
+    return "better" if low > 0 else "worse"
+
+
+def _conclude(results: list[Result]) -> str:
+    alone = {result.model: result.overall for result in results if result.alone and result.overall.count}
+    asked, sentences = [result for result in results if not result.alone], []
+    for result in asked:
+        sentences.append(_sentence(result.model if len(asked) > 1 else "The forecast", result))
+        if result.verdict in ("constant", "too_few"):
+            break
+        if without := alone.get(result.model):
+            helped, unhelped = percent(result.overall.skill, "+"), percent(without.skill, "+")
+            sentences.append(f"Its skill is {helped} with the related series, and {unhelped} without.")
+    return " ".join(sentences)
+
+
+def _sentence(subject: str, result: Result) -> str:
+    score = result.overall
+    if result.verdict == "constant":
+        return "The value never changes, so nothing can beat the last value."
+    if score.skill_interval is None:
+        return "There are too few steps to tell whether the forecast beats the last value."
+    sure = f"{CONFIDENCE:.0%} interval"
+    low, high = score.skill_interval
+    if result.verdict == "better":
+        by = f"{percent(score.skill)} lower ({sure} {percent(low)} to {percent(high)})"
+        return f"{subject} beats the last value: its error is {by}."
+    if result.verdict == "worse":
+        by = f"{figure(1 - score.skill)} times as large ({sure} {figure(1 - high)} to {figure(1 - low)})"
+        return f"{subject} is worse than the last value: its error is {by}."
+    skill = f"skill {percent(score.skill, '+')}, {sure} {interval(score)}"
+    return f"{subject} is no better than the last value: the difference is noise ({skill})."

@@ -1,0 +1,98 @@
+"""One pass of a backtest: the production engine with one model, and a sink that scores it."""
+
+import asyncio
+import dataclasses
+import glob
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from ..engine.assembly import assemble
+from ..engine.batch import Batch, Ticks
+from ..engine.core import Engine
+from ..engine.options import BacktestOptions
+from ..engine.plan import Plan
+from ..engine.ports import Sink
+from ..engine.records import Records
+from ..engine.registry import scheme_of
+from ..engine.timing.joins import joined_name
+from ..errors import UsageError
+from .passages import Splitter
+from .scorecard import Scorecard
+from .trace import Trace
+
+Name = tuple[str, str]  # a key and a channel
+
+
+class Scorer(Sink):
+    label = "backtest"
+
+    def __init__(self, traced: int) -> None:
+        """The first `traced` channels also keep what their charts need."""
+        self.cards: dict[Name, Scorecard] = {}
+        self.traces: dict[Name, Trace] = {}
+        self._traced = traced
+        self._splitter = Splitter()
+
+    async def write(self, batch: Sequence[Records]) -> None:
+        await asyncio.to_thread(self.add, batch)
+
+    def add(self, batch: Sequence[Records]) -> None:
+        for passage in self._splitter.split(batch):
+            if (name := (passage.key, passage.channel)) not in self.cards:
+                self.cards[name] = Scorecard(horizon := passage.fans.shape[2])
+                if len(self.traces) < self._traced:
+                    self.traces[name] = Trace(horizon)
+            held = self.cards[name].add(passage.steps, passage.observed, passage.fans)
+            if trace := self.traces.get(name):
+                trace.add(passage, held)
+
+
+class Trial:
+    def __init__(self, files: Sequence[str], options: BacktestOptions, alone: bool, traced: int) -> None:
+        """`alone` withholds the inputs, and forecasts the keys of each join apart."""
+        self.model, self.alone = options.model, alone
+        self.sources, self.plan = assemble([(file, options) for file in files], options)
+        self.engine = _Alone(self.plan) if alone else Engine(self.plan)
+        self.scorer = Scorer(traced)
+
+    def name(self, key: str, channel: str) -> Name:
+        """What a channel of this trial is called when its key is joined."""
+        if self.alone and key in self.plan.joins:
+            return self.plan.joins[key], joined_name(key, channel)
+        return key, channel
+
+
+def trials(files: Sequence[str], options: BacktestOptions, models: Sequence[str], traced: int) -> list[Trial]:
+    """All are built before any runs, so that a mistake in the last model costs no wait."""
+    if not files or any(scheme_of(file) != "file" for file in files):
+        raise UsageError("backtest reads files; save a stream as one with: run SOURCE --record FILE.")
+    made: list[Trial] = []
+    for model in dict.fromkeys(models or [options.model]):
+        keys = [
+            (match, dataclasses.replace(own, model=model) if models else own) for match, own in options.keys
+        ]
+        chosen = dataclasses.replace(options, model=model, keys=tuple(keys))
+        made.append(Trial(files, chosen, False, 0 if made else traced))
+        if options.input or options.join:
+            made.append(Trial(files, chosen, True, 0))
+    return made
+
+
+class _Alone(Engine):
+    """Inputs are withheld here: left out of the options, their columns would become channels."""
+
+    def __init__(self, plan: Plan) -> None:
+        members = [(glob.escape(member), plan.rule(key)) for member, key in plan.joins.items()]
+        super().__init__(replace(plan, joins={}, patterns=(*members, *plan.patterns)))
+        self._members = plan.joins
+        self._helped: set[str] = set()
+
+    def process(self, batch: Batch) -> Iterator[list[Records]]:
+        self._helped.update(ticks.key for ticks in batch.ticks if ticks.inputs or ticks.key in self._members)
+        ticks = [_without_inputs(ticks) for ticks in batch.ticks if ticks.key in self._helped]
+        return super().process(replace(batch, ticks=ticks))
+
+
+def _without_inputs(ticks: Ticks) -> Ticks:
+    return replace(ticks, values=ticks.values[:, : len(ticks.channels)].copy(), inputs=())
