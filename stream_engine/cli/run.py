@@ -22,6 +22,7 @@ from ..errors import StreamEngineError, UsageError
 from .display import LatestForecasts, show
 from .dry_run import dry_run
 from .signals import run_until_stopped
+from .systemd import notify_ready
 from .watchers import watchers
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,9 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
     watching = watchers(options, tally, [*sources, *sinks], engine)
     try:
         with display:
-            run_until_stopped(Pipeline(sources, engine, [*sinks, *watching], tally, latest=latest))
+            run_until_stopped(
+                Pipeline(sources, engine, [*sinks, *watching], tally, latest=latest, on_ready=notify_ready)
+            )
     finally:
         if tally.records:
             log.info("%s for %s.", _counted(tally.records, "record"), _counted(len(engine.keys), "key"))
