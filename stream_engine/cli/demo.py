@@ -1,82 +1,28 @@
 """`stream-engine demo`: three series through the real pipeline, and how well each was forecast."""
 
-import asyncio
 import sys
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
 
 import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ..engine.batch import Batch, Ticks
 from ..engine.core import Engine
 from ..engine.pipeline import Pipeline
 from ..engine.plan import Plan
-from ..engine.ports import Sink, Source
+from ..engine.ports import Sink
 from ..engine.records import Records
 from ..engine.tally import Tally
 from ..models.settings import Settings
-from ..numerics.arrays import Floats
-from ..numerics.systems import chaotic_orbit
 from .display import LatestForecasts, show
+from .examples import Example, Replay, SlowReplay, load_examples
 from .signals import run_until_stopped
+from .watchers import monitor
 
-_BATCHES = 100
 _PAUSE = 0.04  # seconds between batches on a terminal, so that the table can be watched
-
-
-class Example(NamedTuple):
-    key: str
-    channels: tuple[str, ...]
-    values: Floats
-    credit: str
-
-
-def _examples() -> list[Example]:
-    from river import datasets
-
-    flow = np.array([[litres] for _, litres in datasets.WaterFlow()])
-    returns = np.array([[day["IBM"]] for day, _ in datasets.SP500Stocks()])
-    return [
-        Example(
-            "chaos",
-            ("interest", "demand", "prices"),
-            chaotic_orbit(),
-            "the chaotic financial system of the RRC paper, simulated",
-        ),
-        Example("sensor", ("flow",), flow, "hourly water flow in a pipe, from Tecnojest s.r.l., via river"),
-        Example(
-            "price",
-            ("IBM",),
-            100 * np.cumprod(1 + returns / 100, axis=0),
-            "IBM's daily close, rebased to 100, from Kaggle's S&P 500 data, via river",
-        ),
-    ]
-
-
-class _Replay(Source):
-    def __init__(self, examples: list[Example], pause: float) -> None:
-        self._examples = examples
-        self._pause = pause
-
-    async def batches(self) -> AsyncGenerator[Batch]:
-        parts = [np.array_split(example.values, _BATCHES) for example in self._examples]
-        for index, blocks in enumerate(zip(*parts, strict=True), 1):
-            if self.stopping:
-                return
-            batch = Batch(progress=index / _BATCHES)
-            for example, values in zip(self._examples, blocks, strict=True):
-                times = np.full(len(values), np.nan)
-                positions = np.arange(len(values))
-                batch.ticks.append(
-                    Ticks(example.key, positions, times, values, example.channels, own_times=False)
-                )
-            yield batch
-            await asyncio.sleep(self._pause)
 
 
 class _Scores(Sink):
@@ -105,15 +51,18 @@ class _Scores(Sink):
         return len(observed), float(1 - (error / naive).mean()), float(covered.mean())
 
 
-def run_demo() -> None:
-    settings, tally, scores, examples = Settings(), Tally(), _Scores(), _examples()
-    watched = sys.stdout.isatty()
-    source, latest = _Replay(examples, _PAUSE if watched else 0), LatestForecasts(settings.horizon)
+def run_demo(http: str | None) -> None:
+    settings, tally, scores, examples = Settings(), Tally(), _Scores(), load_examples()
+    engine, latest, watched = Engine(Plan()), LatestForecasts(settings.horizon), sys.stdout.isatty()
+    source = Replay(examples, _PAUSE if watched else 0) if http is None else SlowReplay(examples)
+    page = [] if http is None else [monitor(http, tally, [source], engine)]
     with show(tally, latest) if watched else nullcontext():
-        run_until_stopped(Pipeline([source], Engine(Plan()), [scores, latest], tally))
-    if source.stopping:
-        return
+        run_until_stopped(Pipeline([source], engine, [scores, latest, *page], tally))
+    if not source.stopping:
+        _summarise(examples, scores, settings)
 
+
+def _summarise(examples: list[Example], scores: _Scores, settings: Settings) -> None:
     table = Table(
         "series", "ticks", "skill", f"inside the {settings.level:.0%} interval", box=box.SIMPLE_HEAD
     )
@@ -126,4 +75,4 @@ def run_demo() -> None:
     console.print("which on most prices is the truth.\n")
     for example in examples:
         console.print(f"{example.key}: {example.credit}")
-    console.print("\nNext, try your own data: stream-engine run FILE.csv")
+    console.print("\nNext, try your own data: stream-engine backtest FILE.csv")

@@ -6,7 +6,14 @@ from ..engine.core import Engine
 from ..engine.options import RunOptions
 from ..engine.ports import Port, Sink
 from ..engine.tally import Tally
+from ..errors import needs_extra
 
 
 def watchers(options: RunOptions, tally: Tally, ports: Sequence[Port], engine: Engine) -> list[Sink]:
-    return []
+    return [] if options.http is None else [monitor(options.http, tally, ports, engine)]
+
+
+def monitor(address: str, tally: Tally, ports: Sequence[Port], engine: Engine) -> Sink:
+    with needs_extra("web", "--http"):
+        from ..web.monitor import Monitor
+    return Monitor(address, tally, ports, engine)

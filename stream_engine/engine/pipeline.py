@@ -29,6 +29,7 @@ class Pipeline:
         """Sinks in `latest` get only each key's newest record. `on_ready` hears that all ports are open."""
         self._sources = sources
         self._sinks = sinks
+        self._tally = tally
         self._beat = engine.plan.beat
         self._inbox = waiting = inbox or Inbox(sources, tally)
         self._outlets = Outlets(sinks, latest, tally, self.stop)
@@ -48,6 +49,7 @@ class Pipeline:
             watchers = [sink for sink in self._sinks if sink.watcher]
             for port in (*watchers, *self._sources, *(sink for sink in self._sinks if not sink.watcher)):
                 await ports.enter_async_context(port)
+            self._tally.started = True
             self._on_ready()
             try:
                 async with asyncio.TaskGroup() as stages:

@@ -34,15 +34,15 @@ def count(batch: Iterable[Records]) -> int:
 
 
 def newest(records: Records, position: int) -> Records:
-    """The last of these records alone, at a new `position`."""
+    """The last of these records alone, at a new `position`. A copy, so that their batch can be freed."""
     return replace(
         records,
         positions=np.array([position], np.intp),
         first_seq=records.seqs[-1],
-        times=records.times[-1:],
-        steps=records.steps[-1:],
-        observed=records.observed[-1:],
-        forecast=Forecast(records.forecast._reports[-1:], slice(None), slice(None)),
+        times=records.times[-1:].copy(),
+        steps=records.steps[-1:].copy(),
+        observed=records.observed[-1:].copy(),
+        forecast=Forecast(records.forecast._reports[-1:].copy(), slice(None), slice(None)),
     )
 
 

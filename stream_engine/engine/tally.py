@@ -15,6 +15,7 @@ LONGEST_PAUSE = 600.0
 
 class Tally:
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
+        self.started = False  # every source and sink has been opened
         self.ticks = 0  # that the engine has processed
         self.records = 0
         self.refits = 0

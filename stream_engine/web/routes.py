@@ -1,0 +1,105 @@
+"""What the server answers."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from importlib.resources import files
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from ..adapters.formats.json import objects
+from ..engine.core import Engine
+from ..engine.ports import Port
+from ..engine.tally import Tally
+from .board import Board
+from .health import lag, problems
+from .metrics import Latency, Scrape
+from .trail import Trail
+
+_FILES = {
+    "/": ("page.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "keys", "chart", "parts")},
+}
+_RECORDS_AT_ONCE = 50  # between two turns of the event loop
+
+
+class Routes:
+    def __init__(self, tally: Tally, ports: Sequence[Port], engine: Engine, board: Board) -> None:
+        self._tally, self._ports, self._engine, self._board = tally, ports, engine, board
+        self._latency = Latency()
+        tally.on_latency = self._latency.observe
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            *(web.get(path, _file) for path in _FILES),
+            web.get("/healthz", self._health),
+            web.get("/metrics", self._metrics),
+            web.get("/forecasts", self._forecasts),
+            web.get("/forecasts/{key:.+}", self._forecast),
+            web.get("/keys", self._keys),
+            web.get("/history", self._history),
+            web.get("/explanation", self._explanation),
+        ]
+
+    async def _health(self, _: web.Request) -> web.Response:
+        status = self._status()
+        return _json(status, 503 if status["problems"] else 200)
+
+    def _status(self) -> dict[str, object]:
+        tally, now = self._tally, time.monotonic()
+        found = problems(tally, self._ports, now)
+        counts = {"ticks": tally.ticks, "rejects": tally.faults.total(), "lag": round(lag(tally, now), 3)}
+        return {"status": "unhealthy" if found else "ok", "problems": found, **counts}
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        scrape = Scrape(self._tally, self._ports, self._latency, await self._board.trails(), time.monotonic())
+        return web.Response(body=scrape.text(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _forecasts(self, _: web.Request) -> web.Response:
+        latest = [trail.latest for trail in await self._board.trails()]
+        records: list[object] = []
+        for start in range(0, len(latest), _RECORDS_AT_ONCE):
+            records += objects(latest[start : start + _RECORDS_AT_ONCE], "nested")
+            await asyncio.sleep(0)
+        return _json(records)
+
+    async def _forecast(self, request: web.Request) -> web.Response:
+        return _json(_record(self._trail(request.match_info["key"])))
+
+    async def _keys(self, _: web.Request) -> web.Response:
+        return _json(self._status() | {"keys": [_scores(trail) for trail in await self._board.trails()]})
+
+    async def _history(self, request: web.Request) -> web.Response:
+        trail = self._trail(request.query.get("key", ""))
+        return _json(_scores(trail) | {"record": _record(trail), "observed": trail.observed.T.tolist()})
+
+    async def _explanation(self, request: web.Request) -> web.Response:
+        # It waits for the key's model, which may be in the middle of a long batch.
+        return _json(await asyncio.to_thread(self._engine.explain, request.query.get("key", "")))
+
+    def _trail(self, key: str) -> Trail:
+        if trail := self._board.trail(key):
+            return trail
+        raise web.HTTPNotFound(text="There is no such key; /keys lists them.\n")
+
+
+def _record(trail: Trail) -> object:
+    return objects([trail.latest], "nested")[0]
+
+
+def _scores(trail: Trail) -> dict[str, object]:
+    latest = trail.latest
+    return {"key": latest.key, "channels": latest.channels, "skill": trail.skill, "coverage": trail.coverage}
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+async def _file(request: web.Request) -> web.Response:
+    name, kind = _FILES[request.path]
+    body = files(__package__).joinpath("page", name).read_bytes()
+    return web.Response(body=body, content_type=kind, charset="utf-8")
