@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from ..numerics.arrays import Floats
 
 # The forecasts that are mixed, by slot. Variants of one method share its name.
-NAIVE, KALMAN, LINEAR, RELATED, ANALOG, ANALOG_STEP, ANALOG_LEVEL, SEASON, SEASON_LEVEL, RRC = range(10)
+NAIVE, KALMAN, MEDIAN, LINEAR, RELATED = range(5)
+ANALOG, ANALOG_STEP, ANALOG_LEVEL, SEASON, SEASON_LEVEL, RRC = range(5, 11)
 CANDIDATES = (
     "naive",
     "kalman",
+    "median",
     *["linear"] * 2,
     *["analog"] * 3,
     *["seasonal"] * 2,

@@ -31,6 +31,9 @@ def new_gates(channels: int) -> Records:
         latest=float,  # the last value, outlier or not
         peak=float,
         jump=float,  # the innovation of the latest outlier
+        moved=float,  # the latest shift of the past, while it may yet be undone; from what level, and when
+        moved_from=float,
+        moved_at=int,
         seen=int,
         gap=int,  # ticks since `last`
         bridged=int,  # ticks since the forecast that bridges the gap was made

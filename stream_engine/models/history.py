@@ -14,6 +14,7 @@ from ..numerics.vectors import fill
 
 LONGEST_MEAN = 512
 _SLACK = 256
+_LONGEST_MENDED = 64
 
 
 class History(NamedTuple):
@@ -100,14 +101,31 @@ def store(history: History, c: int, value: float, observed: bool) -> None:
 
 
 @kernel
-def shift(history: History, c: int, jump: float) -> None:
-    """Move a channel's whole past to a new level, so that the jump is not learnt."""
-    values, extent = history.values[c], history.extent[c]
+def shift(history: History, c: int, start: int, jump: float) -> None:
+    """Add `jump` to every tick from `start` ticks ago backwards."""
+    values = past(history, c)[start:]
     for i in range(len(values)):
         values[i] += jump
-    extent.base += jump
-    extent.low += jump
-    extent.high += jump
+    _measure(history, c)
+
+
+@kernel
+def mend(history: History, c: int, gap: int) -> None:
+    """The newest tick ended a gap. The more often ticks are missing, the more it becomes a straight line.
+
+    Nothing else would correct the forecasts that bridge a phase at which the channel is never seen.
+    """
+    values, observed, seen = past(history, c), past_observed(history, c), 0
+    recent = min(history.clock[0].ticks - gap - 1, _LONGEST_MENDED)
+    if gap > _LONGEST_MENDED or recent < 1:
+        return
+    for age in range(gap + 1, gap + 1 + recent):
+        seen += observed[age]
+    sums, pull = history.sums[c, history.clock[0].head :], 1 - (seen / recent) ** 3
+    for age in range(gap, -1, -1):
+        line = values[0] + (values[gap + 1] - values[0]) * (age / (gap + 1))
+        values[age] += pull * (line - values[age])
+        sums[age] = sums[age + 1] + (values[age] - history.extent[c].base)
 
 
 @kernel

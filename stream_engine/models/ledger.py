@@ -94,6 +94,11 @@ def look_up(ledger: Ledger, history: History, c: int, g: int, anchor: float) -> 
 
 
 @inlined
-def shift(ledger: Ledger, c: int, jump: float) -> None:
-    for place in range(len(ledger.ticks)):
-        ledger.entries[c, place].anchor += jump
+def shift(ledger: Ledger, c: int, before: int, now: int, jump: float) -> None:
+    """Move the anchors of the forecasts made before a tick."""
+    for g in range(len(ledger.groups)):
+        group = ledger.groups[g]
+        for place in range(group.first, group.first + group.size):
+            # The place of the entry that is due may already have been promised to a new one.
+            if (now - group.delay if place == group.due else ledger.ticks[place]) < before:
+                ledger.entries[c, place].anchor += jump

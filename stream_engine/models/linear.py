@@ -144,17 +144,19 @@ def _load(linear: Linear, history: History, c: int, age: int, count: int, block:
     coefficients = linear.joint[c] if size > OWN else linear.own[c]
     values, observed = window.past(history, c), window.past_observed(history, c)
     for origin in range(age, age - count, -1):
+        # What stands in for a missing origin may have been mended with what followed it.
+        if not observed[np.uint64(origin)]:
+            continue
         row = block[rows]
         targets = row[len(linear.features) :]
         gather(linear, history, c, origin, row)
         apply(coefficients, row[:size], 0.0, targets)
         known, miss, travel, expected = 0, 0.0, 0.0, targets[0]
         for step in range(horizon):
-            # A missing target keeps the readout's own prediction, which pulls it nowhere.
+            change = values[np.uint64(origin - 1 - step)] - values[np.uint64(origin)]
             if observed[np.uint64(origin - 1 - step)]:
-                change = values[np.uint64(origin - 1 - step)] - values[np.uint64(origin)]
                 known, miss, travel = known + 1, miss + abs(change - targets[step]), travel + abs(change)
-                targets[step] = change
+            targets[step] = change
         if known:
             weight = _weigh(fit, fit.rows + rows, mean_abs(row[:STEPS]) + travel / known, miss / known)
             fit.unexplained += (weight * (targets[0] - expected)) ** 2

@@ -19,6 +19,7 @@ from .history import History, new_history
 from .interval import Intervals, new_intervals
 from .ledger import Ledger, new_ledger
 from .linear import Linear, new_linear
+from .median import new_medians
 from .mixer import Mixer, new_mixer
 from .recursive import Recursive, new_recursive
 from .refit import start_plan
@@ -36,6 +37,7 @@ class State(NamedTuple):
     history: History
     gates: Records
     trends: Records
+    medians: Records
     linear: Linear
     analog: Analog
     factors: Factors
@@ -73,6 +75,7 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         history,
         new_gates(width),
         new_trends(width),
+        new_medians(channels),
         new_linear(channels * direct, horizon, count_slots(channels, inputs), new_units(settings, width)),
         new_analog(channels * auto, history, horizon),
         new_factors(width, structures.factors * recursive, history.window),

@@ -12,7 +12,9 @@ from . import (
     history,
     interval,
     ledger,
+    levels,
     linear,
+    median,
     mixer,
     recursive,
     related,
@@ -24,6 +26,7 @@ from .features import OWN
 from .forecast import (
     KALMAN,
     LINEAR,
+    MEDIAN,
     NAIVE,
     RELATED,
     RRC,
@@ -87,14 +90,8 @@ def _copy_reports(target: Floats, source: Floats) -> None:
 def _observe(state: State, c: int, value: float) -> None:
     """Filter one value, and store it or its bridge."""
     own, filtered, reported = state.gates[c], state.trends[c], c < len(state.bridges)
+    before, gap = own.last, own.gap
     gate.admit(own, filtered, value)
-    if own.verdict == SHIFTED:
-        history.shift(state.history, c, own.jump)
-        state.recursive.model.axes[c].centre += own.jump
-        state.linear.units.axes[c].centre += own.jump
-        if reported:
-            ledger.shift(state.ledger, c, own.jump)
-            state.intervals.channels[c].anchor += own.jump
     learnt = gate.is_learnt(own)
     if not learnt:
         forecast = reported and own.seen >= SETTLING and state.mode[0].ready
@@ -104,6 +101,12 @@ def _observe(state: State, c: int, value: float) -> None:
         return
 
     ticks = state.history.clock[0].ticks
+    if own.verdict == SHIFTED:
+        levels.shift(state, c, value, before)
+    elif own.moved and levels.is_back(state, c, value):
+        levels.undo(state, c)
+    if gap and reported and own.seen > 1:
+        history.mend(state.history, c, gap)
     if own.seen == 1:
         history.restate(state.history, c, 0, value)
     elif own.seen == SETTLING:
@@ -177,5 +180,9 @@ def _propose(state: State, c: int, slid: bool) -> int:
     if not mode.auto:
         return active
 
+    if ticks >= state.medians[c].due:
+        median.measure(state.medians[c], state.history, c)
+    fill(paths[MEDIAN], state.medians[c].level)
+    active |= 1 << LINEAR | 1 << MEDIAN
     analog.observe(state.analog, state.history, c, state.gates[c].peak, slid)
-    return active | 1 << LINEAR | analog.forecast(state.analog, state.history, c, readout.own[c], paths)
+    return active | analog.forecast(state.analog, state.history, c, readout.own[c], paths)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -69,30 +69,52 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         self._cache_file._source_stamp = _sources_digest(Path(function.__code__.co_filename).parent)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            compiled = super().load_overload(signature, context)
-        except (EOFError, pickle.UnpicklingError):
-            self.flush()
-            compiled = None
-        if compiled is None:
-            _announce_compiling()
-        return compiled
+        with suppress(OSError):
+            try:
+                return super().load_overload(signature, context)
+            except (EOFError, pickle.UnpicklingError):
+                self.flush()
+        return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # a full disk costs the next run a compile, and nothing else
+        with suppress(OSError):  # a full or read-only disk costs the next run a compile, and nothing else
             super().save_overload(signature, compiled)
 
 
-class _NoCache(NullCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> None:
+class _BesideTheSource(InTreeCacheLocator):  # type: ignore[misc]
+    def ensure_cache_path(self) -> None:
+        """numba passes over a folder that it cannot write to, even if the kernels are there."""
+
+
+class _InstalledCache(_Cache):
+    """What `stream-engine warmup` left in an installation that may since have become read-only."""
+
+    class _impl_class(CompileResultCacheImpl):  # type: ignore[misc]
+        _locator_classes = (_BesideTheSource,)
+
+
+class _Caches:
+    """Kernels are looked for where numba can write, and then in the installation."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._caches: list[_Cache] = []
+        with suppress(RuntimeError):  # numba found no folder that it can write to
+            self._caches.append(_Cache(function))
+        if not (self._caches and numba.config.CACHE_DIR):
+            self._caches.append(_InstalledCache(function))
+        self.cache_path = self._caches[0].cache_path
+        self.save_overload = self._caches[0].save_overload
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        for cache in self._caches:
+            if (compiled := cache.load_overload(signature, context)) is not None:
+                return compiled
         _announce_compiling()
+        return None
 
 
 def entry(function: Function) -> Function:
     """Compile a function that Python calls."""
     dispatcher: Any = numba.jit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    try:
-        dispatcher._cache = _Cache(function)
-    except RuntimeError:  # numba found no folder that it can write to
-        dispatcher._cache = _NoCache()
+    dispatcher._cache = _Caches(function)
     return cast("Function", dispatcher)

@@ -26,6 +26,29 @@ def test_a_channel_is_learnt_whatever_another_lacks(missing):
     assert np.isnan(errors[1]) if missing == slice(None) else errors[1] < 0.06
 
 
+@pytest.mark.parametrize("seen", [[1, 0], [1, 1, 0], [1, 0, 0, 0], [1] * 6 + [0] * 4])
+def test_a_phase_that_is_never_seen_is_forecast_too(seen):
+    series = sine(period=61)
+    holed = np.where(np.resize(seen, len(series)), series, np.nan)
+    assert error(series, run(holed), 2000) < 0.07
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("width", [1, 4])
+def test_rare_bursts_are_expected_to_end(seed, width):
+    random = np.random.default_rng(seed)
+    starts = (random.random(6000) < 0.005) * random.uniform(10, 100, 6000)
+    series = np.convolve(starts, np.ones(width), "same") + 0.01 * noise(6000, seed)
+    forecast = run(series, level=0.8)
+    assert relative_error(series, forecast, 1000) < 0.8
+    assert coverage(series, forecast, 1000).mean() == pytest.approx(0.8, abs=0.05)
+
+
+def test_sparse_counts_are_forecast_about_as_well_as_by_their_median():
+    series = np.random.default_rng(0).poisson(0.3, 4000).astype(float)
+    assert error(series, run(series), 1000) < 1.02 * series[1000:].mean()
+
+
 @pytest.mark.parametrize("at", [0, 5, 16, 40, 1500])
 def test_one_spike_is_not_learnt(at):
     series = sine()

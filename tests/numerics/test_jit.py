@@ -1,5 +1,6 @@
 """The disk cache, tried on a small package with the real `jit` module."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,9 @@ PROGRAM = (
     "import logging; logging.basicConfig(level='INFO'); from toy.numerics.caller import ask; print(ask())"
 )
 
+# Root ignores permissions, unless it gives up the right to.
+UNPRIVILEGED = ["/usr/bin/setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * (os.geteuid() == 0)
+
 
 @pytest.fixture
 def package(tmp_path):
@@ -34,7 +38,7 @@ def package(tmp_path):
 
 def ask(package, **environment):
     done = subprocess.run(
-        [sys.executable, "-B", "-c", PROGRAM],
+        [*UNPRIVILEGED, sys.executable, "-B", "-c", PROGRAM],
         cwd=package.parents[1],
         env=environment,
         capture_output=True,
@@ -64,7 +68,30 @@ def test_a_cache_file_cut_short_is_recompiled(package, suffix):
     assert ask(package) == (1, False)
 
 
-def test_it_runs_with_no_folder_to_write_to(package):
-    # A file where each folder would go stops root too.
-    (package / "__pycache__").touch()
-    assert ask(package, HOME=str(package / "callee.py")) == (1, True)
+def make_read_only(package):
+    for path in [package, *package.rglob("*")]:
+        path.chmod(0o555)
+
+
+def test_a_read_only_install_runs_with_no_home_folder(package):
+    make_read_only(package)
+    assert ask(package, HOME=str(package / "absent")) == (1, True)
+
+
+@pytest.mark.parametrize("has_home", [False, True])
+def test_a_read_only_install_uses_the_kernels_compiled_ahead(package, tmp_path, has_home):
+    ask(package)
+    make_read_only(package)
+    assert ask(package, HOME=str(tmp_path if has_home else package / "absent")) == (1, False)
+
+
+@pytest.mark.parametrize("fault", ["damaged", "another CPU"])
+def test_a_read_only_install_with_unusable_kernels_compiles_once_into_the_users_cache(
+    package, tmp_path, fault
+):
+    ask(package, **({"NUMBA_CPU_NAME": "generic"} if fault == "another CPU" else {}))
+    if fault == "damaged":
+        next(package.glob("__pycache__/*.nbi")).write_bytes(b"")
+    make_read_only(package)
+    assert ask(package, HOME=str(tmp_path)) == (1, True)
+    assert ask(package, HOME=str(tmp_path)) == (1, False)
