@@ -15,7 +15,8 @@ _CALENDAR = {"year", "month", "day", "hour", "minute", "weekday"}
 _ROW_NUMBERS = {"", "index", "idx", "row", "rownumber", "rownum", "seq", "sequence", "no", "nr", "unnamed0"}
 _IDS = {"id", "uuid", "serial"}
 _SERIES = {"key", "series", "symbol", "ticker", "stock", "instrument", "pair", "product", "stream"}
-_SERIES |= {"sensor", "device", "station", "machine", "host", "topic", "metric"}
+_SERIES |= {"sensor", "device", "station", "machine", "host", "topic", "metric", "entity", "unique"}
+_SERIES |= {"asset", "coin", "meter", "sku", "store", "item"}
 
 
 @lru_cache(maxsize=4096)

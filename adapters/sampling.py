@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Literal
 
 from stream_engine.engine.batch import quoted
@@ -41,8 +42,21 @@ def refuse_mixed_series(labels: Mapping[str, Sequence[str]], times: Sequence[Mom
         pairs = {pair for pair in zip(cells, times, strict=False) if pair[1] is not None}
         explains_repeats = times_repeat and len(pairs) >= 0.99 * len(timed)
         named = names.names_a_series(name) and (names.is_id(name) or not any(map(looks_numeric, distinct)))
-        if len(distinct) > 1 and (named or explains_repeats):
-            raise UsageError(
-                f"column {name!r} holds several series ({quoted(distinct, 3)}); "
-                f"add --key {name!r}, or --key none to learn them as one."
-            )
+        if len(distinct) > 1 and (named or explains_repeats or _restarts(cells, times)):
+            raise several_series(name, distinct)
+
+
+def _restarts(cells: Sequence[str], times: Sequence[Moment]) -> bool:
+    """Whether the rows come in one block a label, and time goes one way in each and back between them."""
+    rows = [(cell, time) for cell, time in zip(cells, times, strict=False) if time is not None]
+    within = Counter(b > a for (x, a), (y, b) in pairwise(rows) if x == y and a != b)
+    between = [b > a for (x, a), (y, b) in pairwise(rows) if x != y]
+    blocks = len(between) + 1 == len({cell for cell, _ in rows})
+    return blocks and len(within) == 1 and bool(between) and within.keys().isdisjoint(between)
+
+
+def several_series(column: str, labels: Sequence[str]) -> UsageError:
+    return UsageError(
+        f"column {column!r} holds several series ({quoted(labels, 3)}); "
+        f"add --key {column!r}, or --key none to learn them as one."
+    )

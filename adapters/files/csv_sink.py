@@ -16,7 +16,7 @@ from .byte_sink import ByteSink
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _ESCAPES = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t", '"': '""'})
 
-_encode_lines = msgspec.json.Encoder().encode_lines
+_encode = msgspec.json.Encoder().encode
 
 
 class CsvSink(ByteSink):
@@ -40,7 +40,7 @@ class CsvSink(ByteSink):
     def encode(self, batch: Sequence[Records]) -> bytes:
         """A JSON array without its brackets is a row, and msgspec spells numbers faster than CSV writers."""
         columns = python_columns(batch, self.writing.horizon, _cell, msgspec.Raw(b""))
-        return _encode_lines(zip(*columns, strict=True))[1:-2].replace(b"]\n[", b"\n") + b"\n"
+        return b"\n".join([*(_encode(row)[1:-1] for row in zip(*columns, strict=True)), b""])
 
 
 @lru_cache(maxsize=4096)

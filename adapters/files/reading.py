@@ -50,6 +50,8 @@ def explained(name: str, reading: Reading) -> Iterator[None]:
             "as in --encoding cp1252 or --encoding utf-16."
         ) from None
     except duckdb.Error as error:
-        raise StreamEngineError(f"Cannot read {name}: {str(error).splitlines()[0]}") from error
+        long = "Maximum line size" in str(error)
+        cause = "a row is over 2 MB; remove it." if long else str(error).splitlines()[0]
+        raise StreamEngineError(f"Cannot read {name}: {cause}") from error
     except OSError as error:
         raise StreamEngineError(f"Cannot read {name}: {error.strerror or error}.") from error

@@ -1,7 +1,7 @@
 """Chooses a table's time column."""
 
 import re
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from stream_engine.engine.ports import Reading
@@ -9,7 +9,9 @@ from stream_engine.errors import UsageError
 
 from .. import names
 from .table import Column, Table
-from .times import DATE, TIME_OF_DAY, Spelling, find_spelling
+from .times import DATE, TIME_OF_DAY, Spelling, find_spelling, from_parts, spreadsheet_days
+
+_PARTS = ("year", "month", "day", "hour", "minute", "second")
 
 
 class TimeColumn(NamedTuple):
@@ -39,13 +41,24 @@ def choose_time(
         elif chosen or (time.spelling.dated and _is_plausible(table, column, time)):
             return time
         elif plain is None and (names.is_clock(column.name) or _in_order(table, time, 1.0)):
-            plain = time
-    return plain
+            plain = time if column is table.columns[0] or not table.headerless else None
+    return _from_parts(table, free) or plain
+
+
+def _from_parts(table: Table, free: list[Column]) -> TimeColumn | None:
+    """Columns called Year, Month, Day and so on."""
+    by_name = {"".join(names.words(column.name)): column for column in free if column.numeric}
+    columns = [by_name[part] for part in takewhile(by_name.__contains__, _PARTS)]
+    if len(columns) < 2:
+        return None
+    spelling = from_parts([column.text for column in columns])
+    (read,) = table.one([f"count({spelling.sql})"], "sample")
+    return TimeColumn(columns, spelling) if 2 * read > len(columns[0].filled) else None
 
 
 def is_second_clock(table: Table, column: Column, decimal: str) -> bool:
     """Whether a numeric column holds dates, such as a bar's closing time."""
-    if not (names.may_be_clock(column.name) or _headerless(table)) or len(column.filled[0]) < 8:
+    if not (names.may_be_clock(column.name) or table.headerless) or len(column.filled[0]) < 8:
         return False
     spelling = find_spelling(table, column.text, None, decimal)
     return spelling is not None and spelling.dated and _in_order(table, TimeColumn([column], spelling), 0.9)
@@ -56,10 +69,6 @@ def _is_plausible(table: Table, column: Column, time: TimeColumn) -> bool:
     return not column.numeric or names.is_clock(column.name) or _in_order(table, time, 0.9)
 
 
-def _headerless(table: Table) -> bool:
-    return table.layout is not None and not table.layout.has_header
-
-
 def _could_be_clock(table: Table, column: Column) -> bool:
     if 2 * len(column.filled) < len(column.sample):
         return False
@@ -67,7 +76,9 @@ def _could_be_clock(table: Table, column: Column) -> bool:
         return names.is_clock(column.name) or _mostly(DATE, column) or _mostly(TIME_OF_DAY, column)
     if not any(other.numeric for other in table.columns if other is not column):
         return False  # the only numbers are what is to be forecast
-    return column is table.columns[0] if _headerless(table) else names.may_be_clock(column.name)
+    if table.headerless:  # further right, only a count since 1970 is a clock
+        return column is table.columns[0] or (column.filled[0].isdigit() and len(column.filled[0]) >= 10)
+    return names.may_be_clock(column.name)
 
 
 def _mostly(pattern: re.Pattern[str], column: Column) -> bool:
@@ -89,6 +100,8 @@ def _read(
         if spelling := find_spelling(table, both, reading.time_format, decimal):
             return TimeColumn([dates, hours], spelling)
     spelling = find_spelling(table, column.text, reading.time_format, decimal)
+    if spelling and column.numeric and {"date", "datetime"} & set(names.words(column.name)):
+        spelling = spreadsheet_days(table, spelling)
     return spelling and TimeColumn([column], spelling)
 
 

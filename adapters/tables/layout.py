@@ -14,11 +14,13 @@ from typing import NamedTuple
 from stream_engine.errors import UsageError
 
 from ..names import is_clock
-from .numbers import MISSING
+from .numbers import CURRENCIES, MISSING
 
 _SEPARATORS = "\t;|,"  # ties go to the earlier, since a comma may be a decimal mark
 _ROWS = 200
-_VALUE = re.compile(r"[$€£¥(+\-−.\s]*\d([\d\s.:/'+\-TZeE]|,\d)*[$€£¥%)]?")  # a number or numeric date
+_VALUE = re.compile(  # a number or a numeric date
+    rf"([A-Z]{{1,2}}[$])?[{CURRENCIES}(+\-−.\s]*\d([\d\s.:/'+\-TZeE]|,\d)*[{CURRENCIES}%)]?"
+)
 
 Row = list[str]
 
@@ -42,7 +44,7 @@ def find_layout(head: str, decimal: str | None) -> Layout:
     rows = tables[separator]
     widths = Counter(len(row) for row in rows if any(map(_is_value, row)))
     if not widths:
-        raise NoRows("no rows of numbers were found; use commas, semicolons or tabs between columns.")
+        raise NoRows("it has no rows of numbers with commas, semicolons or tabs between them.")
     width = max(widths, key=lambda count: (widths[count], count > 1))
     body = [row for row in rows if len(row) == width]
     numeric = [

@@ -9,7 +9,9 @@ from .database import literal, literals
 
 MISSING = frozenset({"", ".", "?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"})
 
-_ORNAMENTS = "[$€£¥%\u00a0\u202f]"
+CURRENCIES = "$€£¥￥₹₩₽₺₪₿฿₫₴₱₦¢"
+
+_ORNAMENTS = f"(US|HK|NZ|[ACR])[$]|[{CURRENCIES}%\u00a0\u202f]"
 _NUMERIC = re.compile(r"[(+\-−]?(\d+|\d{1,3}([ ',.]\d{3})+|(?=[.,]\d))([.,]\d*)?([eE][+-]?\d+)?[)-]?")
 _GROUPED_OR_DECIMAL = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 
@@ -41,7 +43,8 @@ def decimal_mark(columns: Iterable[Sequence[str]], separator: str | None) -> str
 def number_sql(cell: str, decimal: str) -> str:
     """A DOUBLE, or NULL. Groups must be of three digits, so that a stray 1,5 is never read as 15."""
     group = "[ ',]" if decimal == "." else "[ '.]"
-    bare = f"trim(regexp_replace(replace({cell}, '−', '-'), {literal(_ORNAMENTS)}, '', 'g'))"
+    plain = f"translate({cell}, '−－０１２３４５６７８９', '--0123456789')"
+    bare = f"trim(regexp_replace({plain}, {literal(_ORNAMENTS)}, '', 'g'))"
     signed = rf"regexp_replace({bare}, '^\((.*)\)$|^(.*)-$', '-\1\2')"
     form = literal(rf"^[+-]?(\d*|\d{{1,3}}({group}\d{{3}})+)([{decimal}]\d*)?([eE][+-]?\d+)?$")
     digits = f"regexp_replace(regexp_extract({signed}, {form}), {literal(group)}, '', 'g')"

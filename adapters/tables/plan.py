@@ -9,10 +9,10 @@ from stream_engine.errors import UsageError
 from stream_engine.models.settings import MAX_CHANNELS
 
 from .. import names
-from ..sampling import Order, refuse_mixed_series, row_order
+from ..sampling import Order, refuse_mixed_series, row_order, several_series
 from .clock import TimeColumn, choose_time, is_second_clock
 from .numbers import decimal_mark
-from .table import Column, Table
+from .table import SAMPLE_ROWS, Column, Table
 
 
 class Plan(NamedTuple):
@@ -54,6 +54,7 @@ def make_plan(table: Table, reading: Reading) -> Plan:
     times = table.sampled(time.spelling.sql if time else "NULL")
     if not reading.key and not key:
         refuse_mixed_series(labels, times)
+        _refuse_long_blocks(table, [column for column in free if _is_label(column)], time)
     channels = channels or _default_channels(table, [column for column in free if column in numbers], decimal)
     if len(channels) + len(inputs) > MAX_CHANNELS:
         raise UsageError(
@@ -81,24 +82,42 @@ def _survey(
     return [column for column in (*free, *chosen) if column.numeric or column in started], labels
 
 
+def _refuse_long_blocks(table: Table, labels: list[Column], time: TimeColumn | None) -> None:
+    """A file sorted by series may show only the first in its sample. Then the others repeat its times."""
+    for column in labels:
+        if time and table.length > SAMPLE_ROWS and len(set(column.sample)) == 1 and column.filled:
+            (commonest,) = table.one([f"approx_top_k({column.text}, 3)"])
+            if len(commonest) > 1:
+                pairs = f"(SELECT DISTINCT {time.spelling.sql} AS time, {column.text} FROM rows)"
+                if table.one(["count(time) > 1.3 * count(DISTINCT time)"], pairs)[0]:
+                    raise several_series(column.name, commonest)
+
+
 def _is_label(column: Column) -> bool:
     """Numbers under `sensor` may be its readings; under `sensor_id` they cannot."""
     return not column.numeric or names.is_id(column.name)
 
 
 def _default_channels(table: Table, numeric: list[Column], decimal: str) -> list[Column]:
+    headerless = table.headerless
     measured = [
         column
         for column in numeric
         if not names.is_bookkeeping(column.name)
+        and not (headerless and len(numeric) > 1 and _numbers_the_rows(column))
         and not (column.filled and len(numeric) > 1 and is_second_clock(table, column, decimal))
     ]
     if not measured:
         raise UsageError("no measurements found; name a column with --value, or check the separator.")
-    if table.layout and not table.layout.has_header and _starts_with_bar(table, measured, decimal):
+    if headerless and _starts_with_bar(table, measured, decimal):
         return [measured[3]]
     kept = names.without_rest_of_bar([column.name for column in measured])
     return [column for column in measured if column.name in kept]
+
+
+def _numbers_the_rows(column: Column) -> bool:
+    numbers = [int(cell) for cell in column.filled if cell.isdecimal() and len(cell) < 19]
+    return len(numbers) == len(column.sample) > 2 and set(np.diff(numbers).tolist()) in ({1}, {-1})
 
 
 def _starts_with_bar(table: Table, columns: list[Column], decimal: str) -> bool:

@@ -68,6 +68,10 @@ class Table:
             for index, (name, kind) in enumerate(zip(names, types, strict=True))
         ]
 
+    @property
+    def headerless(self) -> bool:
+        return self.layout is not None and not self.layout.has_header
+
     def one(self, expressions: list[str], source: str = "rows") -> tuple[Any, ...]:
         return self.database.execute(f"SELECT {', '.join(expressions)} FROM {source}").fetchall()[0]
 

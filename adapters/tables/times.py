@@ -17,21 +17,26 @@ TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d|\d{4}-\d\d$|\d{8}[ :T]\d|(?i:.*\b[a-z]{3,9}[ ,-]+\d{1,4}\b)")
 
 _ZONE = r"\dZ$|:\d\d(\.\d+)? ?([+-]\d[\d:]*|[A-Z][\w/]{2,})$"
-_CLOCKS = [
-    "",
-    " %H:%M",
-    " %H:%M:%S",
-    " %H:%M:%S.%f",
-    " %I:%M %p",
-    " %I:%M:%S %p",
-    " %H:%M:%S%z",
-    " %H:%M:%S %z",
+_HOURS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M%p", "%I:%M:%S%p", "%I:%M:%S.%f%p"]
+_CLOCKS = ["", *(f" {hours}" for hours in _HOURS), " %H:%M:%S%z", " %H:%M:%S.%f%z"]
+_DATES = ["%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%b-%d", "%Y年%m月%d日", "%Y-%m", "%m/%Y", "%b %Y", "%B %Y"]
+_DATES += ["%b %d %Y", "%B %d %Y", "%d%b%Y"]
+_DATES += [
+    date + year for date in ("%d.%m.", "%d-%b-", "%d/%b/", "%d %b ", "%d %B ") for year in ("%Y", "%y")
 ]
-_DATES = ["%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%m", "%b %Y", "%B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
-_DATES += [date + year for date in ("%d.%m.", "%d-%b-", "%d %b ", "%d %B ") for year in ("%Y", "%y")]
+# What is rewritten first, so that the formats above are enough: (pattern, replacement).
+_TIDYING = [
+    (r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+    (r"(:\d\d),(\d)", r"\1.\2"),
+    (r", ", " "),
+    (r"(\d)[T_](\d\d:)", r"\1 \2"),
+    (r" (GMT|UTC)$|Z$", "+00"),
+    (r" (?:GMT|UTC)?([+-]\d\d:?\d\d|[AaPp][Mm])$", r"\1"),
+]
 _RIVALS = [(f"%d{s}%m{s}{year}", f"%m{s}%d{s}{year}") for s in "/-" for year in ("%Y", "%y")]
 _COMPACT = ["%Y%m%d", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d:%H%M", "%Y%m%d %H%M%S", "%Y%m%d %H%M%S%g"]
 _COMPACT += ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d %H:%M", "%Y%m%d %H:%M:%S", "%Y%m%d %H:%M:%S.%f"]
+_SERIAL_DAYS = (18_264, 73_051)  # 1950 to 2100
 
 
 class Spelling(NamedTuple):
@@ -43,18 +48,21 @@ class Spelling(NamedTuple):
 def find_spelling(table: Table, text: str, time_format: str | None, decimal: str) -> Spelling | None:
     """The spelling that reads the most sampled cells of the SQL expression `text`, if it reads half."""
     cells = [cell for cell in table.sampled(text) if cell]
-    counted = None
+    given, counted = text, None
     if time_format:
         _check_format(table, time_format)
-        stages = [[Spelling(_strptime(text, [time_format, *_with_clocks(time_format)]), True)]]
+        stages = [[Spelling(_strptime(text, [time_format]), True)]]
+        text = _tidied(text, cells)  # a pattern for the date alone is enough
+        stages += [[Spelling(_date(text, time_format), True)]] * (not re.search("%-?[HI]", time_format))
     elif 2 * sum(map(looks_numeric, cells)) > len(cells):
         stages = [[Spelling(_compact(text), True)], [counted := _number(table, text, decimal)]]
     else:
+        text = _tidied(text, cells)
         dates = [*_DATES, *(date for rivals in _RIVALS for date in rivals)]
-        seconds = Spelling(f"epoch(try_cast({text} AS TIME))", False)
-        spelt = [Spelling(sql, True) for sql in (_compact(text), *(_date(text, date) for date in dates))]
+        seconds = Spelling(f"epoch(try_cast({given} AS TIME))", False)
+        spelt = [Spelling(sql, True) for sql in (_compact(given), *(_date(text, date) for date in dates))]
         timeless = 2 * sum(TIME_OF_DAY.fullmatch(cell) is not None for cell in cells) > len(cells)
-        stages = [[seconds]] if timeless else [[Spelling(_iso(text), True)], spelt]
+        stages = [[seconds]] if timeless else [[Spelling(_iso(given), True)], spelt]
 
     best, most = None, (len(cells) - 1) // 2
     for stage in stages:
@@ -69,6 +77,13 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
         return best
     local = f"NOT regexp_matches({text}, {literal(_ZONE)})"
     return _settle_day_and_month(table, text, best, cells)._replace(local=local)
+
+
+def _tidied(text: str, cells: list[str]) -> str:
+    for pattern, replacement in _TIDYING:
+        if any(re.search(pattern, cell) for cell in cells):
+            text = f"regexp_replace({text}, {literal(pattern)}, {literal(replacement)}, 'g')"
+    return text
 
 
 def _check_format(table: Table, time_format: str) -> None:
@@ -108,13 +123,9 @@ def _iso(text: str) -> str:
     )
 
 
-def _with_clocks(date: str) -> list[str]:
-    return [] if re.search("%-?[HI]", date) else [date + clock for clock in _CLOCKS]
-
-
 def _date(text: str, date: str) -> str:
     """Weather files end a day at 24:00, which strptime refuses."""
-    day = _strptime(f"replace({text}, ' 24:00', ' 00:00')", _with_clocks(date))
+    day = _strptime(f"replace({text}, ' 24:00', ' 00:00')", [date + clock for clock in _CLOCKS])
     return f"({day} + if(contains({text}, ' 24:00'), 86400000000000, 0))"
 
 
@@ -124,8 +135,30 @@ def _compact(text: str) -> str:
 
 
 def _strptime(text: str, formats: list[str]) -> str:
+    moment = f"try_strptime({text}, {literals(formats)})"
+    if "%y" in formats[0]:  # strptime takes 65 for 2065
+        moment = f"{moment} - to_years(if(year({moment}) >= 2050, 100, 0))"
     # %Y also matches "24", but the year 24 overflows nanoseconds and so gives NULL.
-    return f"try(epoch_ns(try_strptime({text}, {literals(formats)})))"
+    return f"try(epoch_ns({moment}))"
+
+
+def spreadsheet_days(table: Table, number: Spelling) -> Spelling:
+    """A spreadsheet's date, saved without its format, counts days from 1899-12-30."""
+    days = [day for day in table.sampled(number.sql) if day is not None]
+    if number.dated or not _SERIAL_DAYS[0] < median(days) < _SERIAL_DAYS[1]:
+        return number
+    # To the second, since a day's fraction is saved with few digits.
+    return Spelling(f"try(round(({number.sql} - 25569) * 86400)::BIGINT * 1000000000)", True, "true")
+
+
+def from_parts(parts: list[str]) -> Spelling:
+    """`parts` are the year, the month and as many as there are of the day, hour, minute and second."""
+    year, month, day, *clock = [f"try_cast({part} AS DOUBLE)" for part in parts] + ["1"] * (len(parts) == 2)
+    seconds = " + ".join(
+        [f"{part} * {60**power}" for part, power in zip(clock, (2, 1, 0), strict=False)] or "0"
+    )
+    date = f"epoch_ns(make_date({year}::INT, {month}::INT, {day}::INT))"
+    return Spelling(f"try({date} + (({seconds}) * 1e9)::BIGINT)", True, "true")
 
 
 def _number(table: Table, text: str, decimal: str) -> Spelling:

@@ -39,6 +39,8 @@ def bars(header):
         ("ts,x\n1641667732.000000001,7\n", "2022-01-08T18:48:52.000000001", {"x": 7}),
         ("ts,x\n2024-01-01 02:00:00.123456789 +0200,7\n", "2024-01-01T00:00:00.123456789", {"x": 7}),
         (bars("open_time,Open,High,Low,Close,Volume,close_time"), "2021-01-01T00:00:00", {"Close": 11}),
+        ("date,x\n13-Jan-65,7\n", "1965-01-13T00:00:00", {"x": 7}),
+        ("8,5.5,1704067200\n9,5.2,1704067201\n10,5.9,1704067209\n", "2024-01-01T00:00:00", {"2": 5.5}),
         (bars(None), "2021-01-01T00:00:00", {"5": 11}),
         (
             bars("time,a,b,c,d,e,received_at"),
@@ -82,9 +84,11 @@ def test_shuffled_rows_are_sorted_but_one_late_row_stays(tmp_path):
     [
         (csv("time,room,x", ((stamp(i // 2), "ab"[i % 2], i) for i in range(9))), "a.csv", "room"),
         (csv("Symbol,x", [("a", 1)] * (2 * SAMPLE_ROWS) + [("b", 2)]), "a.csv", "Symbol"),
+        (csv("time,room,x", ((stamp(i), "ab"[i < 3], i) for i in (3, 4, 5, 0, 1, 2))), "a.csv", "room"),
+        (csv("t,firm,x", ((i, firm, 1) for firm in "ab" for i in range(SAMPLE_ROWS + 9))), "a.csv", "firm"),
         (json_lines({"sensor_id": "ab"[i % 2], "x": i} for i in range(9)), "a.jsonl", "sensor_id"),
     ],
-    ids=["interleaved", "in blocks", "json"],
+    ids=["interleaved", "in blocks", "time restarts", "below the sample", "json"],
 )
 def test_several_series_need_a_key(tmp_path, content, name, column):
     path = save(tmp_path, content, name)

@@ -53,6 +53,14 @@ SPELLINGS = {
     "month first": table("%m/%d/%y %I:%M %p"),
     "dots": table("%d.%m.%Y %H:%M:%S"),
     "month names": table("%d %b %Y %H:%M"),
+    "weekdays and commas": table('"%a, %d %b %Y, %I:%M%p"'),
+    "with GMT": table(lambda moment: f"{moment + timedelta(hours=1):%d.%m.%Y %H:%M:%S}.000 GMT+0100"),
+    "a column for each part": table("%Y,%m,%d,%H", header=("Year", "Month", "Day", "Hour", "temp", "load")),
+    "spreadsheet days": table(
+        lambda moment: f"{(moment - datetime(1899, 12, 30)) / timedelta(days=1):.6f}",
+        header=("Date", "temp", "load"),
+    ),
+    "other currencies": table(number=lambda n: f"R$ {n}" if n > 9 else f"{n}₹".replace("1", "１")),
     "compact": table("%Y%m%d%H%M"),
     "date and time apart": table("%Y/%m/%d,%H:%M", header=("Date", "Hour", "temp", "load")),
     **{f"epoch x {scale}": table(epoch(scale)) for scale in (1, 10**3, 10**6, 10**9)},
@@ -108,6 +116,13 @@ def test_a_bad_row_is_counted_and_spoils_no_other(tmp_path, bad, place):
         (table("%Hh%M on %j of %Y"), "data.csv", "--time-format", {"time_format": "%Hh%M on %j of %Y"}),
         (CLEAN.encode("utf-16"), "data.csv", "--encoding", {"encoding": "utf-16"}),
         (("Größe\n" + CLEAN).encode("cp1252"), "data.csv", "--encoding", {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16-le"), "data.csv", "--encoding", {"encoding": "utf-16-le"}),
+        (
+            (CLEAN + "\n" * 200_000 + "Größe").encode("cp1252"),
+            "data.csv",
+            "--encoding",
+            {"encoding": "cp1252"},
+        ),
         (json_lines(OBJECTS).decode().encode("utf-16"), "data.jsonl", "--encoding", {"encoding": "utf-16"}),
     ],
     ids=lambda value: value if isinstance(value, str) and value.startswith("--") else "",
@@ -138,8 +153,10 @@ def test_a_comma_before_three_digits_needs_a_decision(tmp_path, decimal, first):
         (b"not parquet", "a.parquet"),
         (gzip.compress(CLEAN.encode())[:-20], "a.csv.gz"),
         (b"plain", "a.jsonl.gz"),
+        (b"PK", "a.xlsx"),
+        (b"x\n1\n" * 50_000 + b"9" * 3_000_000 + b"\n", "a.csv"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_useless_file_is_named_in_one_line(tmp_path, content, name):
     with pytest.raises(StreamEngineError, match=rf"\ACannot read '.*{name}': .*\Z"):
