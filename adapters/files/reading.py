@@ -49,9 +49,8 @@ def explained(name: str, reading: Reading) -> Iterator[None]:
             f"Cannot read {name}: it is not {reading.encoding} text; name its encoding, "
             "as in --encoding cp1252 or --encoding utf-16."
         ) from None
-    except duckdb.Error as error:
-        long = "Maximum line size" in str(error)
-        cause = "a row is over 2 MB; remove it." if long else str(error).splitlines()[0]
-        raise StreamEngineError(f"Cannot read {name}: {cause}") from error
-    except OSError as error:
-        raise StreamEngineError(f"Cannot read {name}: {error.strerror or error}.") from error
+    except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as the latter
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".")
+        if "Maximum line size" in str(error):
+            cause = "a row is over 2 MB; remove it"
+        raise StreamEngineError(f"Cannot read {name}: {cause}.") from error

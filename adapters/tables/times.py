@@ -76,7 +76,7 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
     if best is None or best is counted or not best.dated:
         return best
     local = f"NOT regexp_matches({text}, {literal(_ZONE)})"
-    return _settle_day_and_month(table, text, best, cells)._replace(local=local)
+    return (best if time_format else _settle_day_and_month(table, text, best, cells))._replace(local=local)
 
 
 def _tidied(text: str, cells: list[str]) -> str:
