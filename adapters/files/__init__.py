@@ -4,11 +4,19 @@ import os
 
 from stream_engine.engine.ports import Reading, Sink, Source, Writing
 from stream_engine.errors import UsageError
+from stream_engine.state.recording import is_recording
 
-from .paths import JSON_LINES, PARQUET, path_of
+from .paths import JSON_LINES, PARQUET, find_files, path_of
 
 
 def file_source(address: str, reading: Reading, *more: str) -> Source:
+    files = find_files([address, *more])
+    if recordings := sum(map(is_recording, files)):
+        if recordings < len(files):
+            raise UsageError("Recordings and other files cannot be replayed together; give one kind.")
+        from .recording_source import RecordingSource
+
+        return RecordingSource(files, reading)
     from .replay import FileReplay
 
     return FileReplay([address, *more], reading)

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from stream_engine.engine.batch import Batch, Ticks
+from stream_engine.engine.batch import Batch, Ticks, cut
 
 _NO_TIME = np.iinfo(np.int64).min
 
@@ -55,7 +54,7 @@ class Bookmarks:
             if key not in seen:
                 continue
             mark = self._marks[key]
-            seen[key] = seen[key].after(_cut(ticks, slice(mark.ticks - seen[key].ticks)))
+            seen[key] = seen[key].after(cut(ticks, slice(mark.ticks - seen[key].ticks)))
             if key in ties and ticks.times.dtype.kind == "M":
                 times = ticks.times.view(np.int64)
                 new = (times > mark.time) | (np.cumsum(times == mark.time) > ties[key])
@@ -79,10 +78,6 @@ class Bookmarks:
                 before = marks.get(ticks.key, Mark())
                 marks[ticks.key] = before.after(ticks)
                 if (known := max(0, self._known.get(ticks.key, 0) - before.ticks)) < len(ticks.times):
-                    batch.ticks.append(_cut(ticks, slice(known, None)))
+                    batch.ticks.append(cut(ticks, slice(known, None)))
             batch.cursor = {ticks.key: tuple(marks[ticks.key]) for ticks in batch.ticks} or None
             yield batch
-
-
-def _cut(ticks: Ticks, rows: slice) -> Ticks:
-    return replace(ticks, positions=ticks.positions[rows], times=ticks.times[rows], values=ticks.values[rows])

@@ -16,6 +16,7 @@ from ..blocking import BlockingSource
 from . import paths
 from .bookmarks import Bookmarks
 from .merging import BY_FILE, Merger
+from .pacing import Metronome, in_grains
 from .reading import read_file
 
 
@@ -47,7 +48,10 @@ class FileReplay(BlockingSource):
     def read(self) -> Iterator[Batch]:
         yield self._first
         batches = self._until_stopped(self._batches)
-        yield from self._bookmarks.unlearnt(batches) if self._bookmarks else batches
+        # Batches are cut before they are marked, so that each has its own cursor.
+        batches = in_grains(batches, speed) if (speed := self._reading.speed) else batches
+        batches = self._bookmarks.unlearnt(batches) if self._bookmarks else batches
+        yield from Metronome(speed, self).pace(batches) if speed else batches
 
     def _replay(self, resources: ExitStack) -> Callable[[], Generator[Batch]]:
         reading, path = self._reading, self.files[0]

@@ -96,8 +96,8 @@ def _cells(records: Records, horizon: int) -> Column:
     cells[0], cells[1], cells[2] = records.observed, forecast.skill, forecast.surprise
     cells[3] = forecast.model_index
     for first, ahead in enumerate((forecast.value, forecast.lower, forecast.upper), 4):
-        end = 4 + 3 * ahead.shape[1]
-        cells[first:end:3] = ahead.transpose(1, 0, 2)
+        end = 4 + 3 * min(ahead.shape[1], horizon)  # a recovered journal may have had a longer one
+        cells[first:end:3] = ahead[:, :horizon].transpose(1, 0, 2)
     cells[end:] = np.nan
     return cells.reshape(len(cells), -1)
 

@@ -6,6 +6,7 @@ from itertools import islice
 
 from ..engine.batch import Batch, quoted
 from ..engine.core import Engine
+from ..engine.inbox import Inbox
 from ..engine.pipeline import Pipeline
 from ..engine.plan import Plan
 from ..engine.ports import Source
@@ -24,9 +25,17 @@ class _Placing(Engine):
         yield from ()
 
 
+class _Unacknowledged(Inbox):
+    """Leaves the ticks with their broker, for the real run."""
+
+    async def acknowledge(self, source: Source, batch: Batch) -> None:
+        pass
+
+
 def dry_run(sources: Sequence[Source], plan: Plan) -> None:
     engine, tally, live = _Placing(plan), Tally(), any(source.live for source in sources)
-    run_until_stopped(Pipeline(sources, engine, [], tally), LISTENING_TIME if live else None)
+    pipeline = Pipeline(sources, engine, [], tally, inbox=_Unacknowledged(sources, tally))
+    run_until_stopped(pipeline, LISTENING_TIME if live else None)
     lines = [f"Keys: {len(engine.keys):,}"]
     for key, series in islice(engine.keys.resident.items(), _MOST_KEYS):
         inputs = f"; inputs {quoted(series.inputs, 100)}" if series.inputs else ""

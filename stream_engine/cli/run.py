@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
 from ..engine.assembly import assemble
@@ -19,6 +19,7 @@ from ..engine.ports import Sink, Source, Writing
 from ..engine.registry import sink_for
 from ..engine.tally import Tally
 from ..errors import StreamEngineError, UsageError
+from ..state.storage import open_storage, recording_path, state_path
 from .display import LatestForecasts, show
 from .dry_run import dry_run
 from .signals import run_until_stopped
@@ -31,15 +32,16 @@ log = logging.getLogger(__name__)
 def run_job(addresses: Sequence[str], options: RunOptions) -> None:
     sources, plan = assemble([(address, options) for address in addresses] + [*options.sources], options)
     live = any(source.live for source in sources)
+    lasting = live or state_path(options, sources) is not None
     outputs = [*((address, options) for address in options.to), *options.sinks] or [("-", options)]
-    sinks = [sink_for(to, Writing(plan.horizon, own.format or "nested", live)) for to, own in outputs]
-    _check_files(sources, sinks)
+    sinks = [sink_for(to, Writing(plan.horizon, own.format or "nested", lasting)) for to, own in outputs]
+    _check_files(sources, sinks, recording_path(options))
     _report_steps(plan)
     if options.dry_run:
         dry_run(sources, plan)
         return
 
-    engine, tally = Engine(plan), Tally()
+    tally = Tally()
     display: AbstractContextManager[object] = nullcontext()
     screen = next((n for n, (to, _) in enumerate(outputs) if to == "-" and sys.stdout.isatty()), None)
     if screen is not None and outputs[screen][1].format is None:
@@ -50,19 +52,32 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
     latest = [sink for sink, (_, own) in zip(sinks, outputs, strict=True) if own.publish == "latest"]
     # Records are millions of short-lived lists with no cycles, which the collector would keep scanning.
     gc.set_threshold(1_000_000)
-    watching = watchers(options, tally, [*sources, *sinks], engine)
-    try:
+    with ExitStack() as resources:
+        engine, inbox, recorder = open_storage(options, sources, plan, tally, resources)
+        sinks += watchers(options, tally, [*sources, *sinks], engine)
+        pipeline = Pipeline(
+            sources,
+            engine,
+            sinks,
+            tally,
+            latest=latest,
+            inbox=inbox,
+            recorder=recorder,
+            on_ready=notify_ready,
+        )
+        resources.callback(_report_totals, tally, engine, inbox is not None)
         with display:
-            run_until_stopped(
-                Pipeline(sources, engine, [*sinks, *watching], tally, latest=latest, on_ready=notify_ready)
-            )
-    finally:
-        if tally.records:
-            log.info("%s for %s.", _counted(tally.records, "record"), _counted(len(engine.keys), "key"))
-        for line in tally.totals():
-            log.warning("%s", line)
-    if tally.faults and not tally.records and not live:
+            run_until_stopped(pipeline)
+    if tally.faults and not live and not (tally.records or (inbox and inbox.warm)):
         raise StreamEngineError("Nothing in the source could be used; the warnings above say why.")
+
+
+def _report_totals(tally: Tally, engine: Engine, stored: bool) -> None:
+    if tally.records:
+        keys = "" if stored else f" for {_counted(len(engine.keys), 'key')}"  # most may have left memory
+        log.info("%s%s.", _counted(tally.records, "record"), keys)
+    for line in tally.totals():
+        log.warning("%s", line)
 
 
 def _report_steps(plan: Plan) -> None:
@@ -76,11 +91,11 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _check_files(sources: Sequence[Source], sinks: Sequence[Sink]) -> None:
+def _check_files(sources: Sequence[Source], sinks: Sequence[Sink], recording: Path | None) -> None:
     taken = {_identity(file): "the input" for source in sources for file in (source.file, *source.files)}
-    for sink in sinks:
-        if (identity := _identity(sink.file)) is not None and identity in taken:
-            name = repr(str(sink.file)) if isinstance(sink.file, Path) else "Standard output"
+    for file in (*(sink.file for sink in sinks), recording):
+        if (identity := _identity(file)) is not None and identity in taken:
+            name = repr(str(file)) if isinstance(file, Path) else "Standard output"
             raise UsageError(f"{name} is also {taken[identity]}; write to another file.")
         taken[identity] = "another output"
 

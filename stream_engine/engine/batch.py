@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ..numerics.arrays import Floats
@@ -29,6 +30,10 @@ class Ticks(Struct, frozen=True):
     channels: tuple[str, ...]
     inputs: tuple[str, ...] = ()
     own_times: bool = True  # false for arrival times, whose spacing is the network's and not the series'
+
+
+def cut(ticks: Ticks, rows: slice) -> Ticks:
+    return replace(ticks, positions=ticks.positions[rows], times=ticks.times[rows], values=ticks.values[rows])
 
 
 class Remarks:
@@ -62,6 +67,9 @@ class Batch(Struct):
     source: int = 0  # which of the run's sources it came from
     now: int | None = None  # nanoseconds since 1970 when a `real_time` source gave it; closes quiet bars
     end: bool = False  # a finite source has ended by itself, which closes its keys' last bars
+    # A recording says where a run began, and what its state held.
+    restart: bool = False
+    stored: dict[str, bytes] | None = None
 
     @property
     def count(self) -> int:

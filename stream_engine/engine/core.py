@@ -26,12 +26,22 @@ class Engine:
     def __init__(self, plan: Plan, load: Load | None = None) -> None:
         """`load` gives what `changes` last gave for a key, or None. With it, idle keys leave memory."""
         self.plan = plan
-        self.keys = Roster(plan, load)
+        self._load = load
+        self._begin()
+
+    def _begin(self) -> None:
+        self.keys = Roster(self.plan, self._load)
         self._timers = Timers()
         self._unfinished: dict[int, set[str]] = defaultdict(set)  # keys with bars, by finite source
 
     def process(self, batch: Batch) -> Iterator[list[Records]]:
         """The batch's records, in lists of bounded size. What was refused is added to its remarks."""
+        if batch.restart and not self._load:  # a state of its own is not thrown away
+            self._begin()
+        if batch.stored:
+            self.wake(
+                [key for key, data in batch.stored.items() if self.keys.adopt(key, data)], batch.remarks
+            )
         lessons: list[tuple[Series, Lesson]] = []
         records: list[Records] = []
         size, resident = 0, self.keys.resident
@@ -106,8 +116,8 @@ class Engine:
 
     @property
     def refits(self) -> int:
-        """Of the keys in memory, since each began."""
-        return sum(series.student.learner.refits for series in self.keys.resident.values())
+        """Made by this engine."""
+        return self.keys.refits + sum(series.student.learner.refits for series in self.keys.resident.values())
 
     def changes(self) -> Iterator[tuple[str, bytes]]:
         """A checkpoint: each key that has changed since `stored`, in the form that `saved` reads."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from .batch import Batch
+from .batch import Batch, Remarks
 from .ports import Source
 from .tally import Tally
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 QUEUE_BATCHES = 2  # enough for the stages to overlap; a backlog makes larger batches at the source
 MEMORY_BYTES = 64 << 20  # the most that is held for sources that cannot wait
+LOST = "tick lost: its source cannot wait, and the backlog is full; see --spill"
 
 
 class Entry(Struct):
@@ -57,20 +58,20 @@ class Inbox:
         """Wait for room if the source can. If it cannot and there is none, the ticks are lost."""
         if not source.recorded:
             batch.source = self.numbers[source]
-        if source.can_wait:
+        if patient := source.can_wait:
             await self.changes.until(self.has_room)
-        if source.can_wait or self.can_spill():
+        if patient or self.can_spill():
             self._overflowing.discard(source)
-            await self.add(source, self._enter(batch))
-            return
-        if batch.ticks:
-            batch.remarks.fault(
-                "tick lost: too many wait for a slow sink; see --spill", source.label, batch.count
-            )
-        self.tally.add(batch.remarks)
-        if source not in self._overflowing:  # bars must not be filled as if nothing had happened
+        else:
+            if batch.ticks:
+                batch.remarks.fault(LOST, source.label, batch.count)
+            # The first loss is an outage, or bars would be filled as if nothing had happened.
+            batch.ticks, batch.now, batch.down = [], None, source not in self._overflowing
             self._overflowing.add(source)
-            await self.add(source, self._enter(Batch(down=True, source=batch.source)))
+        self.tally.add(batch.remarks)
+        batch.remarks = Remarks()
+        if source not in self._overflowing or batch.down:
+            await self.add(source, self._enter(batch))
 
     def close(self) -> None:
         """There will be no more `put`."""
@@ -87,7 +88,10 @@ class Inbox:
         self._entries.append(entry)
         self._bytes += weight(entry.batch)
         self.changes.announce()
-        await source.acknowledge(entry.batch)
+        await self.acknowledge(source, entry.batch)
+
+    async def acknowledge(self, source: Source, batch: Batch) -> None:
+        await source.acknowledge(batch)
 
     async def get(self) -> list[Entry]:
         """The next entries, or none when it is closed and empty."""

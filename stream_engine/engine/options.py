@@ -6,6 +6,8 @@ from typing import Any, Literal
 from ..models.settings import MODELS, Settings
 from .limits import Capacity
 
+DEFAULT_STATE = "stream-engine-state"
+
 _SETTINGS, _CAPACITY = Settings(), Capacity()
 
 
@@ -88,9 +90,9 @@ class BacktestOptions(EngineOptions, ColumnOptions):
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(SinkOptions, EngineOptions, SourceOptions):
     to: tuple[str, ...] = _option("SINK", "A .jsonl, .csv or .parquet file, a broker's address, or -.", ())
-    state: str | None = _option("DIR", "Where state is kept; for a live source, ./stream-engine-state.")
+    state: str | None = _option("DIR", f"Where state is kept; for a live source, ./{DEFAULT_STATE}.")
     no_state: bool = _option("", "Keep no state.", False)
-    commit_interval: str | None = _option("DURATION", "The least time between two writes to the journal.")
+    commit_interval: str | None = _option("DURATION", "The time between two commits; by default up to 1s.")
     spill: int = _option("MB", "The most that may wait in the journal for a slow sink.", 1024)
     record: str | None = _option("FILE", "Keep the ticks in a recording, which run can replay.")
     http: str | None = _option("[HOST:]PORT", "Serve a live page, /healthz, /metrics and the forecasts.")
@@ -98,3 +100,8 @@ class RunOptions(SinkOptions, EngineOptions, SourceOptions):
     dry_run: bool = _option("", "Show the keys, channels, clock and rejects, and write nothing.", False)
     sources: tuple[tuple[str, SourceOptions], ...] = ()  # those with options of their own, by address
     sinks: tuple[tuple[str, SinkOptions], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainOptions(EngineOptions, ColumnOptions):
+    only: tuple[str, ...] = _option("KEY", "Explain only this key.", ())

@@ -68,19 +68,19 @@ class Outlets:
     ) -> None:
         """`stop` is called when a sink fails, or the last one that is no watcher has left."""
         self.failures: list[StreamEngineError] = []
+        self.sent = 0  # the index of the last entry whose records have all been given to `send`
         self._all = [(LatestOutlet if sink in latest else Outlet)(sink) for sink in sinks]
         self._outputs = [outlet for outlet in self._all if not outlet.sink.watcher]
         self._tally = tally
         self._stop = stop
         self._changes = Changes()
         self._undelivered: deque[tuple[int, int, float]] = deque()  # entries' index, ticks and `taken`
-        self._sent = 0
         self._closed = False
 
     @property
     def delivered(self) -> int:
         """The index of the last entry whose records every output has confirmed."""
-        return min((outlet.delivered for outlet in self._outputs), default=self._sent)
+        return min((outlet.delivered for outlet in self._outputs), default=self.sent)
 
     @property
     def broken(self) -> bool:
@@ -91,21 +91,23 @@ class Outlets:
         """These are the last records of the `finished` entries."""
         await self._changes.until(lambda: all(len(outlet) < QUEUE_BATCHES for outlet in self._all))
         for entry in finished:
-            self._sent = entry.index
+            self.sent = entry.index
             if entry.ticks and self._outputs and not entry.published:
                 self._undelivered.append((entry.index, entry.ticks, entry.taken))
         for outlet in self._all:
-            outlet.add(records, self._sent)
+            outlet.add(records, self.sent)
         self._changes.announce()
 
     async def drain(self) -> None:
-        await self._changes.until(lambda: self.delivered == self._sent or self.broken)
+        await self._changes.until(lambda: self.delivered == self.sent or self.broken)
 
     async def sync(self) -> int:
         """`delivered`, once that would survive a power cut."""
         delivered = self.delivered
         for outlet in self._outputs:
             async with outlet.busy:
+                if outlet.state != "open":
+                    return 0
                 await outlet.sink.sync()
         return delivered
 

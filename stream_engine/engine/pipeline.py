@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, closing
 
 from ..errors import StreamEngineError
 from .core import Engine
-from .forecasting import Forecasting
+from .forecasting import Forecasting, Recorder
 from .inbox import Inbox
 from .intake import Intake
 from .outlets import Outlets
@@ -24,6 +24,7 @@ class Pipeline:
         *,
         latest: Collection[Sink] = (),
         inbox: Inbox | None = None,
+        recorder: Recorder | None = None,
         on_ready: Callable[[], object] = lambda: None,
     ) -> None:
         """Sinks in `latest` get only each key's newest record. `on_ready` hears that all ports are open."""
@@ -33,7 +34,7 @@ class Pipeline:
         self._beat = engine.plan.beat
         self._inbox = waiting = inbox or Inbox(sources, tally)
         self._outlets = Outlets(sinks, latest, tally, self.stop)
-        self._forecasting = Forecasting(engine, self._outlets, tally, lambda: waiting.oldest)
+        self._forecasting = Forecasting(engine, self._outlets, tally, lambda: waiting.oldest, recorder)
         self._on_ready = on_ready
         self._failures: list[StreamEngineError] = []
 
@@ -79,5 +80,5 @@ class Pipeline:
     async def _forecast(self) -> None:
         with closing(self._forecasting.worker):
             await self._inbox.serve(self._forecasting)
-        self._forecasting.count_refits()
+        self._inbox.tally.refits = self._forecasting.engine.refits
         self._outlets.close()

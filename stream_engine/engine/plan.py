@@ -58,6 +58,8 @@ class Plan(Struct, frozen=True):
     joins: Mapping[str, str] = {}  # member: the key that it is part of
     capacity: Capacity = field(default_factory=Capacity)
     columns: frozenset[str] | None = None  # all that may be channels or inputs, if the user named them
+    options: EngineOptions = field(default_factory=EngineOptions)  # with `spacing`, what it was made from
+    spacing: int | None = None
 
     def rule(self, key: str) -> Rule:
         return next((rule for pattern, rule in self.patterns if fnmatchcase(key, pattern)), self.default)
@@ -90,6 +92,8 @@ def make_plan(
         _joins(options.join),
         Capacity(options.max_keys, options.max_channels),
         None if columns is None else frozenset(name.casefold() for name in columns),
+        options,
+        spacing,
     )
     if name := next((name for name in plan.joins.values() if not plan.rule(name).bars), None):
         raise UsageError(f"--join {name} needs a step that its keys share; add --every, such as --every 1s.")

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 if TYPE_CHECKING:
     from .batch import Batch
+    from .plan import Plan
     from .records import Records
 
 Format = Literal["nested", "flat"]
@@ -32,7 +33,7 @@ class Reading(Struct, frozen=True):
     items: str | None = None
     speed: float | None = None
     needs_times: bool = False  # bars are made, so a tick with no time is of no use
-    joined: bool = False  # keys are joined, so all keys' ticks must come in the order of their times
+    joined: bool = False  # keys are joined or paced, so all keys' ticks must come in the order of their times
     batch_values: int = 32_768  # a batch holds about this many numbers at most
 
 
@@ -81,6 +82,7 @@ class Source(Port, ABC):
     holding = False  # it has received ticks that it has not yet yielded, so its silence closes no bar
     unacknowledged = 0  # messages whose sender may send no more until they are acknowledged
     recorded = False  # its batches already say their `source`, `now` and `end`
+    plan: "Plan | None" = None  # that of the run that recorded it
 
     @property
     def real_time(self) -> bool:

@@ -7,6 +7,7 @@ from ..errors import StreamEngineError
 from .batch import Remarks
 from .limits import MAX_NAME_LENGTH
 from .plan import Plan
+from .saved import summarise
 from .series import Series
 
 Load = Callable[[str], bytes | None]
@@ -22,6 +23,7 @@ class Roster:
     def __init__(self, plan: Plan, load: Load | None) -> None:
         self.resident: OrderedDict[str, Series] = OrderedDict()  # least recently used first
         self.width = 0  # the channels and inputs of those, and of packed keys if nothing stores them
+        self.refits = 0  # those of keys that have left memory, less those that keys brought with them
         self._plan = plan
         self._load = load
         self._packed: dict[str, bytes] = {}  # changed, but out of memory
@@ -52,6 +54,7 @@ class Roster:
             packed = self._packed.pop(key, None)
             self._packed_bytes -= len(packed) + _PACKED_OVERHEAD if packed else 0
             self.width += series.width if self._load else 0
+            self.refits -= series.student.learner.refits
             self.resident[key] = series
         else:
             return None
@@ -86,6 +89,16 @@ class Roster:
         self._changed[key] = self._newcomers[key] = None
         return self.resident.setdefault(key, Series(key, self._plan.rule(key), self._plan.beat))
 
+    def adopt(self, key: str, data: bytes) -> bool:
+        """Take in a key that was stored elsewhere, unless it is known. Returns whether it must be woken."""
+        if key in self.resident or key in self._packed or (self._load and self._load(key)):
+            return False
+        summary = summarise(data)
+        self._packed[key], self._changed[key] = data, None
+        self._packed_bytes += len(data) + _PACKED_OVERHEAD
+        self.width += 0 if self._load else len(summary.channels + summary.inputs)
+        return summary.awake
+
     def trim(self) -> None:
         """Pack away the keys that memory has no room for."""
         while len(self._newcomers) > _MOST_NEWCOMERS:
@@ -111,6 +124,7 @@ class Roster:
 
     def _pack(self, key: str) -> None:
         series = self.resident.pop(key)
+        self.refits += series.student.learner.refits
         self.width -= series.width if self._load else 0
         if key in self._changed:
             self._packed[key] = data = series.to_bytes()

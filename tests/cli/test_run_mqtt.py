@@ -56,7 +56,7 @@ def test_odd_keys_get_valid_topics_and_forecasts_are_not_learnt(tmp_path, kind, 
         (odd, _), (plain, record) = client.receive(2)
         assert (odd, plain) == ("out/a%2B%23%00", "out/room/1")
         assert record["time"].endswith("Z")
-        assert "2 records for 2 keys" in finish(process)
+        assert "2 records." in finish(process)
 
 
 @pytest.mark.parametrize("kind", KINDS)

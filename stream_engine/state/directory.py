@@ -1,0 +1,72 @@
+"""A state directory that one process has open for writing."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from ..engine.ports import Source
+from ..errors import UsageError
+from . import database, store
+from .database import explained
+from .recipe import Recipe
+from .scratch import Scratch
+from .store import Store
+
+
+def holds_state(path: Path) -> bool:
+    return (path / database.FILE).is_file()
+
+
+class Directory:
+    def __init__(self, path: Path, resources: ExitStack, recipe: Recipe | None = None) -> None:
+        """With a `recipe`, it is made if need be, and its keys are checked too.
+
+        Nothing is written until all is found sound. Then what a crash left uncommitted is committed.
+        """
+        self.path = path
+        with explained(path):
+            if path.exists() and not path.is_dir():
+                raise UsageError(f"{str(path)!r} is a file; --state takes a directory.")
+            if recipe:
+                path.mkdir(0o700, parents=True, exist_ok=True)
+            if path.exists():
+                resources.enter_context(database.locked(path))
+            if recipe and not (path / database.FILE).exists():
+                store.create(path, recipe)
+            with Store.snapshot(path) as before:
+                before.verify(["head", "journal", *["keys"] * bool(recipe)])
+                self.head = before.head()
+                recent, self.published = before.uncommitted(self.head), before.published()
+            # The writer is closed last, because only it can fold the write-ahead log into the file.
+            self._writer = resources.enter_context(closing(database.connect(path, writing=True)))
+            with self.transaction() as writer:
+                store.write_batches(writer, recent, self.published)
+            self.scratch = Scratch(path, resources)
+            self.store = Store(path, resources)
+        self.latest = self.store.head()  # as it will be after the journal
+        self.backlog_bytes = self.backlog_ticks = 0
+        for logged, size in self.store.committed(self.head.through):
+            self.latest.advance(logged)
+            self.backlog_bytes += size
+            self.backlog_ticks += logged.count
+        self.last = self.latest.through  # the index of the last batch of earlier runs
+
+    def resume(self, sources: Sequence[Source]) -> dict[Source, int]:
+        """Tell each source where it stands, and give it the number that it has always had."""
+        numbers: dict[Source, int] = {}
+        for source in sources:
+            numbers[source] = number = self.head.number(source.label, source.live, {*numbers.values()})
+            cursor = self.latest.origins[number].cursor if number < len(self.latest.origins) else None
+            if source.recorded:  # what this state itself recorded is in it already
+                cursor = (cursor or {}) | {self.head.lineage: self.last}
+            source.resume(self.head.identity, bytes(cursor) if isinstance(cursor, bytearray) else cursor)
+        with self.transaction() as writer:
+            store.write_head(writer, self.head)
+        return numbers
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """For one thread at a time. When it ends, what was written has reached the disk."""
+        with explained(self.path), self._writer:
+            yield self._writer

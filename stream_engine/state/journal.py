@@ -1,0 +1,163 @@
+"""The inbox of a run that keeps state. A batch is:
+
+1. written to a scratch file, after which a killed process cannot lose it, and the engine may have it;
+2. committed to SQLite with its neighbours, after which a power cut cannot lose it;
+3. acknowledged to its source;
+4. trimmed by a checkpoint, once every sink has confirmed its forecasts.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import closing
+
+from ..engine.batch import Remarks
+from ..engine.core import Engine
+from ..engine.forecasting import Forecasting
+from ..engine.inbox import MEMORY_BYTES, QUEUE_BATCHES, Entry, Inbox
+from ..engine.outlets import Outlets
+from ..engine.ports import Source
+from ..engine.tally import Tally
+from .checkpoints import Checkpoints
+from .commits import GROUP_BYTES, Commits, Unsaved
+from .directory import Directory
+from .logged import Logged
+from .recipe import Recipe
+from .warm_start import WarmStart
+from .writer import RETRY, Writer
+
+log = logging.getLogger(__name__)
+
+CONFIRM_EVERY = 5.0  # seconds; about this much is published twice after a crash
+
+
+class Journal(Inbox):
+    def __init__(
+        self,
+        directory: Directory,
+        sources: Sequence[Source],
+        tally: Tally,
+        spill: int,
+        interval: float | None = None,
+    ) -> None:
+        """`spill` is in bytes, and `interval` is the seconds between commits. Give `load` to the engine."""
+        super().__init__(sources, tally)
+        self._directory, self._head = directory, directory.head
+        self._warm_start = WarmStart(directory.store, tally)
+        self.load = self._warm_start.load
+        self.numbers = directory.resume(sources)
+        self.last, self._bytes, tally.waiting = (
+            directory.last,
+            directory.backlog_bytes,
+            directory.backlog_ticks,
+        )
+        self.warm = self.last > 0  # an earlier run has fed this state
+        self._spill = spill
+        self._writer = Writer(directory, tally)
+        self._commits = Commits(self.last, directory.scratch, self._writer, self.changes, interval)
+        self._commits.published = directory.published
+        self._started = time.monotonic()
+        self._feeding = True
+
+    def has_room(self) -> bool:
+        if self.last - self._head.through < QUEUE_BATCHES and self._commits.unsaved_bytes < 2 * GROUP_BYTES:
+            return True
+        return not self._feeding or (self.tally.state_error is not None and self._stopping())
+
+    def can_spill(self) -> bool:
+        return (self._bytes < self._spill and self._commits.unsaved_bytes < MEMORY_BYTES) or self.has_room()
+
+    async def add(self, source: Source, entry: Entry) -> None:
+        batch, origin = entry.batch, self.numbers[source]
+        logged = Logged.of(batch, self._head.lineage, entry.index, time.time(), origin, batch.cursor)
+        framed = logged.framed()
+        self._bytes += len(framed)
+        self._commits.add(Unsaved(source, entry, logged, framed))
+        self.changes.announce()
+
+    def close(self) -> None:
+        super().close()
+        self._commits.close()
+
+    @property
+    def oldest(self) -> float | None:
+        if (place := self._head.through - self._commits.committed) < 0:
+            return self.tally.waiting_since  # it is on the disk, and no older than the one before it
+        return next((unsaved.entry.taken for unsaved in self._commits.unsaved[place : place + 1]), None)
+
+    async def serve(self, forecasting: Forecasting) -> None:
+        with closing(self._writer):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._commits.run(self._stopping))
+                confirming = tasks.create_task(self._confirm(forecasting.outlets))
+                await self._feed(
+                    forecasting, Checkpoints(self._head, forecasting, self._commits, self._writer)
+                )
+                confirming.cancel()
+                self._feeding = False
+                self.changes.announce()
+
+    async def _feed(self, forecasting: Forecasting, checkpoints: Checkpoints) -> None:
+        head, engine, recipe = self._head, forecasting.engine, Recipe.of(forecasting.engine.plan)
+        if self.tally.waiting:
+            log.info("Recovering %s ticks from the journal.", f"{self._directory.backlog_ticks:,}")
+        if head.recipe != recipe:
+            # A forecast that comes again must be the same, so new settings wait for the old journal.
+            if head.through < self._directory.last:
+                await self._engage(forecasting, Engine(head.recipe.plan(), self._directory.store.load))
+            while head.through < self._directory.last and await self._process(forecasting, checkpoints):
+                pass
+            while not await checkpoints.take(recipe):
+                if self._stopping():
+                    return
+                await asyncio.sleep(RETRY)
+        await self._engage(forecasting, engine)
+        while await self._process(forecasting, checkpoints):
+            if checkpoints.due:
+                await checkpoints.take(recipe)
+        if checkpoints.behind:
+            await checkpoints.take(recipe)
+
+    async def _engage(self, forecasting: Forecasting, engine: Engine) -> None:
+        forecasting.engine, remarks = engine, Remarks()
+        await forecasting.worker.run(lambda: engine.wake(self._directory.store.names(awake=True), remarks))
+        self.tally.add(remarks)
+
+    async def _process(self, forecasting: Forecasting, checkpoints: Checkpoints) -> bool:
+        """Forecast the next entries, if any will come. Once a sink has failed, they wait for a restart."""
+        head, commits = self._head, self._commits
+        await self.changes.until(lambda: head.through < commits.safe or (self.closed and not commits.unsaved))
+        if forecasting.outlets.broken or head.through == self.last:
+            return False
+        if head.through < commits.committed:
+            found = await forecasting.worker.run(self._read_back, head.through)
+        else:
+            held = commits.unsaved[head.through - commits.committed : commits.safe - commits.committed]
+            found = [(entry, logged, len(framed)) for _, entry, logged, framed in held]
+        for _, logged, size in found:
+            head.advance(logged)
+            self._bytes -= size
+            checkpoints.journalled += size
+        self.changes.announce()
+        entries = [entry for entry, _, _ in found]
+        await forecasting.process(entries)
+        self._warm_start.compare(entries)
+        return True
+
+    def _read_back(self, after: int) -> list[tuple[Entry, Logged, int]]:
+        found, epoch = [], time.monotonic() - time.time()
+        for logged, size in self._directory.store.group(after):
+            taken = min(max(epoch + logged.at, self._started), time.monotonic())
+            published = logged.index <= self._directory.published
+            found.append((Entry(logged.index, logged.batch(), logged.count, taken, published), logged, size))
+        return found
+
+    async def _confirm(self, outlets: Outlets) -> None:
+        while True:
+            await asyncio.sleep(CONFIRM_EVERY)
+            if outlets.delivered > self._commits.published:
+                self._commits.published = max(await outlets.sync(), self._commits.published)
+
+    def _stopping(self) -> bool:
+        return any(source.stopping for source in self.numbers)

@@ -1,0 +1,138 @@
+"""A recording: `SERC`, a 2-byte version, and frames: the first run's `Recipe`, then each batch."""
+
+import fcntl
+import mmap
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from ..engine.batch import Batch, Remarks
+from ..engine.inbox import Entry
+from ..errors import StreamEngineError, UsageError
+from .directory import Directory
+from .frames import Buffer, backwards, frame, frames
+from .head import new_lineage
+from .logged import Logged, decode
+from .recipe import Recipe
+
+FORMAT = 1
+_MAGIC = b"SERC"
+_HEADER = struct.Struct("<4sH")
+_OPENING = 0  # the index of the batches that set the engine up as a run found it
+
+
+def is_recording(path: Path) -> bool:
+    """The second byte of the version is zero, which no table with a column called SERC has."""
+    with explained("read", path), path.open("rb") as file:
+        start = file.read(_HEADER.size)
+    return start[:4] == _MAGIC and start[5:] == b"\0"
+
+
+@contextmanager
+def explained(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StreamEngineError(f"Cannot {action} {str(path)!r}: {error.strerror or error}.") from None
+    except msgspec.DecodeError as error:
+        raise StreamEngineError(f"The recording {str(path)!r} is invalid ({error}); use a copy.") from None
+
+
+@contextmanager
+def mapped(path: Path) -> Iterator[tuple[Buffer, Recipe | None, int]]:
+    """Its bytes, its recipe unless a crash cut that off, and where its batches start."""
+    with (
+        explained("read", path),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
+    ):
+        if (version := _HEADER.unpack_from(data)[1]) > FORMAT:
+            raise StreamEngineError(
+                f"{str(path)!r} was recorded in format {version}, and this release reads up to {FORMAT}; "
+                "upgrade stream-engine."
+            )
+        recipe, start = next(frames(data, _HEADER.size), (b"", _HEADER.size))
+        yield data, Recipe.from_bytes(recipe) if recipe else None, start
+
+
+def read(path: Path, remarks: Remarks) -> Iterator[tuple[Logged, float]]:
+    """Each batch, and the share of the file that has been read."""
+    with mapped(path) as (data, _, end):
+        for payload, end in frames(data, end):  # noqa: B020
+            yield decode(payload), end / len(data)
+        if next(backwards(data, end), None):
+            raise StreamEngineError(
+                f"The recording {str(path)!r} is damaged at byte {end:,}; use a copy, or cut it off there."
+            )
+        if end < len(data):
+            remarks.note("torn", f"{str(path)!r} was cut off in its last batch, which is left out.")
+
+
+class Recorder:
+    """Appends each batch just before the engine has it, so a recording covers every published forecast."""
+
+    def __init__(self, path: Path, recipe: Recipe, state: Directory | None, resources: ExitStack) -> None:
+        self._path = path
+        self._state = state
+        self._lineage = state.head.lineage if state else new_lineage()
+        self._through: int | None = None  # the last index recorded, if this run carries on from there
+        with explained("write", path):
+            self._file = resources.enter_context(path.open("ab", buffering=0))
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StreamEngineError(
+                    f"Another run is recording to {str(path)!r}; choose another file."
+                ) from None
+            size = path.stat().st_size
+            if size and not is_recording(path):
+                raise UsageError(f"{str(path)!r} exists and is not a recording; give --record a new file.")
+            if size and (end := self._find_end()) < size:
+                self._file.truncate(end)
+            if not path.stat().st_size:
+                self._append(_HEADER.pack(_MAGIC, FORMAT) + frame(recipe.to_bytes()))
+        resources.callback(self.sync)
+
+    def write(self, entry: Entry) -> None:
+        at = time.time() - time.monotonic() + entry.taken
+        if self._through is None:
+            for batch in self._opening():
+                self._append(Logged.of(batch, self._lineage, _OPENING, at).framed())
+            self._through = 0
+        if entry.index > self._through:
+            self._append(Logged.of(entry.batch, self._lineage, entry.index, at).framed())
+
+    def sync(self) -> None:
+        with explained("write", self._path):
+            os.fsync(self._file.fileno())
+
+    def _find_end(self) -> int:
+        """Leave out a torn frame, an unfinished opening, and what a power cut took from the journal."""
+        with mapped(self._path) as (data, recipe, start):
+            for payload, end in backwards(data, start):
+                logged, state = decode(payload), self._state
+                if logged.index == _OPENING:
+                    continue
+                if state is None or logged.lineage != self._lineage:
+                    return end
+                if logged.index <= state.last:
+                    self._through = logged.index if logged.index >= state.head.through else None
+                    return end
+            return start if recipe else 0
+
+    def _opening(self) -> Iterator[Batch]:
+        yield Batch(restart=True)
+        if self._state:
+            store = self._state.store
+            yield from (Batch(stored={key: store.load(key) or b""}) for key in store.names())
+
+    def _append(self, data: bytes) -> None:
+        rest = memoryview(data)
+        with explained("write", self._path):
+            while rest:
+                rest = rest[self._file.write(rest) :]

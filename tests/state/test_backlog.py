@@ -1,0 +1,64 @@
+"""A sink that is slow or cut off costs bounded memory, and each forecast is delivered or counted."""
+
+import asyncio
+
+import pytest
+from support.runs import Collector, Feed, running
+from support.streams import forecasts, sine_ticks
+
+from stream_engine.engine import inbox
+from stream_engine.engine.inbox import LOST
+
+TICKS = sine_ticks(500, keys="ab")
+
+
+class Exchange(Feed):
+    can_wait = False
+
+
+async def test_a_source_that_cannot_wait_spills_to_the_disk_while_the_sink_is_cut():
+    async with running(Exchange(TICKS, 2), Collector(accepts=0)) as run:
+        await run.until(lambda: run.source.acknowledged == len(TICKS))
+        assert run.tally.waiting + run.tally.ticks == len(TICKS)
+        assert run.tally.waiting > len(TICKS) / 2
+        assert run.tally.waiting_since
+        assert not run._pipeline._inbox._commits.unsaved
+        run.sink.accepts = len(TICKS)
+        assert await run.finish() == forecasts(TICKS)
+    assert (run.tally.waiting, run.tally.waiting_since, run.tally.faults) == (0, None, {})
+
+
+@pytest.mark.parametrize("options", [{"spill": 0}, {"no_state": True}])
+async def test_past_the_limit_every_tick_is_forecast_or_counted(options, monkeypatch, caplog):
+    monkeypatch.setattr(inbox, "MEMORY_BYTES", 50_000)
+    async with running(Exchange(TICKS, 2), Collector(accepts=0), **options) as run:
+        await run.until(lambda: run.source.sent == len(TICKS))
+        run.sink.accepts = len(TICKS)
+        delivered = len(await run.finish())
+    assert 0 < delivered == len(TICKS) - run.tally.faults[LOST] < len(TICKS)
+    assert "see --spill" in caplog.text
+
+
+async def test_a_sink_at_half_the_rate_slows_a_source_that_can_wait():
+    class Slow(Collector):
+        lag = 0
+
+        async def write(self, batch):
+            self.lag = max(self.lag, run.source.sent - len(self.records))
+            await asyncio.sleep(0.005)
+            await super().write(batch)
+
+    async with running(Feed(TICKS, 10), Slow()) as run:
+        assert await run.finish() == forecasts(TICKS)
+    assert run.sink.lag <= 12 * 10
+
+
+async def test_publish_latest_learns_every_tick_and_sends_the_newest_of_each_key():
+    async with running(Feed(TICKS, 10), Collector(accepts=1), publish="latest") as run:
+        await run.until(lambda: run.tally.ticks == len(TICKS))
+        run.sink.accepts = len(TICKS)
+        records = await run.finish()
+    expected = forecasts(TICKS)
+    assert records[-2:] == expected[-2:]
+    assert len(records) <= 6
+    assert all(record in expected for record in records)

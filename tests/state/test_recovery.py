@@ -1,0 +1,142 @@
+"""A restart gives the forecasts of an unbroken run."""
+
+import asyncio
+import logging
+import random
+from pathlib import Path
+
+import pytest
+from support.runs import Collector, Feed, completed, running, without_repeats
+from support.streams import engine_for, forecasts, sine_ticks
+
+from stream_engine import StreamEngineError
+from stream_engine.engine.options import DEFAULT_STATE
+from stream_engine.state import checkpoints, journal, pace
+from stream_engine.state.store import Store
+
+TICKS = sine_ticks(150, keys="ab")
+STATE = Path(DEFAULT_STATE)
+
+
+def stored():
+    """How far the checkpoint goes, and how many batches the journal has after it."""
+    with Store.snapshot(STATE) as store:
+        head = store.head()
+        return head.origins[0].cursor, len(list(store.backlog(head)))
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    monkeypatch.setattr(checkpoints, "LONGEST_REPLAY", 0.01)
+    monkeypatch.setattr(checkpoints, "_WORK_PER_CHECKPOINT", 0)
+    monkeypatch.setattr(journal, "CONFIRM_EVERY", 0.01)
+    monkeypatch.setattr(pace, "INTERVAL", 0.01)
+
+
+async def test_a_clean_stop_repeats_nothing_and_leaves_no_journal():
+    first = await completed(TICKS[:200])
+    assert stored() == (200, 0)
+    assert first + await completed(TICKS) == forecasts(TICKS)
+
+
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize("power_cut", [False, True])
+@pytest.mark.parametrize("options", [{}, {"every": "3m"}, {"every": "2m", "join": ("both=a,b",)}])
+async def test_crashes_at_seeded_moments_change_no_forecast(power_cut, options):
+    chance, seen = random.Random(len(options)), []
+    for moment in sorted(chance.sample(range(len(TICKS)), 12)):
+        async with running(Feed(TICKS[: moment + 9], chance.choice([1, 2, 7])), **options) as run:
+            await run.until(lambda moment=moment: run.source.sent >= moment)
+            await asyncio.sleep(chance.random() / 100)
+        seen += run.sink.records[: run.sink.synced if power_cut else None]
+        for path in STATE.glob("recent-*") if power_cut else ():
+            path.write_bytes(path.read_bytes()[: chance.randrange(300)])
+    seen += await completed(TICKS, **options)
+    assert without_repeats(seen) == without_repeats(forecasts(TICKS, engine_for(horizon=3, **options)))
+
+
+async def test_a_forecast_goes_out_before_the_commit_and_the_acknowledgement_after_it():
+    async with running(Feed(TICKS[:1]), commit_interval="1h") as run:
+        await run.until(lambda: run.source.acknowledged == 1)
+        run.source.messages += TICKS[1:20]
+        await run.until(lambda: len(run.sink.records) == 20)
+        assert run.source.acknowledged == 1
+    async with running(Feed(TICKS[:20])) as again:
+        assert again.source.sent == 20
+        assert again.source.identity == run.source.identity
+        assert await again.finish() == run.sink.records
+
+
+async def test_with_no_commit_interval_nothing_is_published_that_a_power_cut_could_lose():
+    async with running(Feed(TICKS), commit_interval="0") as run:
+        await run.until(lambda: len(run.sink.records) >= 20)
+    for path in STATE.glob("recent-*"):
+        path.unlink()
+    assert stored()[1] >= len(run.sink.records)
+
+
+async def test_a_sender_with_a_small_window_is_not_kept_waiting(monkeypatch):
+    monkeypatch.setattr(pace, "INTERVAL", 3600)
+    async with running(Feed(TICKS, window=20)) as run:
+        assert len(await run.finish()) == len(TICKS)
+
+
+@pytest.mark.usefixtures("eager")
+async def test_no_checkpoint_passes_a_forecast_that_the_sink_has_not_confirmed():
+    async with running(Feed(TICKS), Collector(accepts=100)) as run:
+        await run.until(lambda: len(run.sink.records) >= 100 and run.tally.writing_since)
+        await asyncio.sleep(0.2)
+        assert (stored()[0] or 0) <= run.sink.synced
+        assert run.source.sent < 120
+
+
+async def test_what_was_delivered_long_before_a_crash_is_not_published_again(monkeypatch):
+    monkeypatch.setattr(journal, "CONFIRM_EVERY", 0.01)
+    async with running(Feed(TICKS[:200], 10)) as run:
+        await run.until(lambda: run.sink.synced == 200)
+        run.source.messages += TICKS[200:210]
+        await run.until(lambda: run.source.acknowledged == 210)
+    assert await completed(TICKS) in (forecasts(TICKS)[200:], forecasts(TICKS)[210:])
+
+
+async def test_a_failed_sink_leaves_its_forecasts_for_the_next_run():
+    class Failing(Collector):
+        async def write(self, batch):
+            if len(self.records) >= 50:
+                raise StreamEngineError("It broke.")
+            await super().write(batch)
+
+    async with running(Feed(TICKS), Failing()) as run:
+        with pytest.raises(StreamEngineError, match="It broke"):
+            await run.task
+    assert without_repeats(run.sink.records + await completed(TICKS)) == without_repeats(forecasts(TICKS))
+
+
+async def test_settings_that_change_after_a_crash_apply_only_to_new_ticks(caplog):
+    async with running(Feed(TICKS[:200], 10)) as run:
+        await run.until(lambda: len(run.sink.records) == 200)
+    with caplog.at_level(logging.INFO):
+        again = await completed(TICKS, horizon=5, model="kalman")
+    assert again[:200] == run.sink.records
+    assert "rebuilt from its stored window" in caplog.text
+    assert again[200:] == forecasts(TICKS, engine_for(horizon=5, model="kalman"))[200:]
+
+
+@pytest.mark.usefixtures("eager")
+async def test_an_idle_key_leaves_memory_and_comes_back_intact():
+    busy = [{"key": "busy", "value": i % 7} for i in range(50)]
+    async with running(Feed(TICKS[:200], 10)) as run:
+        await run.until(lambda: len(run.sink.records) == 200)
+        while "a" in run.engine.keys.resident:
+            run.source.messages += busy
+            await run.until(lambda: len(run.sink.records) == len(run.source.messages))
+        run.source.messages += TICKS[200:]
+        assert [record for record in await run.finish() if record["key"] != "busy"] == forecasts(TICKS)
+
+
+async def test_keys_and_channels_that_are_not_those_of_the_state_are_named(caplog):
+    await completed([{"key": key, "temp": 1, "wet": 2} for key in ("hall", "attic")])
+    with caplog.at_level(logging.INFO):
+        await completed([{}, {}, {"key": "Hall", "temp": 1}, {"key": "attic", "temp": 1}])
+    assert "no history: 'Hall'. The state has 'attic', 'hall'" in caplog.text
+    assert "Key 'attic': the state has 'wet', but its tick has 'temp'" in caplog.text
