@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from .identification.lags import propose_lags
     from .identification.model import Model, identify
     from .identification.soft_sensor import SoftSensor
+    from .interop.frames import to_pandas, to_polars
+    from .interop.river_forecaster import RiverForecaster
     from .models.forecast import Forecast
     from .models.forecaster import Forecaster
 
@@ -20,23 +22,29 @@ __all__ = [
     "Forecaster",
     "KalmanFilter",
     "Model",
+    "RiverForecaster",
     "SoftSensor",
     "StreamEngineError",
     "UsageError",
     "identify",
     "propose_lags",
+    "to_pandas",
+    "to_polars",
 ]
 
-# numba takes most of a second to import, and `stream-engine --help` does not need it.
+# numba and river each take about a second to import, and `stream-engine --help` needs neither.
 _LAZY = {
     "EigenTracker": ".estimation.eigen_tracker",
     "Forecast": ".models.forecast",
     "Forecaster": ".models.forecaster",
     "KalmanFilter": ".estimation.kalman_filter",
     "Model": ".identification.model",
+    "RiverForecaster": ".interop.river_forecaster",
     "SoftSensor": ".identification.soft_sensor",
     "identify": ".identification.model",
     "propose_lags": ".identification.lags",
+    "to_pandas": ".interop.frames",
+    "to_polars": ".interop.frames",
 }
 
 
@@ -44,3 +52,7 @@ def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_LAZY[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -7,10 +7,12 @@ from ..engine.options import RunOptions
 from ..engine.ports import Port, Sink
 from ..engine.tally import Tally
 from ..errors import needs_extra
+from ..evaluation.drift import DriftWatcher
 
 
 def watchers(options: RunOptions, tally: Tally, ports: Sequence[Port], engine: Engine) -> list[Sink]:
-    return [] if options.http is None else [monitor(options.http, tally, ports, engine)]
+    watching = [] if options.http is None else [monitor(options.http, tally, ports, engine)]
+    return [*watching, DriftWatcher(tally, options.max_channels)] if options.drift else watching
 
 
 def monitor(address: str, tally: Tally, ports: Sequence[Port], engine: Engine) -> Sink:

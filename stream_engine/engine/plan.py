@@ -16,6 +16,7 @@ from .options import EngineOptions, KeyOptions
 AGGREGATES = ("last", "mean", "sum")
 FILLS = ("hold", "missing", "zero")
 
+_OWN_SETTINGS = ("lags", "degree", "units", "activation", "transform")
 _MOST_CHOSEN_STEPS = 24
 _ROUND_STEPS = [
     *(count * 10**power for power in range(3, 9) for count in (1, 2, 5)),
@@ -117,10 +118,13 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
 
     family: Family = own_family
     chosen: dict[str, Any] = {name: getattr(options, name) for name in Settings.__struct_fields__}
-    if options.model.startswith("river:"):
+    # From Python, a model may also be a river forecaster itself.
+    if not isinstance(options.model, str) or options.model.startswith("river:"):
         from ..interop.river_family import river_family
 
-        family, chosen["model"] = river_family(options.model.removeprefix("river:")), "auto"
+        if own := next((name for name in _OWN_SETTINGS if chosen[name] is not None), None):
+            raise UsageError(f"--{own} is for our own models, and not for river's; leave it out.")
+        family, chosen["model"] = river_family(options.model), "auto"
     chosen["horizon"] = steps
     return Rule(Settings(**chosen), every == "auto", bars, family)
 

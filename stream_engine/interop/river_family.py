@@ -24,7 +24,7 @@ _LONGEST_BRIDGE = 256
 
 def river_family(model: object) -> Family:
     """`model` is a river forecaster, or its spelling. It is copied, and never changed."""
-    template: Any = build(model) if isinstance(model, str) else model
+    template: Any = build(model.removeprefix("river:")) if isinstance(model, str) else model
     if not isinstance(template, RiverModel):
         raise UsageError(f"{type(template).__name__} is not a river forecaster; name one, {EXAMPLE}.")
     try:

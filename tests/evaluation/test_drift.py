@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from histories import noisy_wave
+from histories import noisy_wave, saved
+from support.command import run
 
 from stream_engine import Forecaster
 from stream_engine.evaluation.drift import Detector
@@ -44,3 +45,9 @@ def test_a_change_is_found_once_and_soon_whatever_the_batches(name):
     (row,) = changes(CHANGED[name])
     assert 2000 <= row < 2150
     assert changes(CHANGED[name], parts=571) == [row]
+
+
+def test_run_logs_a_change_on_request(tmp_path):
+    arguments = ["run", saved(tmp_path, heat=CHANGED["noise triples"]), "--to", tmp_path / "out.jsonl"]
+    assert "Drift in key 'history', channel 'heat', by seq 20" in run(*arguments, "--drift").stderr
+    assert "Drift" not in run(*arguments).stderr

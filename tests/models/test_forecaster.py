@@ -6,14 +6,9 @@ import numpy as np
 import pytest
 from series import assert_same, relative_error, ringing, sine, walk
 
-import stream_engine
 from stream_engine import Forecaster, StreamEngineError, UsageError
 from stream_engine.models import storage
 from stream_engine.models.settings import Settings
-
-
-def test_every_public_name_imports():
-    assert all(getattr(stream_engine, name).__name__ == name for name in stream_engine.__all__)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,97 @@
+"""Forecasts as data frames, with one row for each tick, channel and step ahead."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import UsageError
+from ..models.forecast import Forecast
+
+if TYPE_CHECKING:
+    from ..adapters.formats.json import Record
+
+Columns = dict[str, NDArray[Any]]
+
+_AHEAD = ("value", "lower", "upper")
+_PER_CHANNEL = {"skill": float, "surprise": float, "model": str}
+
+
+def to_pandas(results: "Forecast | Iterable[Record]", like: Any = None) -> Any:
+    """A `Forecast`, or records from `forecasts`, as a pandas frame. Times are in UTC.
+
+    `like` is the frame or series that a `Forecast` was made from. It names the channels and, if it has an
+    index, the ticks.
+    """
+    frame = import_module("pandas").DataFrame(_columns(results, like))
+    if (
+        isinstance(results, Forecast)
+        and np.ndim(results.ready)
+        and hasattr(getattr(like, "index", 0), "take")
+    ):
+        frame["tick"] = like.index.to_flat_index().take(frame["tick"])
+    return frame
+
+
+def to_polars(results: "Forecast | Iterable[Record]", like: Any = None) -> Any:
+    """As `to_pandas`, with null for what is unknown."""
+    return import_module("polars").DataFrame(_columns(results, like), nan_to_null=True)
+
+
+def _columns(results: "Forecast | Iterable[Record]", like: Any) -> Columns:
+    return _of_forecast(results, like) if isinstance(results, Forecast) else _of_records(list(results))
+
+
+def _of_forecast(forecast: Forecast, like: Any) -> Columns:
+    ready, many = np.atleast_1d(forecast.ready), np.ndim(forecast.ready)
+    horizon = forecast.value.shape[many]
+    channels = forecast.value.shape[-1] if forecast.value.ndim > many + 1 else 1
+    names = [str(place) for place in range(1, channels + 1)] if channels > 1 else ["value"]
+    if like is not None:
+        names = [*map(str, getattr(like, "columns", [getattr(like, "name", None) or "value"]))]
+        if len(names) != channels or (many and len(like) != len(ready)):
+            raise UsageError(
+                f"like must be what was forecast: {len(ready):,} tick(s) of {channels} channel(s)"
+            )
+    tick, channel, ahead = np.indices((len(ready), channels, horizon)).reshape(3, -1)
+    columns = {"tick": tick, "channel": np.array(names)[channel], "ahead": ahead + 1}
+    for field in _AHEAD:
+        columns[field] = getattr(forecast, field).reshape(-1, horizon, channels)[tick, ahead, channel]
+    columns["ready"] = ready[tick]
+    return columns | {field: np.repeat(getattr(forecast, field), horizon) for field in _PER_CHANNEL}
+
+
+def _of_records(records: "list[Record]") -> Columns:
+    owners = [record for record in records for _ in record.channels]
+    channels = [channel for record in records for channel in record.channels.values()]
+    horizons = np.array([len(channel.value) for channel in channels], int)
+
+    def spread(holders: Iterable[object], field: str, kind: type) -> NDArray[Any]:
+        return np.array([getattr(holder, field) for holder in holders], kind).repeat(horizons)
+
+    ahead = np.arange(horizons.sum()) + 1 - (horizons.cumsum() - horizons).repeat(horizons)
+    times, later = (
+        _times([owner.time for owner in owners]).repeat(horizons),
+        ahead * spread(owners, "step", float),
+    )
+    return {
+        "key": spread(owners, "key", str),
+        "seq": spread(owners, "seq", int),
+        "time": times,
+        "channel": np.array([name for record in records for name in record.channels], str).repeat(horizons),
+        "observed": spread(channels, "observed", float),
+        "ahead": ahead,
+        "target_time": times + (np.rint(later * 1e9).astype("m8[ns]") if times.dtype.kind == "M" else later),
+        **{field: np.array([x for channel in channels for x in getattr(channel, field)]) for field in _AHEAD},
+        "ready": spread(owners, "ready", bool),
+        **{field: spread(channels, field, kind) for field, kind in _PER_CHANNEL.items()},
+    }
+
+
+def _times(times: list[str | float | None]) -> NDArray[Any]:
+    """Dates, if any key has them; otherwise the numbers of a plain clock."""
+    if any(isinstance(time, str) for time in times):
+        return np.array([time[:-1] if isinstance(time, str) else "NaT" for time in times], "M8[ns]")
+    return np.array(times, float)

@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from stream_engine import Forecaster, UsageError, identify, to_pandas, to_polars
+
+COLUMNS = {"heat": np.sin(np.arange(200) / 3).tolist(), "flow": np.cos(np.arange(200) / 3).tolist()}
+COLUMNS["heat"][100] = None
+TABLE = np.array([*COLUMNS.values()], float).T
+HOURS = pd.date_range("2026-01-01", periods=200, freq="h", tz="Europe/Rome")
+GIVEN = {
+    "list": (COLUMNS["heat"], TABLE[:, 0]),
+    "pandas series": (pd.Series(COLUMNS["heat"], HOURS, "Float64"), TABLE[:, 0]),
+    "pandas frame": (pd.DataFrame(COLUMNS, HOURS), TABLE),
+    "polars series": (pl.Series(COLUMNS["heat"]), TABLE[:, 0]),
+    "polars frame": (pl.DataFrame(COLUMNS), TABLE),
+}
+
+
+@pytest.mark.parametrize("kind", GIVEN)
+def test_every_container_gives_what_an_array_does(kind):
+    given, array = GIVEN[kind]
+    np.testing.assert_array_equal(
+        Forecaster().update_many(given).upper, Forecaster().update_many(array).upper
+    )
+    np.testing.assert_allclose(*(identify(x, lags=2, degree=1).simulate(5) for x in (given, array)))
+
+
+def test_a_frame_has_a_row_for_each_tick_channel_and_step():
+    given = pd.DataFrame(COLUMNS, HOURS)
+    forecast = Forecaster(horizon=3).update_many(given)
+    frame = to_pandas(forecast, like=given).set_index(["tick", "channel", "ahead"])
+    assert len(frame) == 200 * 2 * 3
+    assert frame.loc[HOURS[150], "flow", 3].to_dict() == {
+        **{field: getattr(forecast, field)[150, 2, 1] for field in ("value", "lower", "upper")},
+        **{field: getattr(forecast, field)[150, 1] for field in ("skill", "surprise", "model")},
+        "ready": True,
+    }
+
+
+@pytest.mark.parametrize(("tick", "names"), [(1.0, ["value"]), ([1.0, 2.0], ["1", "2"])])
+def test_one_forecast_makes_a_polars_frame_with_nulls(tick, names):
+    frame = to_polars(Forecaster(horizon=2).update(tick))
+    assert frame["channel"].to_list() == np.repeat(names, 2).tolist()
+    assert frame["value"].to_list() == np.repeat(tick, 2).tolist()
+    assert frame["lower"].null_count() == len(frame)
+
+
+def test_like_must_fit():
+    forecast = Forecaster().update_many(TABLE[:, 0])
+    assert set(to_pandas(forecast, like=pl.Series("heat", COLUMNS["heat"]))["channel"]) == {"heat"}
+    with pytest.raises(UsageError, match="200 tick"):
+        to_pandas(forecast, like=pd.DataFrame(COLUMNS))
