@@ -10,8 +10,8 @@ import typer
 
 
 def option(name: str, metavar: str, help: str, **more: Any) -> Any:
-    variable = "STREAM_ENGINE_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", metavar=metavar, help=help, envvar=variable, show_envvar=False, **more)
+    more.setdefault("envvar", "STREAM_ENGINE_" + name.upper().replace("-", "_"))
+    return typer.Option(f"--{name}", metavar=metavar, help=help, show_envvar=False, **more)
 
 
 def with_options(form: type[Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -30,10 +30,11 @@ def with_options(form: type[Any]) -> Callable[[Callable[..., None]], Callable[..
             from .config import load_options
 
             given = {field.name: arguments.pop(field.name) for field in fields}
+            given["source"] = arguments.get("sources")
             given = {name: value for name, value in given.items() if value not in (None, [])}
             options, sources = load_options(form, given, config)
             if "sources" in arguments:
-                arguments["sources"] = arguments["sources"] or sources
+                arguments["sources"] = sources
             command(options=options, **arguments)
 
         config = _parameter("config", Path, option("config", "FILE.toml", "Take options from this file."))
@@ -55,7 +56,9 @@ def _parameter_for(field: dataclasses.Field[Any]) -> inspect.Parameter:
         kind = str
     if field.default and get_origin(kind) is not Literal:
         help = f"{help} [default: {field.default}]"
-    return _parameter(field.name, kind, option(field.name.replace("_", "-"), field.metadata["metavar"], help))
+    # `load_options` reads the variable, as a layer of its own.
+    described = option(field.name.replace("_", "-"), field.metadata["metavar"], help, envvar=None)
+    return _parameter(field.name, kind, described)
 
 
 def _parameter(name: str, kind: Any, described: Any) -> inspect.Parameter:

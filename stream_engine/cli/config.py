@@ -1,61 +1,68 @@
-"""Reads options from a TOML file, under those from the command line."""
+"""Lays options from the command line over those from variables, and those over a TOML file's."""
 
 import dataclasses
 import difflib
-import tomllib
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 from urllib.parse import quote, urlencode
 
 import msgspec
 
 from ..engine.options import KeyOptions, RunOptions, SinkOptions, SourceOptions
 from ..errors import UsageError
+from .toml_file import read_toml
 
 Form = TypeVar("Form")
 Table = dict[str, Any]
 
-MAX_BYTES = 1 << 20
 _SECTIONS = {
     "sources": ("address", SourceOptions),
     "sinks": ("address", SinkOptions),
     "keys": ("match", KeyOptions),
 }
+# Giving one of these also cancels what a lower layer says about the other.
+_CANCELS = {"source": "sources", "to": "sinks", "state": "no_state", "no_state": "state"}
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def load_options(form: type[Form], given: Table, path: Path | None) -> tuple[Form, list[str]]:
-    """The options, and the file's `source`. A file for `run` serves any command, which takes its part."""
-    table = _tidy(_read(path), [*_names(RunOptions), *_names(form), "source"], str(path)) if path else {}
+    """The options, and `source`. A file for `run` serves any command, which takes its part."""
+    table = _tidy(read_toml(path), [*_names(RunOptions), *_names(form), "source"], str(path)) if path else {}
+    for layer in (_variables(form), given):
+        cancelled = {_CANCELS.get(name) for name, value in layer.items() if value}
+        table = {name: value for name, value in table.items() if name not in cancelled} | layer
     source = table.pop("source", [])
-    sections = {name: table.pop(name, []) for name in _SECTIONS}
-    if "to" in given:
-        sections["sinks"] = []
-    for name, other in (("state", "no_state"), ("no_state", "state")):
-        if name in given:
-            table.pop(other, None)
-    shared, own = table | given, {}
+    sections = {name: _list(table.pop(name, [])) for name in _SECTIONS}
+    options: Any = _convert(form, table, str(path))
     for name, (head, part) in _SECTIONS.items():
         if name in _names(form):
-            where = f"{path}, [[{name}]]"
-            own[name] = tuple(_section(entry, head, part, shared, where) for entry in _list(sections[name]))
-    options: Any = _convert(form, shared, str(path))
-    return dataclasses.replace(options, **own), [str(address) for address in _list(source)]
+            own = tuple(_section(entry, head, part, table, f"{path}, [[{name}]]") for entry in sections[name])
+            options = dataclasses.replace(options, **{name: own})
+    if not all(isinstance(address, str) for address in _list(source)):
+        raise UsageError(f"{path}: source must be an address or a list; for options, write [[sources]].")
+    return options, _list(source)
 
 
-def _read(path: Path) -> Table:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UsageError(f"{path} is over {MAX_BYTES:,} bytes; --config takes a TOML file of options.")
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}; check --config.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8, as TOML must be; save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}. Text goes in straight quotes.") from None
+def _variables(form: type[Any]) -> Table:
+    table: Table = {}
+    if text := os.environ.get("STREAM_ENGINE_SOURCE"):
+        table["source"] = _items(text)
+    for field in dataclasses.fields(form):
+        variable = f"STREAM_ENGINE_{field.name.upper()}"
+        if field.metadata and (text := os.environ.get(variable)):
+            value = _items(text) if get_origin(field.type) is tuple else text
+            table[field.name] = _value(field, value, variable)
+    return table
+
+
+def _items(text: str) -> list[str]:
+    """Spaces separate them, unless they are a JSON array of texts or one JSON object."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text, type=list[str])
+    return [text] if text.lstrip().startswith("{") else text.split()
 
 
 def _section(entry: Any, head: str, form: type[Any], shared: Table, where: str) -> tuple[str, Any]:
@@ -85,26 +92,31 @@ def _tidy(table: Table, allowed: list[str], where: str) -> Table:
         if name not in allowed:
             close = difflib.get_close_matches(name, allowed, 1)
             remedy = f"did you mean {close[0]!r}?" if close else "see --help for the names."
+            if name in _names(RunOptions):
+                remedy = "it is for the whole run, so put it above the first [[section]]."
             raise UsageError(f"{where}: there is no option {name!r} here; {remedy}")
     return tidy
 
 
 def _convert(form: type[Form], table: Table, where: str) -> Form:
-    values = {}
-    for field in dataclasses.fields(form):  # type: ignore[arg-type]
-        if field.name in table:
-            value, kind = table[field.name], field.type
-            if get_origin(kind) is tuple:
-                value = [_text(item) for item in _list(value)]
-            elif kind is str or set(get_args(kind)) == {str, type(None)}:
-                value = _text(value)
-            try:
-                values[field.name] = msgspec.convert(value, kind, strict=False)
-            except msgspec.ValidationError as error:
-                raise UsageError(
-                    f"{where}: {field.name} must be {field.metadata['metavar'] or 'true or false'}. {error}."
-                ) from None
-    return form(**values)
+    fields = [field for field in dataclasses.fields(form) if field.name in table]  # type: ignore[arg-type]
+    return form(**{field.name: _value(field, table[field.name], where) for field in fields})
+
+
+def _value(field: dataclasses.Field[Any], value: Any, where: str) -> Any:
+    kind: Any = field.type
+    kinds = {kind, *get_args(kind)}
+    if get_origin(kind) is tuple:
+        value = [_text(item) for item in _list(value)]
+    elif str in kinds and int not in kinds:
+        value = _text(value)
+    elif isinstance(value, str) and (bool in kinds or any(get_origin(k) is Literal for k in kinds)):
+        value = _SWITCHES.get(value.lower(), value.lower())
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        expected = field.metadata["metavar"] or "true or false"
+        raise UsageError(f"{where}: {field.name} must be {expected}. {error}.") from None
 
 
 def _text(value: Any) -> Any:
@@ -113,7 +125,7 @@ def _text(value: Any) -> Any:
 
 
 def _list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _names(form: type[Any]) -> list[str]:

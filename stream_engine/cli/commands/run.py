@@ -13,8 +13,6 @@ _SOURCES = typer.Argument(
     metavar="SOURCE...",
     help="CSV, TSV, JSONL or Parquet files, a recording, - for standard input, mqtt[s]://HOST/FILTER, "
     "kafka://HOST/TOPIC, binance://BTCUSDT, coinbase://BTC-USD, kraken://BTC/USD or ws[s]://URL.",
-    envvar="STREAM_ENGINE_SOURCE",
-    show_envvar=False,
 )
 
 
