@@ -17,6 +17,7 @@ _URL = re.compile(
 )
 _VARIABLES = "STREAM_ENGINE_KAFKA_"
 _SECRET = re.compile(r"password|passphrase|secret|\.pem$|(jaas|oauthbearer)\.config")
+_SECURITY = re.compile("security|sasl|ssl")
 _SETTING = re.compile(r"[a-z0-9]+([._][a-z0-9]+)+|acks|debug|retries|partitioner")
 _QUIET = {"log_level": 0, "enable.metrics.push": False}  # errors come through a callback instead
 
@@ -44,12 +45,17 @@ class Address:
     def __repr__(self) -> str:
         return f"kafka://{self.brokers}/{self.topic}"
 
+    @property
+    def security(self) -> Settings:
+        """The part of its settings that every client of these brokers needs."""
+        return {name: value for name, value in self.settings({}).items() if _SECURITY.search(name)}
+
     def settings(self, defaults: Settings, fixed: Settings | None = None) -> Settings:
         """What librdkafka is given. The user's settings outrank `defaults`, and may not touch `fixed`."""
         fixed = {"bootstrap.servers": self.brokers} | (fixed or {})
         if name := next((name for name in fixed if name in self.given), None):
             raise UsageError(f"{self}: stream-engine sets {name} itself; leave it out.")
-        return {"client.id": "stream-engine"} | _QUIET | self._security() | defaults | self.given | fixed
+        return {"client.id": "stream-engine"} | _QUIET | self._implied() | defaults | self.given | fixed
 
     def scrubbed(self, text: str) -> str:
         """librdkafka's words, without any secret that they quote."""
@@ -58,7 +64,7 @@ class Address:
                 text = text.replace(value, "***")
         return text.rstrip(". ")
 
-    def _security(self) -> Settings:
+    def _implied(self) -> Settings:
         """librdkafka would ignore a login or a certificate, and connect in the clear, unless told not to."""
         kinds = {name.partition(".")[0] for name in self.given}
         implied = {"security.protocol": "sasl_ssl" if "sasl" in kinds else "ssl"}

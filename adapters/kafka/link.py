@@ -4,9 +4,10 @@ import logging
 import re
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from stream_engine.engine.ports import Port
 from stream_engine.errors import StreamEngineError, UsageError
@@ -93,3 +94,10 @@ class Link:
             self.report(False)
         else:
             self._all_down = True
+
+
+def partitions_of(address: Address) -> int:
+    """Raises what a source would, if the settings, the brokers, the login or the topic are wrong."""
+    link = Link(address, Consumer, address.settings({"group.id": "stream-engine"}), Port())
+    with closing(link.client):
+        return link.open()

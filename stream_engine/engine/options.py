@@ -105,3 +105,20 @@ class RunOptions(SinkOptions, EngineOptions, SourceOptions):
 @dataclass(frozen=True, kw_only=True)
 class ExplainOptions(EngineOptions, ColumnOptions):
     only: tuple[str, ...] = _option("KEY", "Explain only this key.", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepOptions(EngineOptions, ColumnOptions):
+    """Those of the step in a Quix Streams application."""
+
+    items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
+    format: Literal["nested", "flat"] | None = _option("nested|flat", "The shape of JSON records.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterOptions(SinkOptions, StepOptions):
+    to: tuple[str, ...] = _option("SINK", "kafka://HOST/TOPIC, on the brokers of the source.", ())
+    state: str = _option("DIR", "This worker's copy of the state.", "stream-engine-cluster")
+    commit_interval: str = _option("DURATION", "The time between two commits of the changed keys.", "30s")
+    sources: tuple[tuple[str, SourceOptions], ...] = ()
+    sinks: tuple[tuple[str, SinkOptions], ...] = ()

@@ -1,0 +1,65 @@
+"""Keeps a worker's engines in step with Quix's checkpoints."""
+
+from typing import Any
+
+from quixstreams.dataframe import StreamingDataFrame
+from quixstreams.models.topics import TopicManager
+
+from ..engine.plan import Plan
+from ..errors import StreamEngineError, UsageError
+from .shard import Shard
+
+
+class PartitionLost(StreamEngineError):
+    """The group gave a partition away before its ticks were committed, so no offset may be committed now."""
+
+
+class Shards:
+    def __init__(self, frame: StreamingDataFrame, name: str, plan: Plan) -> None:
+        self._context, self._stream, self._name, self._plan = (
+            frame.processing_context,
+            frame.stream_id,
+            name,
+            plan,
+        )
+        stores = self._context.state_manager
+        if name in stores.stores.get(self._stream, ()):
+            raise UsageError(
+                f"This stream already has a store {name!r}; give each step a `store` of its own."
+            )
+        TopicManager.ensure_topics_copartitioned(*frame.topics)
+        stores.register_store(
+            self._stream, name, changelog_config=TopicManager.derive_topic_config(frame.topics)
+        )
+        self._assigned = stores.get_store(self._stream, name).partitions
+        self._shards: dict[int, Shard] = {}
+        self._checkpoint: Any = None
+        self._open: dict[int, Shard] = {}  # those that have had a message in that checkpoint
+
+    def enter(self, partition: int) -> Shard:
+        """The partition's shard, for a message of the current checkpoint."""
+        self._follow()
+        if not (shard := self._open.get(partition)):
+            transaction = self._checkpoint.get_store_transaction(self._stream, partition, self._name)
+            store, shard = self._assigned[partition], self._shards.get(partition)
+            # Memory is ahead of the store if a commit was given up, and behind if another worker had a turn.
+            if shard is None or shard.store is not store or not shard.transaction.completed:
+                shard = Shard(self._plan, store, transaction)
+            shard.transaction = transaction
+            self._shards[partition] = self._open[partition] = shard
+        return shard
+
+    def check(self) -> None:
+        self._follow()
+        if any(self._assigned.get(partition) is not shard.store for partition, shard in self._open.items()):
+            raise PartitionLost("This worker was out of its group for too long; start it again.")
+
+    def save(self) -> None:
+        self.check()
+        for shard in self._open.values():
+            shard.save()
+        self._shards = {p: shard for p, shard in self._shards.items() if self._assigned.get(p) is shard.store}
+
+    def _follow(self) -> None:
+        if self._checkpoint is not self._context.checkpoint:
+            self._checkpoint, self._open = self._context.checkpoint, {}

@@ -1,0 +1,156 @@
+"""The step: gathers a moment's messages, forecasts them as a batch, and passes the records on."""
+
+import time
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from dataclasses import dataclass, fields
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from quixstreams import message_context
+from quixstreams.core.stream import StreamFunction, VoidExecutor
+from quixstreams.dataframe import StreamingDataFrame
+from quixstreams.sinks import BaseSink
+
+from ..adapters.formats.json import objects
+from ..adapters.kafka.messages import Homes, message, whole_decoder
+from ..adapters.messages.decoder import Message
+from ..engine.assembly import reading_for
+from ..engine.options import StepOptions
+from ..engine.plan import Plan, make_plan
+from ..engine.records import count
+from ..engine.tally import Tally
+from ..errors import UsageError
+from .shard import Shard, keyed_batch
+from .shards import Shards
+
+LINGER_SECONDS = 0.05  # the most that a message waits for company while others keep coming
+_MOST_WAITING = 8192
+
+_encode = msgspec.json.Encoder().encode
+
+
+def forecast(frame: StreamingDataFrame, *, store: str = "forecasts", **options: Any) -> StreamingDataFrame:
+    """Replace each message by its records, as dicts keyed by their series.
+
+    `options` are those of `stream-engine run`, such as `horizon=24, value=("temperature",)`.
+    """
+    if unknown := sorted(options.keys() - {field.name for field in fields(StepOptions)}):
+        raise UsageError(
+            f"A Quix Streams step has no option {unknown[0]!r}; see stream-engine cluster --help."
+        )
+    for field in fields(StepOptions):
+        if field.default == () and field.name in options:
+            given = options[field.name]
+            options[field.name] = (given,) if isinstance(given, str) else tuple(given)
+    return attach(frame, StepOptions(**options), store, Tally()).apply(msgspec.json.decode)
+
+
+def plan_for(options: StepOptions) -> Plan:
+    if options.join:
+        raise UsageError(
+            "--join cannot work in a cluster, where its keys may be with different workers; "
+            "send their values as the fields of one key, or use `stream-engine run`."
+        )
+    plan = make_plan(options, options.value + options.input if options.value else None)
+    reading_for(options, plan)
+    return plan
+
+
+def attach(frame: StreamingDataFrame, options: StepOptions, store: str, tally: Tally) -> StreamingDataFrame:
+    """Like `forecast`, with each record as JSON."""
+    step = _Step(frame, options, store, tally)
+    frame.processing_context.dataframe_registry.register_periodic_task(step.on_turn)
+    frame.processing_context.sink_manager.register(_BeforeCommit(step.on_commit))
+    return frame.__dataframe_clone__(stream=frame.stream.add_function(step))
+
+
+@dataclass
+class _Waiting:
+    shard: Shard
+    messages: list[Message]
+    context: Context  # tells later steps the partition
+
+
+class _Step(StreamFunction):
+    """A batch costs the engine little more than one tick does, so ticks are not forecast one by one."""
+
+    expand = True
+
+    def __init__(self, frame: StreamingDataFrame, options: StepOptions, store: str, tally: Tally) -> None:
+        plan = plan_for(options)
+        self._decoder = whole_decoder(replace(reading_for(options, plan), items=options.items))
+        self._shards = Shards(frame, store, plan)
+        self._format, self._tally = options.format or "nested", tally
+        self._partitioned = any(topic.broker_config.num_partitions != 1 for topic in frame.topics)
+        self._homes = Homes("and each partition makes a series of its own from its part")
+        self._waiting: dict[int, _Waiting] = {}
+        self._count = self._counted = 0
+        self._due = 0.0
+
+    def get_executor(self, *child_executors: VoidExecutor) -> VoidExecutor:
+        self._pass_on = self._resolve_branching(*child_executors)
+        return self._take
+
+    def on_turn(self) -> None:
+        """Called after each poll of the consumer, whether or not it gave a message."""
+        idle, self._counted = self._count == self._counted, self._count
+        if self._waiting and (idle or self._count >= _MOST_WAITING or time.monotonic() > self._due):
+            self._release()
+
+    def on_commit(self) -> None:
+        self._release()
+        self._shards.save()
+
+    def _take(self, value: Any, key: Any, timestamp: int, headers: Any) -> None:
+        place = message_context()
+        if not (waiting := self._waiting.get(place.partition)):
+            if not self._waiting:
+                self._due = time.monotonic() + LINGER_SECONDS
+            shard = self._shards.enter(place.partition)
+            waiting = self._waiting[place.partition] = _Waiting(shard, [], copy_context())
+        unkeyed = "" if self._partitioned else place.topic
+        waiting.messages.append(message(unkeyed, _bytes(key), _bytes(value), timestamp))
+        self._count += 1
+
+    def _release(self) -> None:
+        released, self._waiting, self._count, self._counted = self._waiting, {}, 0, 0
+        self._shards.check()
+        for partition, waiting in released.items():
+            waiting.context.run(self._forecast, partition, waiting.shard, waiting.messages)
+
+    def _forecast(self, partition: int, shard: Shard, messages: list[Message]) -> None:
+        batches = (
+            [keyed_batch(self._decoder, messages)] if self._partitioned else self._decoder.decode(messages)
+        )
+        timestamp = (messages[-1].arrival or 0) // 10**6
+        for batch in batches:
+            for ticks in batch.ticks:
+                self._homes.check(ticks.key, partition)
+            for records in shard.engine.process(batch):
+                self._tally.records += count(records)
+                for record in objects(records, self._format):
+                    self._pass_on(_encode(record), record.key, timestamp, None)
+            self._tally.add(batch.remarks)
+
+
+class _BeforeCommit(BaseSink):
+    """Quix flushes sinks in the order they were added, then the changelog, then the offsets."""
+
+    def __init__(self, call: Callable[[], None]) -> None:
+        super().__init__(on_client_connect_success=lambda: None)
+        self._call = call
+
+    def add(self, *_: Any, **__: Any) -> None:
+        """It is given no messages."""
+
+    def flush(self) -> None:
+        self._call()
+
+
+def _bytes(part: Any) -> bytes | None:
+    """A key or a value, however the application has deserialized it."""
+    if part is None or isinstance(part, bytes):
+        return part
+    return part.encode(errors="backslashreplace") if isinstance(part, str) else _encode(part)

@@ -1,0 +1,86 @@
+"""`stream-engine cluster`, as several processes."""
+
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from support import quix
+from support.command import PATIENCE, run, wait_until
+from support.kafka import by_key_and_seq
+from support.streams import engine_for, forecasts, sine_ticks
+
+QUICK = "group.id=g&session.timeout.ms=4000&heartbeat.interval.ms=200"
+KEYS = "abcdefgh"
+
+
+@contextmanager
+def worker(kafka, source, sink, folder, *options):
+    command = [
+        sys.executable,
+        "-P",
+        quix.__file__,
+        "cluster",
+        kafka.url(source, QUICK),
+        "--to",
+        kafka.url(sink),
+    ]
+    with (
+        folder.with_suffix(".log").open("w") as log,
+        subprocess.Popen([*command, "--state", folder, *options], stderr=log) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.kill()
+            print(folder.with_suffix(".log").read_text())
+
+
+def test_a_worker_joins_and_one_is_killed_and_the_forecasts_are_those_of_one_process(kafka, tmp_path):
+    ticks, sent = sine_ticks(3000, keys=KEYS), 0
+    source, sink = kafka.topic(), kafka.topic()
+
+    def feed():
+        nonlocal sent
+        kafka.send(source, ticks[sent : (sent := sent + 40)])
+        output.wait_for(min(sent, len(ticks)))
+
+    with ExitStack() as stack:
+        output = stack.enter_context(kafka.reading(sink))
+        options = ("--horizon", "3", "--commit-interval", "2s")
+        first = stack.enter_context(worker(kafka, source, sink, tmp_path / "first", *options))
+        for _ in range(20):
+            feed()
+        second = stack.enter_context(worker(kafka, source, sink, tmp_path / "second", *options))
+        wait_until(lambda: feed() or any((tmp_path / "second").rglob("CURRENT")))  # it has partitions
+        for _ in range(20):
+            feed()
+        wait_until(lambda: kafka.committed("g", source) == sent)
+        while kafka.committed("g", source) == sent:
+            feed()
+        first.kill()
+        for _ in range(10):
+            feed()
+        second.send_signal(signal.SIGTERM)
+        assert second.wait(PATIENCE) == 0
+        output.count()
+    assert sent < len(ticks)
+    assert output.records == by_key_and_seq(forecasts(ticks[:sent], engine_for(horizon=3)))
+    assert output.records["h", sent // len(KEYS)]["ready"]
+    assert kafka.committed("g", source) == sent
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("{0}/a --to {0}/b --every 1s --join both=x,y", "--join cannot work"),
+        ("{0}/a --to {0}/b --publish latest", "--publish latest cannot work"),
+        ("{0}/a --to out.jsonl", "one source and one sink"),
+        ("{0}/a --to {0}/a", "another topic"),
+    ],
+)
+def test_what_cannot_work_across_partitions_is_refused(arguments, said):
+    done = run("cluster", *arguments.format("kafka://127.0.0.1:1").split())
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert said in done.stderr
