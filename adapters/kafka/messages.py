@@ -1,23 +1,13 @@
 """Kafka's messages as the decoder takes them."""
 
 import logging
-import sys
 import time
 
-from msgspec.structs import replace
-
-from stream_engine.engine.ports import Reading
-
-from ..messages.decoder import Decoder, Message
+from ..messages.decoder import Message
 
 log = logging.getLogger(__name__)
 
 _MOST_WATCHED = 100_000
-
-
-def whole_decoder(reading: Reading) -> Decoder:
-    """One batch for each call, so that no batch ends inside a message, where no offset could point."""
-    return Decoder(replace(reading, batch_values=sys.maxsize))
 
 
 def message(topic: str, key: bytes | None, value: bytes | None, milliseconds: int) -> Message:

@@ -34,6 +34,10 @@ class Reader:
         self.behind = set(range(len(offsets)))  # partitions with a backlog
         self._assign()
 
+    @property
+    def partitions(self) -> int:
+        return len(self._next)
+
     def read(self, remarks: Remarks) -> list[Held]:
         """What has arrived, or nothing after a short wait."""
         if not (taken := self._merge.take(self.behind)):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
+from operator import length_hint
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
@@ -12,9 +13,10 @@ from stream_engine.engine.ports import Reading
 from stream_engine.errors import StreamEngineError
 
 from ..blocking import BlockingSource
+from ..messages.decoder import Decoder
 from .address import Address
 from .link import ANSWER_SECONDS, Link
-from .messages import whole_decoder
+from .merge import Held
 from .offsets import Group, starts_at_end
 from .reader import Reader
 
@@ -41,7 +43,7 @@ class KafkaSource(BlockingSource):
         super().__init__(f"read {self.label}")
         self._at_end = starts_at_end(self._address)
         self._settings = self._address.settings(_DEFAULTS, _FIXED)
-        self._decoder = whole_decoder(reading)
+        self._decoder = Decoder(reading)
         self.resume("", None)
 
     def resume(self, identity: str, cursor: Any) -> None:
@@ -72,16 +74,10 @@ class KafkaSource(BlockingSource):
         while not self.stopping:
             remarks = Remarks()
             held = self._reader.read(remarks)
+            self.holding = bool(held or self._reader.behind) or not self.connected
             if remarks.faults:
                 yield Batch(remarks=remarks)
-            if held:
-                for _, partition, offset, _ in held:
-                    if partition >= len(self._offsets):
-                        self._offsets += [0] * (partition + 1 - len(self._offsets))
-                    self._offsets[partition] = offset + 1
-                (batch,) = [*self._decoder.decode([message for *_, message in held])] or [Batch()]
-                batch.cursor = list(self._offsets)
-                yield batch
+            yield from self._decode(held)
             self._reader.survey(self.connected)
             if self.connected:
                 self._group.commit(self._consumer)
@@ -91,6 +87,16 @@ class KafkaSource(BlockingSource):
 
     async def acknowledge(self, batch: Batch) -> None:
         self._group.safe = batch.cursor or self._group.safe
+
+    def _decode(self, held: list[Held]) -> Iterator[Batch]:
+        messages, start = iter([message for *_, message in held]), 0
+        while start < len(held):
+            batch, end = self._decoder.batch(messages), len(held) - length_hint(messages)
+            self._offsets += [0] * (self._reader.partitions - len(self._offsets))
+            for _, partition, offset, _ in held[start:end]:
+                self._offsets[partition] = offset + 1
+            batch.cursor, start = list(self._offsets), end
+            yield batch
 
     def _starts(self, partitions: int) -> list[int]:
         committed = self._group.committed(self._consumer, partitions)

@@ -34,7 +34,7 @@ class Shards:
         self._assigned = stores.get_store(self._stream, name).partitions
         self._shards: dict[int, Shard] = {}
         self._checkpoint: Any = None
-        self._open: dict[int, Shard] = {}  # those that have had a message in that checkpoint
+        self._open: dict[int, Shard] = {}
 
     def enter(self, partition: int) -> Shard:
         """The partition's shard, for a message of the current checkpoint."""
@@ -49,14 +49,15 @@ class Shards:
             self._shards[partition] = self._open[partition] = shard
         return shard
 
-    def check(self) -> None:
+    def open(self) -> dict[int, Shard]:
+        """Those that have had a message in the current checkpoint."""
         self._follow()
         if any(self._assigned.get(partition) is not shard.store for partition, shard in self._open.items()):
             raise PartitionLost("This worker was out of its group for too long; start it again.")
+        return self._open
 
     def save(self) -> None:
-        self.check()
-        for shard in self._open.values():
+        for shard in self.open().values():
             shard.save()
         self._shards = {p: shard for p, shard in self._shards.items() if self._assigned.get(p) is shard.store}
 

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable
-from contextvars import Context, copy_context
-from dataclasses import dataclass, fields
+from contextvars import copy_context
+from dataclasses import fields
 from typing import Any
 
 import msgspec
@@ -14,15 +14,16 @@ from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.sinks import BaseSink
 
 from ..adapters.formats.json import objects
-from ..adapters.kafka.messages import Homes, message, whole_decoder
-from ..adapters.messages.decoder import Message
+from ..adapters.kafka.messages import Homes, message
+from ..adapters.messages.decoder import Decoder, Message
 from ..engine.assembly import reading_for
 from ..engine.options import StepOptions
 from ..engine.plan import Plan, make_plan
 from ..engine.records import count
 from ..engine.tally import Tally
 from ..errors import UsageError
-from .shard import Shard, keyed_batch
+from .keyed import keyed_batches
+from .shard import Shard
 from .shards import Shards
 
 LINGER_SECONDS = 0.05  # the most that a message waits for company while others keep coming
@@ -66,13 +67,6 @@ def attach(frame: StreamingDataFrame, options: StepOptions, store: str, tally: T
     return frame.__dataframe_clone__(stream=frame.stream.add_function(step))
 
 
-@dataclass
-class _Waiting:
-    shard: Shard
-    messages: list[Message]
-    context: Context  # tells later steps the partition
-
-
 class _Step(StreamFunction):
     """A batch costs the engine little more than one tick does, so ticks are not forecast one by one."""
 
@@ -80,12 +74,11 @@ class _Step(StreamFunction):
 
     def __init__(self, frame: StreamingDataFrame, options: StepOptions, store: str, tally: Tally) -> None:
         plan = plan_for(options)
-        self._decoder = whole_decoder(replace(reading_for(options, plan), items=options.items))
+        self._decoder = Decoder(replace(reading_for(options, plan), items=options.items))
         self._shards = Shards(frame, store, plan)
         self._format, self._tally = options.format or "nested", tally
         self._partitioned = any(topic.broker_config.num_partitions != 1 for topic in frame.topics)
         self._homes = Homes("and each partition makes a series of its own from its part")
-        self._waiting: dict[int, _Waiting] = {}
         self._count = self._counted = 0
         self._due = 0.0
 
@@ -96,7 +89,7 @@ class _Step(StreamFunction):
     def on_turn(self) -> None:
         """Called after each poll of the consumer, whether or not it gave a message."""
         idle, self._counted = self._count == self._counted, self._count
-        if self._waiting and (idle or self._count >= _MOST_WAITING or time.monotonic() > self._due):
+        if self._count and (idle or self._count >= _MOST_WAITING or time.monotonic() > self._due):
             self._release()
 
     def on_commit(self) -> None:
@@ -105,25 +98,25 @@ class _Step(StreamFunction):
 
     def _take(self, value: Any, key: Any, timestamp: int, headers: Any) -> None:
         place = message_context()
-        if not (waiting := self._waiting.get(place.partition)):
-            if not self._waiting:
-                self._due = time.monotonic() + LINGER_SECONDS
-            shard = self._shards.enter(place.partition)
-            waiting = self._waiting[place.partition] = _Waiting(shard, [], copy_context())
+        shard = self._shards.enter(place.partition)
+        if not shard.waiting:
+            shard.context = copy_context()
+        if not self._count:
+            self._due = time.monotonic() + LINGER_SECONDS
         unkeyed = "" if self._partitioned else place.topic
-        waiting.messages.append(message(unkeyed, _bytes(key), _bytes(value), timestamp))
+        shard.waiting.append(message(unkeyed, _bytes(key), _bytes(value), timestamp))
         self._count += 1
 
     def _release(self) -> None:
-        released, self._waiting, self._count, self._counted = self._waiting, {}, 0, 0
-        self._shards.check()
-        for partition, waiting in released.items():
-            waiting.context.run(self._forecast, partition, waiting.shard, waiting.messages)
+        self._count = self._counted = 0
+        for partition, shard in self._shards.open().items():
+            if messages := shard.waiting:
+                shard.waiting = []
+                shard.context.run(self._forecast, partition, shard, messages)
 
     def _forecast(self, partition: int, shard: Shard, messages: list[Message]) -> None:
-        batches = (
-            [keyed_batch(self._decoder, messages)] if self._partitioned else self._decoder.decode(messages)
-        )
+        decoder = self._decoder
+        batches = keyed_batches(decoder, messages) if self._partitioned else decoder.decode(messages)
         timestamp = (messages[-1].arrival or 0) // 10**6
         for batch in batches:
             for ticks in batch.ticks:

@@ -11,6 +11,9 @@ from support.command import PATIENCE, run, wait_until
 from support.kafka import by_key_and_seq
 from support.streams import engine_for, forecasts, sine_ticks
 
+from stream_engine.cli.main import app
+from stream_engine.errors import UsageError
+
 QUICK = "group.id=g&session.timeout.ms=4000&heartbeat.interval.ms=200"
 KEYS = "abcdefgh"
 
@@ -81,6 +84,11 @@ def test_a_worker_joins_and_one_is_killed_and_the_forecasts_are_those_of_one_pro
     ],
 )
 def test_what_cannot_work_across_partitions_is_refused(arguments, said):
-    done = run("cluster", *arguments.format("kafka://127.0.0.1:1").split())
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert said in done.stderr
+    with pytest.raises(UsageError, match=said):
+        app(["cluster", *arguments.format("kafka://127.0.0.1:1").split()], standalone_mode=False)
+
+
+def test_an_unknown_topic_is_one_line(kafka):
+    done = run("cluster", kafka.url("nowhere"), "--to", kafka.url("out"))
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "create it" in done.stderr

@@ -18,6 +18,6 @@ _SOURCE = typer.Argument(
 @with_options(ClusterOptions)
 def cluster(options: ClusterOptions, sources: Annotated[list[str] | None, _SOURCE] = None) -> None:
     """Be one of several workers that share the keys of a Kafka topic."""
-    from ...cluster.worker import work
+    from ...cluster.job import work
 
     work(sources or [], options)
