@@ -1,0 +1,99 @@
+"""`stream-engine warmup`: uses every compiled feature once on made-up data, which fills the disk cache."""
+
+import compileall
+import logging
+import os
+import pkgutil
+import re
+import sys
+import time
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, cast
+
+import numpy as np
+
+from ..engine.batch import Batch, Ticks
+from ..engine.core import Engine
+from ..engine.options import EngineOptions
+from ..engine.plan import make_plan
+from ..errors import StreamEngineError, UsageError
+from ..estimation.eigen_tracker import EigenTracker
+from ..estimation.kalman_filter import KalmanFilter
+from ..evaluation.scorecard import Scorecard
+from ..identification.model import identify
+from ..models.step import advance
+from ..numerics import jit
+
+log = logging.getLogger(__name__)
+
+_TIMES = np.arange(200.0)
+_VALUES = np.sin(_TIMES[:, None] / [3, 5]) + np.random.default_rng(0).normal(0, 0.1, (len(_TIMES), 2))
+_LIBRARIES_TESTS = re.compile(r"[/\\]tests[/\\]")
+
+
+def warm_up() -> None:
+    folder = cast("Any", advance).stats.cache_path
+    if not (folder and os.access(folder, os.W_OK)):
+        raise StreamEngineError(
+            "There is no folder to keep the kernels in; run this as the owner of the installation."
+        )
+    logging.getLogger(jit.__name__).setLevel(logging.WARNING)  # its estimate is for a run's kernels alone
+    log.info("Compiling ahead of time. The first time takes a few minutes.")
+    for name, task in (*KERNELS.items(), ("bytecode", _bytecode)):
+        began = time.monotonic()
+        task()
+        log.info("Ready: %s, in %.0f s.", name, time.monotonic() - began)
+
+
+def _engine() -> None:
+    ticks = Ticks("key", np.arange(len(_TIMES)), _TIMES, _VALUES, ("a", "b"))
+    for every in ("auto", "2s"):
+        engine = Engine(make_plan(EngineOptions(every=every)))
+        for batch in (Batch([ticks]), Batch(down=True, end=True)):
+            list(engine.process(batch))
+
+
+def _backtest() -> None:
+    Scorecard(1).add(np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 3, 1)))
+
+
+def _identification() -> None:
+    x, y = _VALUES.T
+    for options in ({"degree": 2}, {"model": "esn", "units": 8}, {"model": "hammerstein", "units": 8}):
+        identify(x, lags=2, **cast("Any", options)).simulate(2)
+        identify(x, y, lags=2, **cast("Any", options)).predict(x)
+
+
+def _estimation() -> None:
+    KalmanFilter.fit(_VALUES[:, 0], A=1, C=1).forecast()
+    EigenTracker(channels=2, count=1).update_many(_VALUES)
+
+
+KERNELS = {
+    "forecasting": _engine,
+    "backtest": _backtest,
+    "identify": _identification,
+    "KalmanFilter and EigenTracker": _estimation,
+}
+
+
+def import_everything() -> None:
+    """All modules of ours whose extras are installed."""
+    root = import_module(__name__.partition(".")[0])
+    # An editable install has the adapters outside the package's folder.
+    for package in (root, import_module(".adapters", root.__name__)):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.", lambda _: None):
+            with suppress(ModuleNotFoundError, UsageError):
+                import_module(module.name)
+
+
+def _bytecode() -> None:
+    """Of each package in use, whole, since they import parts late. Slim images lack even Python's own."""
+    import_everything()
+    for name, module in list(sys.modules.items()):
+        if "." not in name or name.endswith(".adapters"):
+            for folder in vars(module).get("__path__", ()):
+                compileall.compile_dir(folder, rx=_LIBRARIES_TESTS, quiet=2)
+            if source := vars(module).get("__file__"):
+                compileall.compile_file(source, quiet=2)
