@@ -1,17 +1,24 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test kernels lint wheel
 
 demo: .venv/demo/installed
 	.venv/demo/bin/stream-engine demo
 
-test: .venv/dev/installed
-	.venv/dev/bin/pytest $(PYTEST_ARGS)
+test: kernels
+	.venv/dev/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+
+# Once, ahead of the tests, so that their processes do not each compile the same kernels.
+kernels: .venv/dev/installed
+	.venv/dev/bin/stream-engine warmup
 
 lint: .venv/dev/installed
 	.venv/dev/bin/ruff check .
 	.venv/dev/bin/ruff format --check .
 	.venv/dev/bin/mypy
+
+wheel:
+	PYTHON=$(PYTHON) .ci/install
 
 .venv/dev/installed: EXTRAS = [test,lint]
 .venv/%/installed: pyproject.toml

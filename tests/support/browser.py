@@ -32,8 +32,8 @@ def open_page(**options):
         faults.append(f"dialog {dialog.message!r}")
         dialog.dismiss()
 
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need the chromium package"
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         page = browser.new_page(**{"viewport": {"width": 1280, "height": 900}} | options)
         page.set_default_timeout(PATIENCE)

@@ -1,0 +1,96 @@
+"""Imports run one way, and nothing heavy or optional is imported before it is used."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+from support.streams import save
+
+ROOT = Path(__file__).parents[1]
+# A part may import only from earlier lines.
+LAYERS = [
+    "errors",
+    "numerics",
+    "models",
+    "identification estimation",
+    "engine",
+    "state interop adapters",
+    "evaluation web cluster",
+    "cli",
+]
+RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts.split()}
+OPTIONAL = ["aiohttp", "prometheus_client", "confluent_kafka", "quixstreams"]
+
+
+def parts_imported_by(path, package):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{base}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        yield from (name.split(".")[1] for name in names if name.startswith("stream_engine."))
+
+
+def test_imports_run_one_way():
+    wrong = []
+    for path in [*(ROOT / "stream_engine").rglob("*.py"), *(ROOT / "adapters").rglob("*.py")]:
+        names = path.relative_to(ROOT).with_suffix("").parts
+        names = names[names[0] == "stream_engine" :]
+        if names != ("__init__",):  # the public names, gathered from every layer
+            imported = set(parts_imported_by(path, ".".join(["stream_engine", *names[:-1]]))) - {names[0]}
+            wrong += [
+                f"{'.'.join(names)} imports {part}" for part in imported if RANKS[part] >= RANKS[names[0]]
+            ]
+    assert wrong == []
+
+
+def without(packages, *arguments, folder=None):
+    """The command, as if these packages were not installed."""
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys({packages!r}))
+from stream_engine.cli.main import main
+main()
+"""
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.run(command, input="1\n2\n", capture_output=True, text=True, cwd=folder)
+
+
+@pytest.mark.parametrize("command", ["", "run", "backtest", "cluster", "demo", "state", "explain", "warmup"])
+def test_help_needs_no_heavy_package(command):
+    done = without(["numpy", "asyncio", "rich", "duckdb", "river", *OPTIONAL], *command.split(), "--help")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_run_on_messages_needs_no_package_for_tables_or_river(tmp_path):
+    done = without(["duckdb", "pyarrow", "pandas", "river", *OPTIONAL], "run", "-", folder=tmp_path)
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 2), done.stderr
+
+
+def test_a_file_replay_needs_no_extra(tmp_path):
+    done = without(OPTIONAL, "run", save(tmp_path, "x\n1\n2\n"))
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 2), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "extra"),
+    [
+        ("run - --http 0", "web"),
+        ("demo --http 0", "web"),
+        ("run ws://127.0.0.1:1/", "web"),
+        ("run kafka://127.0.0.1:1/in", "kafka"),
+        ("run - --to kafka://127.0.0.1:1/out", "kafka"),
+        ("cluster kafka://127.0.0.1:1/in --to kafka://127.0.0.1:1/out", "cluster"),
+    ],
+)
+def test_a_missing_extra_gets_its_install_command(tmp_path, arguments, extra):
+    done = without(OPTIONAL, *arguments.split(), folder=tmp_path)
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].endswith(f"pip install 'rrc-stream-engine[{extra}]'")
+    assert "Traceback" not in done.stderr
