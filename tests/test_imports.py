@@ -17,7 +17,8 @@ LAYERS = [
     "models",
     "identification estimation",
     "engine",
-    "state interop adapters",
+    "state interop",
+    "adapters",
     "evaluation web cluster",
     "cli",
 ]
