@@ -29,12 +29,13 @@ log = logging.getLogger(__name__)
 
 _TIMES = np.arange(200.0)
 _VALUES = np.sin(_TIMES[:, None] / [3, 5]) + np.random.default_rng(0).normal(0, 0.1, (len(_TIMES), 2))
+_ADAPTERS = "stream_engine.adapters"  # an editable install has them outside the package's folder
 _LIBRARIES_TESTS = re.compile(r"[/\\]tests[/\\]")
 
 
 def warm_up() -> None:
     folder = cast("Any", advance).stats.cache_path
-    if not (folder and os.access(folder, os.W_OK)):
+    if not os.access(folder, os.W_OK):
         raise StreamEngineError(
             "There is no folder to keep the kernels in; run this as the owner of the installation."
         )
@@ -80,9 +81,7 @@ KERNELS = {
 
 def import_everything() -> None:
     """All modules of ours whose extras are installed."""
-    root = import_module(__name__.partition(".")[0])
-    # An editable install has the adapters outside the package's folder.
-    for package in (root, import_module(".adapters", root.__name__)):
+    for package in map(import_module, ("stream_engine", _ADAPTERS)):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.", lambda _: None):
             with suppress(ModuleNotFoundError, UsageError):
                 import_module(module.name)
@@ -92,8 +91,9 @@ def _bytecode() -> None:
     """Of each package in use, whole, since they import parts late. Slim images lack even Python's own."""
     import_everything()
     for name, module in list(sys.modules.items()):
-        if "." not in name or name.endswith(".adapters"):
-            for folder in vars(module).get("__path__", ()):
+        if "." not in name or name == _ADAPTERS:
+            facts = getattr(module, "__dict__", {})  # some modules import more when asked for an attribute
+            for folder in facts.get("__path__", ()):
                 compileall.compile_dir(folder, rx=_LIBRARIES_TESTS, quiet=2)
-            if source := vars(module).get("__file__"):
+            if source := facts.get("__file__"):
                 compileall.compile_file(source, quiet=2)

@@ -12,6 +12,7 @@ from .durations import DAY, HOUR, MINUTE, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
 from .limits import Capacity
 from .options import EngineOptions, KeyOptions
+from .registry import family_for
 
 AGGREGATES = ("last", "mean", "sum")
 FILLS = ("hold", "missing", "zero")
@@ -120,11 +121,9 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
     chosen: dict[str, Any] = {name: getattr(options, name) for name in Settings.__struct_fields__}
     # From Python, a model may also be a river forecaster itself.
     if not isinstance(options.model, str) or options.model.startswith("river:"):
-        from ..interop.river_family import river_family
-
         if own := next((name for name in _OWN_SETTINGS if chosen[name] is not None), None):
             raise UsageError(f"--{own} is for our own models, and not for river's; leave it out.")
-        family, chosen["model"] = river_family(options.model), "auto"
+        family, chosen["model"] = family_for("river", options.model), "auto"
     chosen["horizon"] = steps
     return Rule(Settings(**chosen), every == "auto", bars, family)
 

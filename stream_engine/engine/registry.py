@@ -1,10 +1,11 @@
-"""Finds the adapter for an address by its URL scheme, among the entry points of installed packages."""
+"""Finds adapters by URL scheme, and other libraries' models by library, among installed entry points."""
 
 import re
 from importlib.metadata import entry_points
 from typing import Any, cast
 
 from ..errors import UsageError
+from .learner import Family
 from .ports import Reading, Sink, Source, Writing
 
 
@@ -14,6 +15,10 @@ def source_for(address: str, reading: Reading, *more_files: str) -> Source:
 
 def sink_for(address: str, writing: Writing) -> Sink:
     return cast(Sink, _adapter("sink", address)(address, writing))
+
+
+def family_for(library: str, model: object) -> Family:
+    return cast(Family, entry_points(group="stream_engine.models")[library].load()(model))
 
 
 def scheme_of(address: str) -> str:
