@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .identification.soft_sensor import SoftSensor
     from .interop.frames import to_pandas, to_polars
     from .interop.river_forecaster import RiverForecaster
+    from .jobs.embedded import forecasts
     from .models.forecast import Forecast
     from .models.forecaster import Forecaster
 
@@ -26,6 +27,7 @@ __all__ = [
     "SoftSensor",
     "StreamEngineError",
     "UsageError",
+    "forecasts",
     "identify",
     "propose_lags",
     "to_pandas",
@@ -41,6 +43,7 @@ _LAZY = {
     "Model": ".identification.model",
     "RiverForecaster": ".interop.river_forecaster",
     "SoftSensor": ".identification.soft_sensor",
+    "forecasts": ".jobs.embedded",
     "identify": ".identification.model",
     "propose_lags": ".identification.lags",
     "to_pandas": ".interop.frames",

@@ -5,7 +5,7 @@ import stream_engine
 
 PUBLIC = """
 EigenTracker Forecast Forecaster KalmanFilter Model RiverForecaster SoftSensor StreamEngineError UsageError
-identify propose_lags to_pandas to_polars
+forecasts identify propose_lags to_pandas to_polars
 """
 
 

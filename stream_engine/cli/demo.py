@@ -16,11 +16,11 @@ from ..engine.plan import Plan
 from ..engine.ports import Sink
 from ..engine.records import Records
 from ..engine.tally import Tally
+from ..jobs.watchers import monitor
 from ..models.settings import Settings
 from .display import LatestForecasts, show
 from .examples import Example, Replay, SlowReplay, load_examples
 from .signals import run_until_stopped
-from .watchers import monitor
 
 _PAUSE = 0.04  # seconds between batches on a terminal, so that the table can be watched
 

@@ -1,0 +1,1 @@
+"""Whole runs, for the command line and for programs that embed one."""
