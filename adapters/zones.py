@@ -1,6 +1,7 @@
 """Turns the readings of a wall clock into UTC, through the changes to and from daylight saving."""
 
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -32,19 +33,13 @@ class WallClock:
     def to_utc(self, key: str, local: Ints, remarks: Remarks) -> Ints:
         """Both are nanoseconds since 1970 began, each by its own clock."""
         quarters, where = np.unique(local // _QUARTER, return_inverse=True)
-        before, after = np.array([self._offsets(quarter) for quarter in quarters.tolist()])[where].T
+        before, after = np.array([_offsets(self._zone, q) for q in quarters.tolist()])[where].T
         if (skipped := before < after).any():
             example = str(local[skipped].view("M8[ns]").astype("M8[s]")[0])
             reason = "time in an hour that --timezone skips, taken at the offset before it"
             remarks.fault(reason, example, int(skipped.sum()))
         again = self._second_passes(key, -local if self._backwards else local, before - after)
         return np.asarray(local - np.where((before > after) & (again != self._backwards), after, before))
-
-    def _offsets(self, quarter: int) -> list[int]:
-        """Before and after a change. They are equal unless the time is skipped or repeated."""
-        moment = _EPOCH + timedelta(minutes=15 * quarter)
-        offsets = (self._zone.utcoffset(moment.replace(fold=fold)) or timedelta() for fold in (0, 1))
-        return [round(offset.total_seconds()) * SECOND for offset in offsets]
 
     def _second_passes(self, key: str, times: Ints, shifts: Ints) -> Ints:
         again = np.zeros(len(times), np.int64)
@@ -61,3 +56,11 @@ class WallClock:
             again[row] = second = abs(gap) < shift and (last.again or stepped_back)
             self._last[key] = last = _Last(time, gap or last.gap, second)
         return again
+
+
+@lru_cache(maxsize=1 << 15)
+def _offsets(zone: ZoneInfo, quarter: int) -> tuple[int, ...]:
+    """Before and after a change. They are equal unless the time is skipped or repeated."""
+    moment = _EPOCH + timedelta(minutes=15 * quarter)
+    offsets = (zone.utcoffset(moment.replace(fold=fold)) or timedelta() for fold in (0, 1))
+    return tuple(round(offset.total_seconds()) * SECOND for offset in offsets)

@@ -1,5 +1,6 @@
 """Adds to a Parquet file, and loses nothing if it is killed."""
 
+import logging
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -15,7 +16,9 @@ from stream_engine.errors import UsageError
 from ..formats import arrow
 from .parquet_sink import ParquetSink, RowGroups
 
-_PENDING_BYTES = 64 << 20
+log = logging.getLogger(__name__)
+
+_PENDING_BYTES = 1 << 20
 
 
 class LiveParquetSink(ParquetSink):
@@ -23,28 +26,29 @@ class LiveParquetSink(ParquetSink):
     stream beside it, which is merged in at the end, at the next start, and when it outgrows the file."""
 
     def prepare(self, resources: ExitStack) -> None:
-        self._pending = self.file.with_name(f"{self.file.name}.pending")
-        self._log: pa.RecordBatchStreamWriter | None = None
+        if self._pending.exists():
+            log.info("Adding to %r the records that an interrupted run left beside it.", self.label)
+        self._ipc: pa.RecordBatchStreamWriter | None = None
         self._merge()
         resources.callback(self._merge)
 
     def put(self, batch: Sequence[Records]) -> None:
         rows = self._rows(batch)
-        if self._log is None:
+        if self._ipc is None:
             self._stream = self._pending.open("wb")
-            self._log = pa.ipc.new_stream(self._stream, rows.schema)
-        self._log.write_batch(rows)
+            self._ipc = pa.ipc.new_stream(self._stream, rows.schema)
+        self._ipc.write_batch(rows)
         self._stream.flush()
         if self._stream.tell() > self._most_pending:
             self._merge()
 
     def flush(self) -> None:
-        if self._log is not None:
+        if self._ipc is not None:
             os.fsync(self._stream.fileno())
 
     def _merge(self) -> None:
-        if self._log is not None:
-            self._log = None
+        if self._ipc is not None:
+            self._ipc = None
             self._stream.close()
         if self._pending.exists() or not _size(self.file):
             # If a kill comes between the two steps, the records come twice, with the same key and seq.

@@ -67,6 +67,7 @@ class ParquetSink(BlockingSink):
     def __init__(self, path: Path, writing: Writing) -> None:
         super().__init__(f"write {str(path)!r}")
         self.file, self.label = path, str(path)
+        self._pending = path.with_name(f"{path.name}.pending")  # see `LiveParquetSink`
         self._horizon = writing.horizon
         self._layout: pa.Schema | None = None
         self._writer: RowGroups | None = None
@@ -74,6 +75,7 @@ class ParquetSink(BlockingSink):
 
     def prepare(self, resources: ExitStack) -> None:
         self._stream = resources.enter_context(self.file.open("wb"))
+        self._pending.unlink(missing_ok=True)
         resources.callback(self._finish)
 
     def put(self, batch: Sequence[Records]) -> None:

@@ -12,6 +12,7 @@ MISSING = frozenset({"", ".", "?", "-", "--", "na", "n/a", "#n/a", "nan", "null"
 CURRENCIES = "$€£¥￥₹₩₽₺₪₿฿₫₴₱₦¢"
 
 _ORNAMENTS = f"(US|HK|NZ|[ACR])[$]|[{CURRENCIES}%\u00a0\u202f]"
+_ENOUGH_VOTES = 100
 _NUMERIC = re.compile(r"[(+\-−]?(\d+|\d{1,3}([ ',.]\d{3})+|(?=[.,]\d))([.,]\d*)?([eE][+-]?\d+)?[)-]?")
 _GROUPED_OR_DECIMAL = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 
@@ -26,7 +27,7 @@ def decimal_mark(columns: Iterable[Sequence[str]], separator: str | None) -> str
     doubtful = None
     for cells in columns:
         has_whole_numbers = any(cell.isdigit() for cell in cells)
-        for cell in filter(looks_numeric, set(cells)):
+        for cell in filter(looks_numeric, dict.fromkeys(c for c in cells if "." in c or "," in c)):
             marks = re.findall("[.,]", cell)
             if _GROUPED_OR_DECIMAL.fullmatch(cell):
                 # Semicolons suggest a locale in which 987 may well be followed by 1.234.
@@ -35,6 +36,8 @@ def decimal_mark(columns: Iterable[Sequence[str]], separator: str | None) -> str
             elif marks:
                 repeated = marks.count(marks[-1]) > 1  # then it groups thousands
                 votes["," if (marks[-1] == ",") != repeated else "."] += 1
+            if abs(votes["."] - votes[","]) >= _ENOUGH_VOTES:
+                return max(votes, key=votes.__getitem__)
     if doubtful and not any(votes.values()):
         raise UsageError(f"{doubtful!r} could be a fraction or thousands; add --decimal . or --decimal ,")
     return "," if votes[","] > votes["."] else "."

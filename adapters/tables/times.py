@@ -80,8 +80,9 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
 
 
 def _tidied(text: str, cells: list[str]) -> str:
+    lines = "\n".join(cells)
     for pattern, replacement in _TIDYING:
-        if any(re.search(pattern, cell) for cell in cells):
+        if re.search(pattern, lines, re.MULTILINE):
             text = f"regexp_replace({text}, {literal(pattern)}, {literal(replacement)}, 'g')"
     return text
 
