@@ -28,6 +28,7 @@ def with_options(form: type[Any]) -> Callable[[Callable[..., None]], Callable[..
 
         def call(config: Path | None, **arguments: Any) -> None:
             from .config import load_options
+            from .recorded import with_recorded
 
             given = {field.name: arguments.pop(field.name) for field in fields}
             given["source"] = arguments.get("sources")
@@ -35,6 +36,7 @@ def with_options(form: type[Any]) -> Callable[[Callable[..., None]], Callable[..
             options, sources = load_options(form, given, config)
             if "sources" in arguments:
                 arguments["sources"] = sources
+                options = with_recorded(options, given, sources)
             command(options=options, **arguments)
 
         config = _parameter("config", Path, option("config", "FILE.toml", "Take options from this file."))

@@ -1,11 +1,9 @@
 """Builds the sources and the plan that a set of options describes."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from dataclasses import fields
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -17,8 +15,6 @@ from .options import ColumnOptions, EngineOptions, FeedOptions
 from .plan import Plan, make_plan
 from .ports import Reading, Source
 from .registry import scheme_of, source_for
-
-log = logging.getLogger(__name__)
 
 _FORECASTS_PER_BATCH = 400_000  # ticks x channels x horizon: about 10 MB as arrays, and 30 MB as JSON
 
@@ -41,16 +37,7 @@ def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions)
             sample = source_for(first, replace(reading, speed=None), *rest)
             with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
                 plan = make_plan(options, columns, thread.submit(asyncio.run, _spacing(sample)).result())
-    sources = [source_for(first, reading, *rest) for (_, reading), (first, *rest) in groups.items()]
-    recorded = next((source.plan for source in sources if source.plan), None)
-    if recorded and _untouched(options) and not _untouched(recorded.options):
-        log.info("Using the recorded run's model and clock options; to change any, give all that you want.")
-        return assemble(given, recorded.options)[0], recorded
-    return sources, plan
-
-
-def _untouched(options: EngineOptions) -> bool:
-    return all(getattr(options, field.name) == field.default for field in fields(EngineOptions))
+    return [source_for(first, reading, *rest) for (_, reading), (first, *rest) in groups.items()], plan
 
 
 def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
@@ -94,6 +81,8 @@ def _check(options: ColumnOptions) -> None:
 
 async def _spacing(source: Source) -> int | None:
     """The median time between a key's ticks, in the source's first batch that has any."""
+    if source.plan:  # a replay must choose the step that its live run chose
+        return source.plan.spacing
     async with source, aclosing(source.batches()) as batches:
         async for batch in batches:
             if batch.ticks:

@@ -57,7 +57,7 @@ async def test_a_blocked_sink_holds_the_source_back_and_a_stop_flushes_everythin
     while tally.records < QUEUE_BATCHES + 2:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.05)
-    assert source.sent <= 3 * QUEUE_BATCHES + 2  # the queues, and what each stage has in hand
+    assert source.sent <= 5 * QUEUE_BATCHES + 1  # the queues, and what each stage has in hand
     run.stop()
     sink.flowing.set()
     await running

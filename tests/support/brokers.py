@@ -62,6 +62,12 @@ class Broker:
         self._process.kill()
         self._process.wait()
 
+    def restart(self):
+        """Gently, so that a broker with persistence keeps its sessions."""
+        self._process.terminate()
+        self._process.wait()
+        self.start()
+
     __enter__, __exit__ = start, stop
 
     def _listening(self):
