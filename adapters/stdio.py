@@ -1,44 +1,84 @@
-"""Standard input and output, as JSON Lines."""
+"""Standard input and output."""
 
+import logging
 import os
 import re
 import select
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain, repeat, takewhile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
 
 from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Reading, Writing
-from stream_engine.errors import UsageError
+from stream_engine.errors import StreamEngineError, UsageError
 
 from .blocking import BlockingSource
 from .files.json_sink import JsonLinesSink
 from .messages.decoder import Decoder, Message
 from .messages.lines import CHUNK_BYTES, split_lines
 
+log = logging.getLogger(__name__)
+
 _STDIN, _STDOUT = 0, 1
 _POLL_SECONDS = 0.1
-_TABLE_ROW = re.compile(rb"[^{}\[\],;\t]*[,;\t][^{}]*")
+_HEAD_BYTES = 1 << 16
+_MESSAGE = re.compile(rb"^(\xef\xbb\xbf)? *([{\[]|[-+.\deE]+ *\r?\n)", re.MULTILINE)
+_TABLE_ROW = re.compile(rb"[,;\t][^\r\n]*[\r\n]")
 
 
 class StdinSource(BlockingSource):
+    """Messages are answered as they come. A table is read like a file, once all of it is there."""
+
     file = _STDIN
+    label = "stdin"
 
     def __init__(self, address: str, reading: Reading) -> None:
         super().__init__("read standard input")
         if sys.stdin is None:  # its descriptor would by now belong to something else
             raise UsageError("Standard input is closed; pipe ticks into it, or give a file.")
-        self._decoder = Decoder(reading)
+        self._key = reading.name or "stdin"
+        self._reading = reading
 
     def read(self) -> Iterator[Batch]:
-        first: list[bytes] = []
-        for lines in split_lines(self._chunks()):
-            first += [line.strip() for line in lines[: 2 - len(first)]]
-            if len(first) == 2 and all(map(_TABLE_ROW.fullmatch, first)):
-                raise UsageError(
-                    "Standard input looks like CSV, but must be JSON Lines or one number a line; "
-                    "save it to a file and give that path instead of -."
-                )
-            yield from self._decoder.decode(Message(line, "stdin") for line in lines)
+        chunks, head = self._chunks(), []
+        for chunk in chunks:
+            head.append(chunk)
+            text = b"".join(head)[:_HEAD_BYTES] + (b"" if chunk else b"\n")
+            if _MESSAGE.search(text) or len(text) >= _HEAD_BYTES or len(_TABLE_ROW.findall(text)) > 1:
+                break
+        text = b"".join(head)[:_HEAD_BYTES] + b"\n"
+        is_table = len(_TABLE_ROW.findall(text)) > max(1, 2 * len(_MESSAGE.findall(text)))
+        yield from (self._table if is_table else self._messages)(chain(head, chunks))
+
+    def _messages(self, chunks: Iterable[bytes]) -> Iterator[Batch]:
+        decoder = Decoder(self._reading, live=False)
+        for lines in split_lines(chunks):
+            arrival = time.time_ns() if self._reading.needs_times else None
+            yield from decoder.decode(map(Message, lines, repeat(self._key), repeat(arrival)))
+
+    def _table(self, chunks: Iterable[bytes]) -> Iterator[Batch]:
+        from .files.replay import FileReplay
+
+        log.info(
+            "Standard input is a table, so forecasts start when it ends; JSON Lines are answered at once."
+        )
+        with TemporaryDirectory(prefix="stream-engine-") as folder, ExitStack() as resources:
+            with (path := Path(folder, "stdin.csv")).open("wb") as copy:
+                copy.writelines(chunks)
+            if self.stopping:
+                return
+            try:
+                replay = FileReplay([str(path)], replace(self._reading, name=self._key))
+                replay.prepare(resources)
+                yield from takewhile(lambda _: not self.stopping, replay.read())
+            except StreamEngineError as error:
+                raise type(error)(str(error).replace(repr(str(path)), "standard input")) from None
 
     def _chunks(self) -> Iterator[bytes]:
         while True:

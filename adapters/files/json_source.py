@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 
 import pyarrow as pa
 
@@ -11,8 +11,11 @@ from stream_engine.errors import UsageError
 
 from .. import names
 from ..messages.decoder import Decoder, Message
-from ..messages.fields import Fields, Refused, number, parse
+from ..messages.fields import Fields, Refused
 from ..messages.lines import CHUNK_BYTES, split_lines
+from ..messages.shape import TELEGRAF_PARTS
+from ..messages.unpacking import unpack
+from ..messages.values import number
 from ..sampling import Order, refuse_mixed_series, row_order
 from ..tables.database import connect
 from ..tables.table import SAMPLE_ROWS
@@ -26,41 +29,52 @@ def _is_label(name: str, field: object) -> bool:
 
 class JsonLinesSource(FileSource):
     def inspect(self, resources: ExitStack) -> Order:
-        self._decoder = Decoder(self.reading)
+        self._decoder = Decoder(self.reading, live=False)
         self._progress = 0.0
         lines = list(islice(self._lines(), SAMPLE_ROWS))
         sample: list[Fields] = []
         for line in lines:
             with suppress(Refused):
-                sample += parse(line)
+                sample += self._unpack(line)
         sample = [fields for fields in sample if fields]
-        if 2 * len(sample) < len(lines) or not sample:
+        if self.reading.items and not sample:
+            raise UsageError(f"its first lines have no field {self.reading.items!r}, which --items names.")
+        if not sample or (2 * len(sample) < len(lines) and not self.reading.items):
             b"".join(lines[:9]).decode()  # the cause may be another encoding
             raise UsageError("it is not JSON Lines; put one JSON object or number on each line.")
         self._check_names(sample, whole_file=len(lines) < SAMPLE_ROWS)
         order = self._judge(sample)
-        self._ordered = self._lines() if order == "oldest first" else self._sorted(order, resources)
+        self._ordered = self._chunks() if order == "oldest first" else self._sorted(order, resources)
         resources.callback(self._ordered.close)
         return order
 
     def replay(self) -> Iterator[Batch]:
-        for batch in self._decoder.decode(Message(line, self.default_key) for line in self._ordered):
-            batch.progress = self._progress
-            yield batch
+        for lines in self._ordered:
+            for batch in self._decoder.decode(map(Message, lines, repeat(self.default_key))):
+                batch.progress = self._progress
+                yield batch
 
-    def _lines(self) -> Generator[bytes]:
+    def _unpack(self, line: bytes) -> list[Fields]:
+        return unpack(Message(line, self.default_key), self.reading)
+
+    def _lines(self) -> Iterator[bytes]:
+        for lines in self._chunks():
+            yield from lines
+
+    def _chunks(self) -> Generator[list[bytes]]:
         size = max(1, self.file.stat().st_size)
         with self.file.open("rb") as raw, open_bytes(raw, self.file) as stream:
             if not is_utf8(self.reading.encoding):
                 stream = pa.transcoding_input_stream(stream, self.reading.encoding, "utf-8")
-            for lines in split_lines(chain(iter(lambda: stream.read(CHUNK_BYTES // 8), b""), [b""])):
+            for lines in split_lines(chain(iter(lambda: stream.read(CHUNK_BYTES), b""), [b""])):
                 self._progress = raw.tell() / size
-                yield from lines
+                yield lines
 
     def _check_names(self, sample: list[Fields], *, whole_file: bool) -> None:
         """Catch a misspelt option. A value or an input may first appear below the sample, though."""
         reading = self.reading
         fields = list(dict.fromkeys(chain.from_iterable(sample)))
+        fields += [name.partition(".")[2] for name in fields if name.startswith(TELEGRAF_PARTS)]
         for option, name in (("--key", reading.key), ("--time", reading.time)):
             if name and name != names.NONE:
                 names.require(option, name, fields)
@@ -77,12 +91,14 @@ class JsonLinesSource(FileSource):
                 ticks.append(self._decoder.read(fields))
                 objects.append(fields)
         keys, times = [tick.key for tick in ticks], [tick.time for tick in ticks]
+        if self.reading.needs_times and ticks and all(time is None for time in times):
+            raise UsageError("bars (--every, or a --horizon such as 2h) need times; name them with --time.")
         if objects and not self.reading.key and not any(keys):
             labels = {n: None for f in objects for n, v in f.items() if _is_label(n, v)}
             refuse_mixed_series({n: [str(fields.get(n, "")) for fields in objects] for n in labels}, times)
         return row_order(keys, times)
 
-    def _sorted(self, order: Order, resources: ExitStack) -> Generator[bytes]:
+    def _sorted(self, order: Order, resources: ExitStack) -> Generator[list[bytes]]:
         """Through DuckDB, which spills a large sort to disk."""
         database = connect(resources)
         schema = pa.schema({"place": pa.int64(), "time": pa.float64(), "line": pa.binary()})
@@ -101,11 +117,11 @@ class JsonLinesSource(FileSource):
         for chunk in query.to_arrow_reader(8192):
             done += chunk.num_rows
             self._progress = done / count
-            yield from chunk["line"].to_pylist()
+            yield chunk["line"].to_pylist()
 
     def _time(self, line: bytes) -> float | None:
         try:
-            time = self._decoder.read(parse(line)[0]).time
+            time = self._decoder.read(self._unpack(line)[0]).time
         except (Refused, IndexError):
             return None
         return None if time is None else float(time)

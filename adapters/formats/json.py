@@ -1,44 +1,40 @@
-"""Records as objects for `msgspec.json`, which writes NaN and infinity as null."""
+"""Records as JSON, in which NaN and infinity are null."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import repeat
+from functools import cache, lru_cache
+from itertools import chain, repeat
+from operator import mod
 from typing import Any
 
-from msgspec import Struct, defstruct
+import msgspec
+import numpy as np
+import orjson
 
 from stream_engine.engine.ports import Format
 from stream_engine.engine.records import Records, source_order
+from stream_engine.models.forecast import CANDIDATES
 
-from .flat import MODEL_NAMES, column_names, python_columns, time_text
+from .flat import Column, column_names, python_columns, time_text
 
+_RECORD = b'{"key":%b,"seq":%%d,"time":%%b,"step":%%b,"level":%b,"ready":%%b,"channels":{%b}}'
+_CHANNEL = b':{"observed":%b,"value":[%b"lower":[%b"upper":[%b"skill":%b,"surprise":%b,"model":"%b"}'
+_MODELS = np.array([name.encode() for name in CANDIDATES], object)
+_NUMBERS_AT_ONCE = 16_384  # whose text stays in the processor's cache
 
-class Channel(Struct, gc=False):
-    observed: float
-    value: list[float]
-    lower: list[float]
-    upper: list[float]
-    skill: float
-    surprise: float
-    model: str
+_encode = msgspec.json.Encoder().encode
 
 
-class Record(Struct, gc=False):
-    key: str
-    seq: int
-    time: str | float | None
-    step: float
-    level: float
-    ready: bool
-    channels: dict[str, Channel]
+def texts(batch: Sequence[Records], format: Format) -> list[bytes]:
+    """The batch in the order of its ticks."""
+    return list(map(_encode, _flat(batch))) if format == "flat" else _nested(batch)
 
 
-def objects(batch: Sequence[Records], format: Format) -> list[Any]:
-    """The batch in the order of its ticks. Each object has its key as `.key`."""
+def keyed_texts(batch: Sequence[Records], format: Format) -> Iterator[tuple[str, bytes]]:
     if format == "flat":
-        return _flat(batch)
-    grouped = [record for records in batch for record in _nested(records)]
-    return [grouped[index] for index in source_order([records.positions for records in batch]).tolist()]
+        return ((row.key, _encode(row)) for row in _flat(batch))
+    keys = list(chain.from_iterable(repeat(records.key, len(records.times)) for records in batch))
+    return zip(_in_order(keys, batch), _nested(batch), strict=True)
 
 
 def _flat(batch: Sequence[Records]) -> list[Any]:
@@ -55,27 +51,71 @@ def _flat(batch: Sequence[Records]) -> list[Any]:
 
 
 @cache
-def _row_type(horizon: int) -> type[Struct]:
-    return defstruct("Row", column_names(horizon), gc=False)
+def _row_type(horizon: int) -> type[msgspec.Struct]:
+    return msgspec.defstruct("Row", column_names(horizon), gc=False)
 
 
-def _nested(records: Records) -> Iterator[Record]:
-    names = records.channels
-    by_tick = zip(*(_channel(records, index) for index in range(len(names))), strict=True)
-    return map(
-        Record,
-        repeat(records.key),
-        records.seqs,
-        time_text(records.times).tolist(),
-        records.steps.tolist(),
-        repeat(records.level),
-        records.forecast.ready.tolist(),
-        map(dict, map(zip, repeat(names), by_tick)),
+def _nested(batch: Sequence[Records]) -> list[bytes]:
+    """Keys whose arrays have one shape are spelt together, since a key may have only a record or two."""
+    groups: dict[object, list[list[int]]] = defaultdict(lambda: [[]])
+    sizes: dict[object, int] = defaultdict(int)
+    for index, records in enumerate(batch):
+        value = records.forecast.value
+        kind = value.shape[1:], records.times.dtype.kind
+        if sizes[kind] > _NUMBERS_AT_ONCE:
+            groups[kind].append([])
+            sizes[kind] = 0
+        groups[kind][-1].append(index)
+        sizes[kind] += value.size
+    spelt: list[list[bytes]] = [[]] * len(batch)
+    for group in chain.from_iterable(groups.values()):
+        lines, start = _spell([batch[index] for index in group]), 0
+        for index in group:
+            spelt[index] = lines[start : (start := start + len(batch[index].times))]
+    return _in_order(list(chain.from_iterable(spelt)), batch)
+
+
+def _in_order(rows: list[Any], batch: Sequence[Records]) -> list[Any]:
+    if len(batch) < 2:
+        return rows
+    return list(map(rows.__getitem__, source_order([records.positions for records in batch]).tolist()))
+
+
+def _spell(group: list[Records]) -> list[bytes]:
+    def joined(field: str) -> Column:
+        return np.concatenate([getattr(records.forecast, field) for records in group])
+
+    cells = [
+        _numbers(np.concatenate([records.observed for records in group])),
+        *(_arrays(joined(field)) for field in ("value", "lower", "upper")),
+        *(_numbers(joined(field)) for field in ("skill", "surprise")),
+        _MODELS[joined("model_index").ravel()].tolist(),
+    ]
+    times = time_text(np.concatenate([records.times for records in group])).tolist()
+    fields = zip(
+        chain.from_iterable(records.seqs for records in group),
+        orjson.dumps(times)[1:-1].split(b","),
+        _numbers(np.concatenate([records.steps for records in group])),
+        _numbers(joined("ready")),
+        *list(map(iter, cells)) * len(group[0].channels),  # each channel takes the next of every list
+        strict=True,
     )
+    templates = (repeat(_template(r.key, r.level, r.channels), len(r.times)) for r in group)
+    return list(map(mod, chain.from_iterable(templates), fields))
 
 
-def _channel(records: Records, index: int) -> Iterator[Channel]:
-    fc = records.forecast
-    fields = (records.observed, fc.value, fc.lower, fc.upper, fc.skill, fc.surprise)
-    models = MODEL_NAMES[fc.model_index[:, index]].tolist()
-    return map(Channel, *(field[..., index].tolist() for field in fields), models)
+def _numbers(array: Column) -> list[bytes]:
+    return orjson.dumps(array.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+
+
+def _arrays(ahead: Column) -> list[bytes]:
+    """For each tick and channel, its steps as `1.5,2.5],`. Splitting at one byte is much the quickest."""
+    rows = np.ascontiguousarray(ahead.swapaxes(1, 2)).reshape(-1, ahead.shape[1])
+    _, _, *arrays, last = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY).split(b"[")
+    return [*arrays, last[:-1] + b","]
+
+
+@lru_cache(maxsize=16_384)
+def _template(key: str, level: float, channels: tuple[str, ...]) -> bytes:
+    key_text, *names = (_encode(name).replace(b"%", b"%%") for name in (key, *channels))
+    return _RECORD % (key_text, _encode(level), b",".join(name + _CHANNEL for name in names))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import msgspec
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from stream_engine.engine.ports import Writing
@@ -13,7 +12,7 @@ from stream_engine.engine.records import Records
 from stream_engine.errors import StreamEngineError
 
 from ..blocking import BlockingSink
-from ..formats.json import objects
+from ..formats.json import keyed_texts
 from .address import Address
 from .link import POLL_SECONDS, Link
 
@@ -43,14 +42,14 @@ class KafkaSink(BlockingSink):
         self._link.open(may_create=True)
 
     def put(self, batch: Sequence[Records]) -> None:
-        topic, produce, encode = self._address.topic, self._link.client.produce, msgspec.json.Encoder().encode
-        for record in objects(batch, self._format):
+        topic, produce = self._address.topic, self._link.client.produce
+        for key, text in keyed_texts(batch, self._format):
             try:
                 try:
-                    produce(topic, encode(record), record.key)
+                    produce(topic, text, key)
                 except BufferError:
                     self._flush()
-                    produce(topic, encode(record), record.key)
+                    produce(topic, text, key)
             except KafkaException as error:
                 raise self._refused(error.args[0]) from None
         self._flush()

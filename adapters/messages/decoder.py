@@ -1,61 +1,37 @@
 """Gathers messages into columnar batches."""
 
-import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
-
-import numpy as np
-from msgspec import Struct
+from itertools import islice
 
 from stream_engine.engine.batch import Batch, Remarks, Ticks
 from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 
 from .. import names
-from .fields import Fields, Refused, parse
+from ..zones import WallClock
+from .fields import Fields, Refused
+from .runs import NO_TIME, Run, roles
 from .shape import Shape, Tick
+from .uniform import read_uniform
+from .unpacking import Message, unpack
+from .values import Local
 
-_NO_TIME = np.iinfo(np.int64).min  # NaT
-_CACHED_NAME_CHARACTERS = 8192
+__all__ = ["Decoder", "Message"]
 
-
-class Message(Struct, gc=False):
-    payload: bytes
-    topic: str  # the key, unless the payload has one
-    arrival: int | None = None  # nanoseconds since 1970: the time, unless the payload has one
-
-
-class _Run:
-    """Consecutive ticks of one key that bring no new field and no other kind of time."""
-
-    def __init__(self, key: str, tick: Tick, inputs: tuple[str, ...]) -> None:
-        self.key = key
-        self.time_type = type(tick.time)
-        self.names = frozenset(tick.numbers)
-        self.channels = tuple(name for name in tick.numbers if name not in inputs)
-        self.inputs = tuple(name for name in tick.numbers if name in inputs)
-        self.positions: list[int] = []
-        self.times: list[int | float] = []
-        self.rows: list[dict[str, float]] = []
-
-    def ticks(self) -> Ticks:
-        columns = self.channels + self.inputs
-        values = [row.get(name, math.nan) for row in self.rows for name in columns]
-        return Ticks(
-            key=self.key,
-            positions=np.array(self.positions),
-            times=np.array(self.times, np.float64 if self.time_type is float else "datetime64[ns]"),
-            values=np.array(values).reshape(len(self.rows), len(columns)),
-            channels=self.channels,
-            inputs=self.inputs,
-            own_times=self.time_type is not type(None),
-        )
+MOST_GROWTH = 16  # ticks of one message that bring their key a new field; each rebuilds its model
+_CACHED_CHARACTERS = 1 << 20
+_FEW_MESSAGES = 32
 
 
 class Decoder:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, *, live: bool = True) -> None:
+        """If `live`, a time with no zone gives way to the message's arrival, unless a zone is set."""
         self._reading = reading
-        self._cached_shape = lru_cache(maxsize=1024)(partial(Shape, reading=reading))
+        self._wall_clock = WallClock(reading.timezone) if reading.timezone else None
+        self._distrusts_local = live and not reading.timezone
+        self._shapes: dict[tuple[str, ...], Shape] = {}
+        self._cached_characters = 0
         self._described = False
         # A record has every channel of its key, however few its message had, so a tick counts as them all.
         self._names: set[str] = set()
@@ -64,66 +40,124 @@ class Decoder:
     def decode(self, messages: Iterable[Message]) -> Iterator[Batch]:
         """Batches of bounded size. A message that cannot be used is counted in their remarks."""
         rest = iter(messages)
-        while (batch := self.batch(rest)).ticks or batch.remarks.faults:
-            yield batch
+        while part := list(islice(rest, max(self._reading.batch_values // (len(self._names) or 1), 1))):
+            if len(part) > _FEW_MESSAGES and (batch := self._alike(part)):
+                yield batch
+                continue
+            unread = iter(part)
+            while (batch := self.batch(unread)).ticks or batch.remarks.faults:
+                yield batch
 
     def batch(self, messages: Iterator[Message]) -> Batch:
         """One batch of whole messages. Those that it has no room for stay in the iterator."""
         for message in messages:
-            try:
-                objects = parse(message.payload)
-            except Refused as reason:
-                self._skip(reason, message)
-                continue
-            for fields in objects:
-                try:
-                    self._add(self.read(fields), message)
-                except Refused as reason:
-                    self._skip(reason, message)
+            for tick in self._ticks(message, self._remarks):
+                self._add(tick, message)
             if self._values >= self._reading.batch_values:
                 break
-        return self._finish_batch()
+        ticks = [self._in_utc(run.ticks(), run.time_type, self._remarks) for run in self._runs]
+        batch = Batch(ticks, self._remarks)
+        self._start_batch()
+        return batch
+
+    def _ticks(self, message: Message, remarks: Remarks) -> list[Tick]:
+        """What can be used of one message."""
+        ticks = []
+        try:
+            for fields in unpack(message, self._reading):
+                try:
+                    ticks.append(tick := self.read(fields))
+                    if type(tick.time) is Local and message.arrival and self._distrusts_local:
+                        tick.time = None
+                except Refused as reason:
+                    _skip(reason, message, remarks)
+            if len(ticks) > MOST_GROWTH:
+                _check_growth(ticks)
+        except Refused as reason:
+            _skip(reason, message, remarks)
+            return []
+        return ticks
 
     def read(self, fields: Fields) -> Tick:
-        shape = tuple(fields)
-        # The cache holds its keys, so huge messages stay out of it.
-        if len("".join(shape)) > _CACHED_NAME_CHARACTERS:
-            return Shape(shape, self._reading).read(fields)
-        return self._cached_shape(shape).read(fields)
+        return self._shape(tuple(fields)).read(fields)
+
+    def _shape(self, fields: tuple[str, ...]) -> Shape:
+        if (shape := self._shapes.get(fields)) is None:
+            if self._cached_characters > _CACHED_CHARACTERS:
+                self._shapes, self._cached_characters = {}, 0
+            shape = self._shapes[fields] = Shape(fields, self._reading)
+            self._cached_characters += 100 + sum(len(name) + 10 for name in fields)
+        return shape
+
+    def _alike(self, messages: list[Message]) -> Batch | None:
+        try:
+            for part in (messages[:2], messages):  # most that differ, do so at once
+                keys, time_type = read_uniform(part, self._reading, self._shape, self._distrusts_local)
+        except Refused:
+            return None
+        if len(messages) * keys[0].values.shape[1] > self._reading.batch_values:
+            return None
+        remarks = Remarks()
+        self._names.update(keys[0].channels + keys[0].inputs)
+        if not self._described:
+            self._describe(self._ticks(messages[0], remarks)[0], messages[0], remarks)
+        return Batch([self._in_utc(ticks, time_type, remarks) for ticks in keys], remarks)
 
     def _add(self, tick: Tick, message: Message) -> None:
         key = message.topic if tick.key is None else tick.key
         run = self._latest.get(key)
         if run is None or run.time_type is not type(tick.time) or not run.names.issuperset(tick.numbers):
-            run = self._latest[key] = _Run(key, tick, self._reading.inputs)
+            # Fields that come and go must not start a run at each tick.
+            earlier = (
+                run.channels + run.inputs if run and run.channels and len(run.names) < MAX_CHANNELS else ()
+            )
+            run = Run(key, type(tick.time), [*earlier, *tick.numbers], self._reading.inputs)
+            self._latest[key] = run
             self._runs.append(run)
             if len(self._names) < MAX_CHANNELS:
-                self._names |= run.names
+                self._names.update(run.names)
             if run.channels and not self._described:
-                self._describe(run, tick, message)
+                self._describe(tick, message, self._remarks)
         run.positions.append(self._position)
-        run.times.append((message.arrival or _NO_TIME) if tick.time is None else tick.time)
+        run.times.append((message.arrival or NO_TIME) if tick.time is None else tick.time)
         run.rows.append(tick.numbers)
         self._position += 1
         self._values += len(self._names) or 1
 
-    def _describe(self, run: _Run, tick: Tick, message: Message) -> None:
+    def _in_utc(self, ticks: Ticks, time_type: type, remarks: Remarks) -> Ticks:
+        if time_type is Local and self._wall_clock:
+            counts = ticks.times.view("int64")
+            counts[:] = self._wall_clock.to_utc(ticks.key, counts, remarks)
+        return ticks
+
+    def _describe(self, tick: Tick, message: Message, remarks: Remarks) -> None:
         self._described = True
         time = repr(tick.time_field) if tick.time is not None else "arrival" if message.arrival else "none"
-        taken = names.describe(repr(run.key), time, run.channels, run.inputs)
-        self._remarks.note("columns", f"First message. {taken}")
-
-    def _skip(self, reason: Refused, message: Message) -> None:
-        example = message.payload[:100].decode(errors="replace")
-        self._remarks.fault(f"message skipped: {reason}", (message.topic, example))
+        if tick.time is None and tick.time_field:
+            time += f", since {tick.time_field!r} names no zone (see --timezone)"
+        taken = names.describe(
+            repr(tick.key or message.topic), time, *roles(tick.numbers, self._reading.inputs)
+        )
+        remarks.note("columns", f"First message. {taken}")
 
     def _start_batch(self) -> None:
-        self._runs: list[_Run] = []
-        self._latest: dict[str, _Run] = {}
+        self._runs: list[Run] = []
+        self._latest: dict[str, Run] = {}
         self._remarks = Remarks()
         self._position = self._values = 0
 
-    def _finish_batch(self) -> Batch:
-        batch = Batch([run.ticks() for run in self._runs], self._remarks)
-        self._start_batch()
-        return batch
+
+def _check_growth(ticks: list[Tick]) -> None:
+    seen: dict[str | None, set[str]] = defaultdict(set)
+    growth: Counter[str | None] = Counter()
+    for tick in ticks:
+        if not seen[tick.key].issuperset(tick.numbers):
+            seen[tick.key].update(tick.numbers)
+            growth[tick.key] += 1
+    if max(growth.values(), default=0) > MOST_GROWTH:
+        raise Refused(f"over {MOST_GROWTH} of its ticks bring one key new fields; give each a key")
+
+
+def _skip(reason: Refused, message: Message, remarks: Remarks) -> None:
+    example = message.payload[:100].decode(errors="replace")
+    remarks.fault(f"message skipped: {reason}", (message.topic, example))

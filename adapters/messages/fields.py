@@ -1,23 +1,23 @@
-"""Parses one message into flat objects, and reads the numbers and times in their fields."""
+"""Parses a payload, and flattens its objects into fields with dotted names."""
 
-import math
 import re
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from typing import Any
 
 import msgspec
 
-from stream_engine.engine.limits import MAX_MESSAGE_BYTES, MAX_NESTING
-
-from ..epochs import epoch_unit
+from stream_engine.engine.limits import MAX_MESSAGE_BYTES, MAX_NAME_LENGTH, MAX_NESTING
 
 Fields = dict[str, Any]
 
-_decode = msgspec.json.Decoder().decode
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
-_NANOSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
+MAX_FIELDS = 10_000
+CONTAINERS = frozenset({dict, list})
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+decode = msgspec.json.Decoder().decode
+_decode_exactly = msgspec.json.Decoder(float_hook=str).decode
+_FINE_EPOCH = re.compile(rb"\.(?<=\d{10}\.)\d{4}")  # may have more digits than a float
+_NOT_FINITE = re.compile(rb"(?<=[:,\[]) ?-?(?:NaN|Infinity)(?= ?[,\]}])")
+_SHORT_ARRAY = 8  # such as a meter's three phases; a longer one is a spectrum or a list of ids
 _TOO_DEEP = f"nested more than {MAX_NESTING} deep"
 
 
@@ -25,78 +25,56 @@ class Refused(Exception):
     """A message cannot be used. The text is a fixed reason, under which it is counted."""
 
 
-def parse(payload: bytes) -> list[Fields]:
-    """One flat object for each tick that the message holds."""
+def parse(payload: bytes) -> Any:
     if len(payload) > MAX_MESSAGE_BYTES:
         raise Refused(f"larger than {MAX_MESSAGE_BYTES:,} bytes")
     try:
-        message = _decode(payload)
+        return _decode_exactly(payload) if _FINE_EPOCH.search(payload) else decode(payload)
     except RecursionError:
         raise Refused(_TOO_DEEP) from None
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        message = _almost_json(payload)
-    return [_flat(item) for item in message] if type(message) is list else [_flat(message)]
+    except UNREADABLE:
+        return _almost_json(payload.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0"))
 
 
 def _almost_json(payload: bytes) -> Any:
     """Bare numbers such as `+1.` or `nan`, and objects as Python's `json` writes them, with NaN."""
     try:
-        return float(payload)
+        return float(payload.replace(b"_", b"?"))
     except ValueError:
         try:
-            return _decode(re.sub(rb"(?<=[:,\[]) ?-?(?:NaN|Infinity)(?= ?[,\]}])", b"null", payload))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return _decode_exactly(_NOT_FINITE.sub(b"null", payload))
+        except UNREADABLE:
             raise Refused("not JSON or a number") from None
 
 
-def _flat(item: Any, prefix: str = "", depth: int = 1) -> Fields:
+def flat(item: Any) -> Fields:
     if type(item) is not dict:
         return {"value": item}
+    fields: Fields = item
+    if not CONTAINERS.isdisjoint(map(type, item.values())):
+        _spread(item, "", 1, fields := {})
+    if len(fields) > MAX_FIELDS:
+        raise Refused(f"more than {MAX_FIELDS:,} fields")
+    return fields
+
+
+def numbered(array: list[Any]) -> Fields:
+    return {str(place): value for place, value in enumerate(array, 1)}
+
+
+def _spread(item: Fields, prefix: str, depth: int, fields: Fields) -> None:
     if depth > MAX_NESTING:
         raise Refused(_TOO_DEEP)
-    if type(item.get("value")) is list:
-        item["value"] = {str(place): value for place, value in enumerate(item["value"], 1)}
-    if not prefix and dict not in map(type, item.values()):
-        return item
-    flat: Fields = {}
     for name, value in item.items():
-        if type(value) is dict:
-            flat |= _flat(value, f"{prefix}{name}.", depth + 1)
-        else:
-            flat[prefix + name] = value
-    return flat
+        if type(value) is list and _is_vector(name, value):
+            value = numbered(value)
+        if type(value) is not dict:
+            fields[prefix + name] = value
+        elif len(prefix) + len(name) < MAX_NAME_LENGTH:  # or each field below would copy a huge name
+            _spread(value, f"{prefix}{name}.", depth + 1, fields)
 
 
-def number(field: Any) -> float | None:
-    """A field's number, quoted or not; None for anything else."""
-    if type(field) is float:
-        return field
-    if type(field) in (int, str):
-        try:
-            return float(field)
-        except (ValueError, OverflowError):
-            return None
-    return None
-
-
-def moment(field: Any, time_format: str | None = None) -> int | float | None:
-    """Nanoseconds since 1970 as an int, the reading of a plain clock as a float, or None."""
-    try:
-        if time_format:
-            return _nanoseconds(datetime.strptime(str(field), time_format))
-        if type(field) is str and (field[4:5] == "-" or number(field) is None):
-            digits = len(field) > 26 and _NANOSECONDS.search(field)
-            return _nanoseconds(datetime.fromisoformat(field), int(digits[1].ljust(3, "0")) if digits else 0)
-    except ValueError:
-        return None
-    if (count := number(field)) is None or not math.isfinite(count):
-        return None
-    if (unit := epoch_unit(count)) is None:
-        return count
-    return field * unit if type(field) is int else int(Decimal(str(field)) * unit)
-
-
-def _nanoseconds(stamp: datetime, extra: int = 0) -> int | None:
-    since = (stamp if stamp.tzinfo else stamp.replace(tzinfo=UTC)) - _EPOCH
-    nanoseconds = since // _MICROSECOND * 1000 + extra
-    return nanoseconds if abs(nanoseconds) < 2**63 else None
+def _is_vector(name: str, array: list[Any]) -> bool:
+    if name == "value":
+        return True
+    return name != "key" and len(array) <= _SHORT_ARRAY and CONTAINERS.isdisjoint(map(type, array))

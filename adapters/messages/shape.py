@@ -1,6 +1,6 @@
 """Decides which of a message's fields are its key, its time and its measurements."""
 
-import math
+from math import isfinite
 
 from msgspec import Struct
 
@@ -9,9 +9,11 @@ from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 
 from .. import names
-from .fields import Fields, Refused, moment, number
+from .fields import Fields, Refused
+from .values import moment, number
 
 _RECORD_FIELDS = {"key", "seq", "step", "level", "ready"}
+TELEGRAF_PARTS = ("fields.", "tags.")
 
 
 class Tick(Struct, gc=False):
@@ -30,55 +32,63 @@ class Shape:
         self._time_format = reading.time_format
         self.key = _role("--key", reading.key, fields) if reading.key else names.find("key", fields)
         if reading.time:
-            self._time = _role("--time", reading.time, fields)
+            self.time = _role("--time", reading.time, fields)
         else:
             clocks = (name for name in fields if names.is_clock(name) and name != self.key)
-            self._time = min(clocks, key=_clock_rank, default=None)
+            self.time = min(clocks, key=_clock_rank, default=None)
 
-        self._inputs = _present(reading.inputs, fields)
+        inputs = _present(reading.inputs, fields)
         self._seeks_time = not reading.time
         if reading.values:
             self._channels = _present(reading.values, fields)
             rest = [name for name in fields if name not in self._channels]
         else:
-            rest = [
-                name for name in fields if not names.is_bookkeeping(name) and len(name) <= MAX_NAME_LENGTH
-            ]
-            rest = [name for name in rest if name not in (self.key, self._time, *self._inputs)]
+            taken = {self.key, self.time, *inputs}
+            rest = [name for name in _measurements(fields) if name not in taken]
             self._channels = {name: name for name in names.without_rest_of_bar(rest)}
-        self._doubtful = [name for name in rest if names.may_be_clock(name)]
+        self.columns = self._channels | inputs  # by field
+        self.doubtful = [name for name in rest if name != self.time and names.may_be_clock(name)]
 
     def read(self, fields: Fields) -> Tick:
-        time_field, time, channels = self._time, None, self._channels
+        time_field, time = self.time, None
         if time_field is not None and fields[time_field] is not None:
             time = moment(fields[time_field], self._time_format)
             if time is None:
                 raise Refused("unreadable time; set --time-format, or --time none")
-        for name in self._doubtful:
-            if type(date := moment(fields[name])) is int:
-                channels = {field: channel for field, channel in channels.items() if field != name}
+        numbers = {}
+        for field, name in self.columns.items():
+            value = fields[field]
+            if (type(value) is float or (value := number(value)) is not None) and isfinite(value):
+                numbers[name] = value
+
+        dates = set()
+        for name in self.doubtful:
+            if isinstance(date := moment(fields[name]), int):
+                dates.add(name)
+                if name in self._channels:
+                    numbers.pop(name, None)
                 # `last_seen` and `created_at` are clocks, but need not be the time of the measurement.
                 if time is None and self._seeks_time and {"t", "time", "timestamp"} & {*names.words(name)}:
                     time_field, time = name, date
-
-        numbers = {}
-        for group in (channels, self._inputs):
-            for field, name in group.items():
-                if (value := number(fields[field])) is not None and math.isfinite(value):
-                    numbers[name] = value
-        if not numbers and not any(fields[f] is None or number(fields[f]) is not None for f in channels):
+        if not numbers and not any(_is_missing(fields[name]) for name in self._channels if name not in dates):
             raise Refused("no number to forecast")
         if len(numbers) > MAX_CHANNELS:
             raise Refused(f"more than {MAX_CHANNELS} numbers; choose some with --value")
-        return Tick(self._key(fields), time_field, time, numbers)
 
-    def _key(self, fields: Fields) -> str | None:
         key = None if self.key is None else fields[self.key]
-        if key is None or type(key) is str:
-            return key
         if type(key) is list:
             raise Refused("the key is an array")
-        return str(key)
+        return Tick(key if key is None else str(key), time_field, time, numbers)
+
+
+def _is_missing(field: object) -> bool:
+    return field is None or number(field) is not None
+
+
+def _measurements(fields: tuple[str, ...]) -> list[str]:
+    if "name" in fields and any(name.startswith("fields.") for name in fields):
+        fields = tuple(name for name in fields if not name.startswith("tags."))  # Telegraf's labels
+    return [name for name in fields if len(name) <= MAX_NAME_LENGTH and not names.is_bookkeeping(name)]
 
 
 def _clock_rank(name: str) -> tuple[int, bool]:
@@ -86,12 +96,17 @@ def _clock_rank(name: str) -> tuple[int, bool]:
     return name.count("."), names.words(name) == ("date",)
 
 
+def _find(wanted: str, fields: tuple[str, ...]) -> str | None:
+    found = (names.find(part + wanted, fields) for part in ("", *TELEGRAF_PARTS))
+    return next((name for name in found if name is not None), None)
+
+
 def _role(option: str, wanted: str, fields: tuple[str, ...]) -> str | None:
-    if (name := names.find(wanted, fields)) is None and wanted != names.NONE:
+    if (name := _find(wanted, fields)) is None and wanted != names.NONE:
         raise Refused(f"no field {wanted!r}, which {option} names")
     return name
 
 
 def _present(wanted: tuple[str, ...], fields: tuple[str, ...]) -> dict[str, str]:
     """Field: channel. A channel is spelt as the user did, so that letter case cannot split it in two."""
-    return {field: name for name in wanted if (field := names.find(name, fields)) is not None}
+    return {field: name for name in wanted if (field := _find(name, fields)) is not None}

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import cycle
 
-import msgspec
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -14,7 +13,7 @@ from stream_engine.engine.ports import Sink, Writing
 from stream_engine.engine.records import Records, count
 from stream_engine.errors import StreamEngineError
 
-from ..formats.json import objects
+from ..formats.json import keyed_texts
 from . import packets
 from .address import Address
 from .connection import Connection
@@ -70,8 +69,7 @@ class MqttSink(Sink):
             raise StreamEngineError(f"{self._address} refused a record {self._refusal}.")
 
     def _encode(self, batch: Sequence[Records]) -> list[Publication]:
-        prefix, encode = self._address.topic, msgspec.json.Encoder().encode
-        return [(topic_for(prefix, record.key), encode(record)) for record in objects(batch, self._format)]
+        return [(topic_for(self._address.topic, key), text) for key, text in keyed_texts(batch, self._format)]
 
     def _notice(self, link: Link) -> None:
         if link.up and link is not self._link:

@@ -13,7 +13,7 @@ from quixstreams.core.stream import StreamFunction, VoidExecutor
 from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.sinks import BaseSink
 
-from ..adapters.formats.json import objects
+from ..adapters.formats.json import keyed_texts
 from ..adapters.kafka.messages import Homes, message
 from ..adapters.messages.decoder import Decoder, Message
 from ..engine.assembly import reading_for
@@ -123,8 +123,8 @@ class _Step(StreamFunction):
                 self._homes.check(ticks.key, partition)
             for records in shard.engine.process(batch):
                 self._tally.records += count(records)
-                for record in objects(records, self._format):
-                    self._pass_on(_encode(record), record.key, timestamp, None)
+                for key, text in keyed_texts(records, self._format):
+                    self._pass_on(text, key, timestamp, None)
             self._tally.add(batch.remarks)
 
 

@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from ..adapters.formats.json import objects
+from ..adapters.formats.json import texts
 from ..engine.core import Engine
 from ..engine.ports import Port
 from ..engine.tally import Tally
@@ -62,7 +62,7 @@ class Routes:
         latest = [trail.latest for trail in await self._board.trails()]
         records: list[object] = []
         for start in range(0, len(latest), _RECORDS_AT_ONCE):
-            records += objects(latest[start : start + _RECORDS_AT_ONCE], "nested")
+            records += map(msgspec.Raw, texts(latest[start : start + _RECORDS_AT_ONCE], "nested"))
             await asyncio.sleep(0)
         return _json(records)
 
@@ -87,7 +87,7 @@ class Routes:
 
 
 def _record(trail: Trail) -> object:
-    return objects([trail.latest], "nested")[0]
+    return msgspec.Raw(texts([trail.latest], "nested")[0])
 
 
 def _scores(trail: Trail) -> dict[str, object]:

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stream_engine.adapters.messages.decoder import Decoder, Message
 from stream_engine.adapters.messages.lines import split_lines
-from support.streams import batches_of, forecasts, summarise
+from support.streams import batches_of, forecasts, payload, summarise
 
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.engine.ports import Reading
@@ -25,6 +25,9 @@ def read(*messages, **reading):
         ({"device_id": 7, "seq": 3, "last_seen": 1700000000123, "x": 1}, {"x": 1}),
         ({"response_time": 0.2, "NO": 4}, {"response_time": 0.2, "NO": 4}),
         ({"open": 1, "high": 3, "low": 1, "close": 2, "volume": 9}, {"close": 2}),
+        ({"ENERGY": {"Power": [1, "2"]}, "ids": [*range(9)]}, {"ENERGY.Power.1": 1, "ENERGY.Power.2": 2}),
+        (b'{"a": 1e999, "b": 1, "c": "1_000"}', {"b": 1}),
+        (b'\xef\xbb\xbf{"a": 1}\0', {"a": 1}),
         (b'{"a": NaN, "b": 1, "c": -Infinity}', {"b": 1}),
     ],
 )
@@ -47,6 +50,11 @@ def test_channels(message, fields):
 )
 def test_times(time, expected):
     assert read({"Time": time, "value": 1}).rows == [("topic", expected, {"value": 1})]
+
+
+def test_an_unquoted_fraction_of_a_second_keeps_every_digit():
+    message = b'{"time": 1641667732.350000001, "value": 1.5}'
+    assert read(message).rows == [("topic", "2022-01-08T18:48:52.350000001", {"value": 1.5})]
 
 
 def test_options_name_fields_in_any_case():
@@ -81,12 +89,51 @@ def test_arrival_is_the_default_time_but_does_not_drive_the_clock():
         pytest.param(b'{"a":' * 9 + b"1" + b"}" * 9, "nested", id="deep"),
         pytest.param(b"[" * 100_000, "nested", id="bottomless"),
         ({f"f{i}": i for i in range(1001)}, "more than"),
+        pytest.param({f"f{i}": "" for i in range(10_001)}, "10,000 fields", id="wide"),
+        pytest.param([{f"f{i}": i} for i in range(3000)], "new fields", id="growing"),
+        pytest.param({"n" * 400_000: {f"f{i}": i for i in range(30_000)}}, "no number", id="long name"),
     ],
 )
 def test_a_bad_message_is_counted_and_the_stream_goes_on(message, reason):
     result = read(1, message, 2)
     assert [fields for _, _, fields in result.rows] == [{"value": 1}, {"value": 2}]
     assert [reason in fault for fault in result.faults.elements()] == [True]
+
+
+def test_fields_that_come_and_go_share_one_run():
+    (batch,) = batches_of([{"a": 1}, {"b": 2}] * 50)
+    assert [(ticks.channels, len(ticks.values)) for ticks in batch.ticks] == [(("a",), 1), (("a", "b"), 99)]
+
+
+def test_a_new_field_joins_at_its_tick_however_the_batches_fall():
+    messages = [{"a": i % 5} | ({"b": i} if i > 50 and i % 2 else {}) for i in range(100)]
+    whole = forecasts(messages)
+    assert [list(record["channels"]) for record in whole] == [["a"]] * 51 + [["a", "b"]] * 49
+    assert whole == forecasts(messages, batch_values=7)
+
+
+_CELLS = {
+    "key": st.sampled_from(["a", "b", "", 7]),
+    "time": st.sampled_from([1700000000, 5, 1.5, "2024-10-27T02:30:00", "2024-01-01T00:00:00Z", "noon"]),
+    "x": st.sampled_from([1.5, 2, "3", None, True, "off", 10**400, [1]]),
+    "y": st.floats(),
+    "last_seen": st.sampled_from([3, 1700000000]),
+}
+_OBJECTS = st.fixed_dictionaries({"y": st.integers(0, 9)}, optional={n: _CELLS[n] for n in ("key", "time")})
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(
+    _OBJECTS | st.fixed_dictionaries({}, optional=_CELLS) | st.integers(0, 9),
+    st.fixed_dictionaries({}, optional=_CELLS),
+    st.sampled_from([{}, {"inputs": ("x",)}, {"timezone": "Europe/Rome"}, {"key": "none"}]),
+    st.sampled_from([None, 1_800_000_000 * 10**9]),
+)
+def test_the_short_cut_for_like_messages_changes_nothing(usual, changes, options, arrival):
+    odd = {name: changes.get(name, cell) for name, cell in usual.items()} if type(usual) is dict else 0.5
+    messages = [Message(payload(m), f"t{i % 3}", arrival) for i, m in enumerate([usual] * 39 + [odd, usual])]
+    quick = summarise(list(Decoder(Reading(**options)).decode(messages)))
+    assert quick == summarise([Decoder(Reading(**options)).batch(iter(messages))])
 
 
 json_values = st.recursive(

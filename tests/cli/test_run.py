@@ -76,7 +76,6 @@ def test_a_dry_run_reports_and_writes_nothing(tmp_path):
         ("{folder}/none.csv", "no file"),
         ("ftp://me:s3cret@127.0.0.1/a", "mqtt://"),
         ("mqtt:/me:s3cret@127.0.0.1/a", "no file"),
-        ("-", "looks like CSV"),
     ],
 )
 def test_misuse_is_one_line_and_harms_no_file(data, tmp_path, arguments, cause):

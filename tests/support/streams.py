@@ -8,8 +8,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-import msgspec
-from stream_engine.adapters.formats.json import objects
+from stream_engine.adapters.formats.json import texts
 from stream_engine.adapters.messages.decoder import Decoder, Message
 
 from stream_engine.engine.core import Engine
@@ -56,7 +55,7 @@ def processed(engine, batch):
 
 
 def as_json(records, format="nested"):
-    return json.loads(msgspec.json.encode(objects(records, format))) if records else []
+    return [json.loads(text) for text in texts(records, format)] if records else []
 
 
 def forecasts(messages, engine=None, **reading):

@@ -1,0 +1,97 @@
+"""The short cut for messages that are all alike: they are read a column at a time, with the same result."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from stream_engine.engine.batch import Ticks
+from stream_engine.engine.limits import MAX_MESSAGE_BYTES
+from stream_engine.engine.ports import Reading
+from stream_engine.models.settings import MAX_CHANNELS
+from stream_engine.numerics.arrays import Floats
+
+from .dialects import is_housekeeping
+from .fields import CONTAINERS, UNREADABLE, Refused, decode
+from .runs import NO_TIME, as_times, roles
+from .shape import Shape
+from .unpacking import Message
+from .values import Local, moment, number
+
+
+def read_uniform(
+    messages: list[Message],
+    reading: Reading,
+    shape_of: Callable[[tuple[str, ...]], Shape],
+    distrusts_local: bool,
+) -> tuple[list[Ticks], type]:
+    """Each key's ticks, and the type of their times. Raises `Refused` if any needs a closer look."""
+    topics = [message.topic for message in messages]
+    if reading.items or any(map(is_housekeeping, set(topics))):
+        raise Refused
+    columns, types = _columns([message.payload for message in messages])
+    shape = shape_of(tuple(columns))
+    numbers = {
+        name: column
+        for field, name in shape.columns.items()
+        if (column := _numbers(columns[field], types[field])) is not None
+    }
+    channels, inputs = roles(numbers, reading.inputs)
+    if shape.doubtful or not channels or (shape.key is not None and types[shape.key] != {str}):
+        raise Refused
+    stamps, time_type = ([], NoneType) if shape.time is None else _times(columns[shape.time], reading)
+    if time_type is NoneType or (time_type is Local and distrusts_local and messages[0].arrival):
+        stamps, time_type = [message.arrival or NO_TIME for message in messages], NoneType
+    timed = time_type is not NoneType
+
+    keys = topics if shape.key is None else columns[shape.key]
+    codes = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+    coded = np.fromiter(map(codes.__getitem__, keys), np.min_scalar_type(len(codes)), len(keys))
+    order = coded.argsort(kind="stable")
+    times = as_times(stamps, time_type)[order]
+    values = np.column_stack([numbers[name] for name in channels + inputs])[order]
+    spans = pairwise([0, *np.bincount(coded).cumsum().tolist()])
+    return [
+        Ticks(key, order[start:end], times[start:end], values[start:end], channels, inputs, timed)
+        for key, (start, end) in zip(codes, spans, strict=True)
+    ], time_type
+
+
+def _columns(payloads: list[bytes]) -> tuple[dict[str, list[Any]], dict[str, set[type]]]:
+    """The values, and their types, by field."""
+    try:
+        objects = list(map(decode, payloads)) if max(map(len, payloads)) <= MAX_MESSAGE_BYTES else []
+    except UNREADABLE:
+        raise Refused from None
+    if (kinds := set(map(type, objects))) and kinds <= {int, float}:
+        return {"value": objects}, {"value": kinds}
+    if kinds != {dict} or len(set(map(tuple, objects))) > 1 or len(objects[0]) > MAX_CHANNELS:
+        raise Refused
+    columns = {name: [fields[name] for fields in objects] for name in objects[0]}
+    types = {name: set(map(type, column)) for name, column in columns.items()}
+    if not all(map(CONTAINERS.isdisjoint, types.values())):
+        raise Refused
+    return columns, types
+
+
+def _numbers(column: list[Any], types: set[type]) -> Floats | None:
+    """None for a column of words."""
+    if types != {float}:
+        column = list(map(number, column))
+        if column.count(None) == len(column):
+            return None
+    if not np.isfinite(values := np.array(column, float)).all():
+        raise Refused
+    return values
+
+
+def _times(column: list[Any], reading: Reading) -> tuple[list[Any], type]:
+    if set(map(type, column)) not in ({str}, {int}):  # a float may have lost digits
+        raise Refused
+    distinct = {field: moment(field, reading.time_format) for field in set(column)}
+    time_type, *others = set(map(type, distinct.values()))
+    if others or time_type is NoneType:
+        raise Refused
+    return list(map(distinct.__getitem__, column)), time_type
