@@ -8,8 +8,9 @@ import numpy as np
 
 from ..errors import UsageError
 from ..numerics.arrays import Floats
+from .blank import blank_state
 from .settings import MAX_CHANNELS, Settings
-from .state import State, box, new_state
+from .state import State, box
 from .step import advance
 
 CHUNK = 256  # ticks run at once when their reports are not all kept
@@ -53,4 +54,4 @@ def open_stream(settings: Settings, channels: int, inputs: int) -> Stream:
             f"a stream needs 1 to {MAX_CHANNELS:,} channels and inputs, not {channels + inputs:,}; "
             "give a series to update_many, with one row for each tick"
         )
-    return Stream(new_state(settings, channels, inputs))
+    return Stream(blank_state(settings, channels, inputs))

@@ -17,14 +17,14 @@ Records: TypeAlias = Any
 Record: TypeAlias = Any
 
 
-_LINE = 64  # bytes; a vector that straddles two cache lines costs two loads
+LINE = 64  # bytes; a vector that straddles two cache lines costs two loads
 
 
 def zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
     """Zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _LINE)
+    memory = np.zeros(size + LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % LINE)
 
 
 def records(count: int, /, **fields: Any) -> Records:
@@ -38,6 +38,6 @@ def _record_type(fields: tuple[tuple[str, Any], ...]) -> np.dtype[Any]:
     names, formats = zip(*sorted(fields, key=lambda field: not isinstance(field[1], tuple)), strict=True)
     size = np.dtype(list(zip(names, formats, strict=True)), align=True).itemsize
     return np.dtype(
-        {"names": names, "formats": formats, "itemsize": size + (-size % _LINE) * (size > 4 * _LINE)},
+        {"names": names, "formats": formats, "itemsize": size + (-size % LINE) * (size > 4 * LINE)},
         align=True,
     )
