@@ -1,6 +1,7 @@
 """Turns what users pass into arrays of floats, and names their columns."""
 
 from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,11 @@ from ..numerics.arrays import Floats
 
 def as_floats(name: str, given: ArrayLike | None, axes: int) -> Floats:
     """`given` with NaN where missing. It has `axes` axes (0 for a tick, 1 for many), or one more."""
+    if hasattr(given, "to_numpy"):
+        _refuse_times(name, given)
     try:
+        if hasattr(given, "isna"):  # pandas has a missing value of its own
+            given = cast("Any", given).to_numpy(np.float64, na_value=np.nan)
         if isinstance(given, np.ma.MaskedArray):
             given = np.ma.filled(given.astype(np.float64), np.nan)
         array = np.asarray(given, np.float64)
@@ -24,6 +29,13 @@ def as_floats(name: str, given: ArrayLike | None, axes: int) -> Floats:
             "update_many a series"
         )
     return array
+
+
+def _refuse_times(name: str, frame: Any) -> None:
+    """A frame's clock converts to numbers without complaint, and would be forecast as a channel."""
+    kinds = getattr(frame, "dtypes", []) if hasattr(frame, "columns") else [getattr(frame, "dtype", "")]
+    if any(str(kind).lower().startswith(("date", "time", "period")) for kind in kinds):
+        raise UsageError(f"{name} has a column of times; select the columns of measurements")
 
 
 def name_columns(names: Sequence[str] | None, channels: int, inputs: int) -> list[str]:
