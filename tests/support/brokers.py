@@ -77,7 +77,7 @@ class Broker:
 
     @contextmanager
     def client(self, subscribe=None, ca=None):
-        client = _Client(self.port, ca)
+        client = Client(self.port, ca)
         try:
             if subscribe:
                 client.subscribe(subscribe)
@@ -86,8 +86,8 @@ class Broker:
             client.close()
 
 
-class _Client:
-    def __init__(self, port, ca):
+class Client:
+    def __init__(self, port, ca=None, login=None):
         self._received = queue.Queue()
         self._paho = paho = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
         paho.on_message = lambda _client, _data, message: self._received.put(message)
@@ -95,6 +95,8 @@ class _Client:
         paho.on_connect = lambda *_: connected.set()
         if ca:
             paho.tls_set(ca)
+        if login:
+            paho.username_pw_set(*login)
         paho.connect("127.0.0.1", port)
         paho.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         paho.loop_start()
