@@ -14,7 +14,7 @@ from stream_engine.engine.inbox import Changes
 from stream_engine.engine.ports import Reading, Sink, Source
 from stream_engine.engine.records import Records
 
-from .formats.json import Record, objects
+from .formats.objects import Record, objects
 from .messages.decoder import Decoder, Message
 
 _READ_AHEAD = 1024  # ticks; decoding that many holds the program's event loop for a few milliseconds
@@ -91,7 +91,7 @@ class IteratorSink(Sink):
     async def take(self) -> list[Record]:
         """The next records, or none after `finish`."""
         await self._changes.until(lambda: self._waiting or self._closed)
-        return objects(self._waiting, "nested") if self._waiting else []
+        return objects(self._waiting) if self._waiting else []
 
     def confirm(self) -> None:
         self._waiting = ()

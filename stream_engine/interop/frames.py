@@ -11,7 +11,7 @@ from ..errors import UsageError
 from ..models.forecast import Forecast
 
 if TYPE_CHECKING:
-    from ..adapters.formats.json import Record
+    from ..adapters.formats.objects import Record
 
 Columns = dict[str, NDArray[Any]]
 
