@@ -7,6 +7,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+from support.command import run
 from support.streams import save
 
 ROOT = Path(__file__).parents[1]
@@ -17,9 +18,11 @@ LAYERS = [
     "models",
     "identification estimation",
     "engine",
-    "state interop",
+    "state",
     "adapters",
+    "interop",
     "evaluation web cluster",
+    "jobs",
     "cli",
 ]
 RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts.split()}
@@ -51,7 +54,7 @@ def test_imports_run_one_way():
     assert wrong == []
 
 
-def without(packages, *arguments, folder=None):
+def without(packages, *arguments):
     """The command, as if these packages were not installed."""
     program = f"""
 import sys
@@ -60,7 +63,7 @@ from stream_engine.cli.main import main
 main()
 """
     command = [sys.executable, "-c", program, *map(str, arguments)]
-    return subprocess.run(command, input="1\n2\n", capture_output=True, text=True, cwd=folder)
+    return subprocess.run(command, input="1\n2\n", capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("command", ["", "run", "backtest", "cluster", "demo", "state", "explain", "warmup"])
@@ -69,9 +72,16 @@ def test_help_needs_no_heavy_package(command):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_a_run_on_messages_needs_no_package_for_tables_or_river(tmp_path):
-    done = without(["duckdb", "pyarrow", "pandas", "river", *OPTIONAL], "run", "-", folder=tmp_path)
+def test_a_run_on_messages_needs_no_package_for_tables_or_river():
+    done = without(["duckdb", "pyarrow", "pandas", "river", *OPTIONAL], "run", "-")
     assert (done.returncode, len(done.stdout.splitlines())) == (0, 2), done.stderr
+
+
+def test_a_run_on_messages_does_not_load_scipy_s_linear_algebra():
+    assert (
+        "scipy.linalg._"
+        not in run("run", "-", stdin=b"1\n", variables={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    )
 
 
 def test_a_file_replay_needs_no_extra(tmp_path):
@@ -90,8 +100,8 @@ def test_a_file_replay_needs_no_extra(tmp_path):
         ("cluster kafka://127.0.0.1:1/in --to kafka://127.0.0.1:1/out", "cluster"),
     ],
 )
-def test_a_missing_extra_gets_its_install_command(tmp_path, arguments, extra):
-    done = without(OPTIONAL, *arguments.split(), folder=tmp_path)
+def test_a_missing_extra_gets_its_install_command(arguments, extra):
+    done = without(OPTIONAL, *arguments.split())
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].endswith(f"pip install 'rrc-stream-engine[{extra}]'")
     assert "Traceback" not in done.stderr
