@@ -46,6 +46,19 @@ def newest(records: Records, position: int) -> Records:
     )
 
 
+def concatenated(parts: Sequence[Records]) -> Records:
+    """Consecutive records of one key, with the same channels and kind of time, as one."""
+    reports = np.concatenate([part.forecast._reports for part in parts])
+    return replace(
+        parts[0],
+        positions=np.arange(len(reports)),
+        times=np.concatenate([part.times for part in parts]),
+        steps=np.concatenate([part.steps for part in parts]),
+        observed=np.concatenate([part.observed for part in parts]),
+        forecast=Forecast(reports, slice(None), slice(None)),
+    )
+
+
 def source_order(positions: Sequence[Positions]) -> Positions:
     """The permutation that takes rows grouped by key back to the order in which their ticks came."""
     return np.argsort(np.concatenate(positions), kind="stable")

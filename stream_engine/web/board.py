@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ..engine.limits import Capacity
 from ..engine.records import Records
-from .trail import Trail
+from .trail import Trail, shape
 
 # numpy costs as much for one record as for dozens, so a key's records wait to be taken in together.
 _MOST_PARTS = 64
@@ -51,10 +51,10 @@ class Board:
     def _settle(self, key: str) -> None:
         _, parts = self._waiting.pop(key, (0, []))
         trails = self._trails
-        for channels, group in groupby(parts, lambda records: records.channels):
+        for kind, group in groupby(parts, shape):
             alike, trail = list(group), trails.pop(key, None)
-            if trail is None or trail.latest.channels != channels:
-                self._channels += len(channels) - (len(trail.latest.channels) if trail else 0)
+            if trail is None or shape(trail.latest) != kind:
+                self._channels += len(alike[0].channels) - (len(trail.latest.channels) if trail else 0)
                 trail = Trail(alike[0])
             trail.extend(alike)
             trails[key] = trail

@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..engine.records import Records, newest
+from ..engine.records import Records, concatenated, count, newest
 
 LENGTH = 120  # values kept for the chart
 _MEMORY = 500  # records over which an outcome's weight in the coverage falls by e
 _LONGEST_STEP = 1.5  # in steps; a later tick is not the one that the first interval was for
+_LONG_PART = 200  # records; shorter parts are cheaper to copy into one than to score one by one
+_SECOND = np.timedelta64(10**9, "ns")
 
 
 class Trail:
@@ -21,21 +24,22 @@ class Trail:
         self._hits = self._trials = np.zeros(len(first.channels))
 
     def extend(self, parts: Sequence[Records]) -> None:
-        """Take in consecutive records with this trail's channels, and keep no reference to their arrays."""
-        scored = [self.latest, *parts] if len(self.observed) else parts
-        observed = np.concatenate([part.observed for part in scored])
-        lower = np.concatenate([part.forecast.lower[:, 0] for part in scored])[:-1]
-        upper = np.concatenate([part.forecast.upper[:, 0] for part in scored])[:-1]
-        outcomes = observed[1:]
-        tried = np.isfinite(lower + outcomes) & ~_follows_a_gap(scored)[:, None]
-        weights = np.exp(np.arange(1 - len(outcomes), 1) / _MEMORY)[:, None]
-        kept = math.exp(-len(outcomes) / _MEMORY)
-        self._trials = kept * self._trials + (weights * tried).sum(0)
-        self._hits = kept * self._hits + (weights * (tried & (lower <= outcomes) & (outcomes <= upper))).sum(
-            0
-        )
-        self.observed = np.concatenate([self.observed[:-1], observed[-LENGTH:]])[-LENGTH:].copy()
-        self.latest = newest(parts[-1], 0)
+        """Take in the next records, of this trail's `shape`, and keep no reference to their arrays."""
+        for records in parts if count(parts) > _LONG_PART * len(parts) else [concatenated(parts)]:
+            self._score(records)
+            self.observed = np.concatenate([self.observed, records.observed[-LENGTH:]])[-LENGTH:].copy()
+            self.latest = newest(records, 0)
+
+    def _score(self, records: Records) -> None:
+        pair = [self.latest, records] if len(self.observed) else [records]
+        lower = np.concatenate([part.forecast.lower[:, 0] for part in pair])[:-1]
+        upper = np.concatenate([part.forecast.upper[:, 0] for part in pair])[:-1]
+        outcomes = records.observed[len(records.observed) - len(lower) :]
+        tried = np.isfinite(lower + outcomes) & ~_follows_a_gap(pair)[:, None]
+        hit = tried & (lower <= outcomes) & (outcomes <= upper)
+        weights = np.exp(np.arange(-len(outcomes), 1) / _MEMORY)
+        self._trials = weights[0] * self._trials + weights[1:] @ tried
+        self._hits = weights[0] * self._hits + weights[1:] @ hit
 
     @property
     def skill(self) -> list[float]:
@@ -50,12 +54,14 @@ class Trail:
         return [hits / trials if trials else math.nan for hits, trials in counts]
 
 
-def _follows_a_gap(parts: Sequence[Records]) -> np.ndarray:
+def shape(records: Records) -> object:
+    """Equal for records that can share a trail."""
+    return records.channels, records.times.dtype
+
+
+def _follows_a_gap(parts: Sequence[Records]) -> NDArray[np.bool_]:
     """For each record but the first."""
-    steps = np.concatenate([part.steps for part in parts])[:-1]
-    if np.isnan(steps).all() or len({part.times.dtype for part in parts}) > 1:
-        return np.zeros(len(steps), bool)
-    gaps = np.diff(np.concatenate([part.times for part in parts]))
-    return np.asarray(
-        gaps / (np.timedelta64(1, "s") if gaps.dtype.kind == "m" else 1) > _LONGEST_STEP * steps
-    )
+    times = np.concatenate([part.times for part in parts])
+    steps = np.concatenate([part.steps for part in parts])
+    gaps = times[1:] - times[:-1]
+    return np.asarray((gaps / _SECOND if gaps.dtype.kind == "m" else gaps) > _LONGEST_STEP * steps[:-1])

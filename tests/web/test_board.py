@@ -39,7 +39,7 @@ def test_a_trail_matches_the_records_however_they_are_batched(seed):
     ticks = [{"key": "a", "time": stamp(m), "value": math.sin(m / 4) + chance.gauss(0, 0.1)} for m in minutes]
     board, engine, records, start = Board(Capacity(), 3), engine_for(horizon=3), [], 0
     while start < len(ticks):
-        size = chance.choice([1, 1, 2, 200] if seed else [1])
+        size = chance.choice([1, 1, 2, 250] if seed else [1])
         records += as_json(feed(board, engine, ticks[start : start + size]))
         start += size
         if seed % 2 and chance.random() < 0.3:
