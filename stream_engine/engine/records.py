@@ -42,7 +42,7 @@ def newest(records: Records, position: int) -> Records:
         times=records.times[-1:].copy(),
         steps=records.steps[-1:].copy(),
         observed=records.observed[-1:].copy(),
-        forecast=Forecast(records.forecast._reports[-1:].copy(), slice(None), slice(None)),
+        forecast=records.forecast.cut(slice(-1, None), slice(None)),
     )
 
 

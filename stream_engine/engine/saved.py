@@ -24,6 +24,7 @@ class SavedKey(Summary):
     model: bytes
     learnt: tuple[tuple[str, ...], tuple[str, ...]]  # the model's channels and inputs
     unseen: list[int]  # steps since each channel had a value
+    spare: int = 0  # channels that the model keeps ready for new fields
     clock: dict[str, Any] | None = None
     bars: dict[str, Any] | None = None
 

@@ -118,6 +118,7 @@ class Series:
                 model=student.learner.to_bytes(),
                 learnt=(student.channels, student.inputs),
                 unseen=student.unseen,
+                spare=student.spare,
                 clock=self.clock.save() if self.clock else None,
                 bars=self.bars.save() if self.bars else None,
             )
@@ -136,6 +137,7 @@ class Series:
         series = cls(key, rule, plan.beat, was.model)
         series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
         (series.student.channels, series.student.inputs), series.student.unseen = was.learnt, was.unseen
+        series.student.spare = was.spare
         series.clock = Clock.restore(was.clock) if was.clock and rule.clocked and not rule.bars else None
         if series.bars and was.bars and step == series.bars.rule.step:
             series.bars.restore(was.bars)

@@ -1,11 +1,13 @@
 """The half of a key that learns: steps in, records out. It touches nothing that another key can."""
 
-from itertools import pairwise
+from dataclasses import replace
+from itertools import count, pairwise
 
 import numpy as np
 
 from ..models.explanation import Explanation
 from ..models.forecast import Forecast
+from ..models.settings import MAX_CHANNELS
 from ..numerics.arrays import Floats
 from .columns import Names
 from .plan import Rule
@@ -13,6 +15,7 @@ from .records import Records
 from .timing.bars import Steps
 
 STALE_STEPS = 100  # a channel that has been missing for longer has no forecast
+_WIDE = 16  # channels; a wider key that grows keeps spare ones, or each new field would cost a rebuild
 
 
 class Student:
@@ -20,6 +23,7 @@ class Student:
         self.learner = rule.family(rule.settings, saved)
         self.channels: Names = ()
         self.inputs: Names = ()
+        self.spare = 0  # channels of the learner, after those, that have never had a value
         self.unseen: list[int] = []  # steps since each channel had a value; empty if all have just had one
         self._key = key
         self._level = rule.settings.level
@@ -38,22 +42,36 @@ class Student:
         return records
 
     def arrange(self, channels: Names, inputs: Names) -> None:
-        if self.channels:
-            had = {name: column for column, name in enumerate(self.channels + self.inputs)}
-            self.learner.rearrange([*map(had.get, channels)], [*map(had.get, inputs)])
+        added = len(channels) - len(self.channels)
+        grows = inputs == self.inputs and channels[: len(self.channels)] == self.channels
+        if grows and added <= self.spare:
+            self.spare -= added
+        elif self.channels:
+            had = dict(zip(self._columns(), count()))
+            room = MAX_CHANNELS - len(channels) - len(inputs)
+            self.spare = min(len(channels) // 3, room) if grows and len(channels) > _WIDE else 0
+            self.learner.rearrange([*map(had.get, channels), *[None] * self.spare], [*map(had.get, inputs)])
         unseen = dict(zip(self.channels, self.unseen, strict=False))
         self.unseen = [unseen.get(name, 0) for name in channels] if unseen else []
         self.channels, self.inputs = channels, inputs
 
     def explain(self) -> Explanation:
-        return self.learner.explain(self.channels + self.inputs or None)
+        explanation = self.learner.explain(self._columns() or None)
+        return replace(explanation, channels=explanation.channels[: len(self.channels) or None])
+
+    def _columns(self) -> Names:
+        return self.channels + ("",) * self.spare + self.inputs
 
     def _records(self, steps: Steps, first_seq: int) -> Records:
         positions, times, observed, _, spacing = steps
         related, channels = None, self.channels
         if self.inputs:
             observed, related = observed[:, : len(channels)], observed[:, len(channels) :]
-        forecast = self.learner.update_many(observed, related)
+        if self.spare:
+            padded = np.hstack([observed, np.full((len(observed), self.spare), np.nan)])
+            forecast = self.learner.update_many(padded, related).cut(slice(None), slice(len(channels)))
+        else:
+            forecast = self.learner.update_many(observed, related)
         if len(channels) > 1:
             self._blank_stale(observed, forecast)
         return Records(

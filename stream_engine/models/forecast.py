@@ -44,6 +44,10 @@ class Forecast:
         self._ticks = ticks
         self._channels = channels
 
+    def cut(self, ticks: slice, channels: slice) -> "Forecast":
+        """A copy of part of a forecast that has both axes."""
+        return Forecast(self._reports[ticks, channels].copy(), self._ticks, self._channels)
+
     def _steps(self, part: int) -> Floats:
         horizon = (self._reports.shape[2] - SUMMARY) // 3
         start = SUMMARY + part * horizon

@@ -73,6 +73,20 @@ def test_a_new_field_joins_without_resetting_the_others():
     assert records[-1]["channels"]["value"]["skill"] > 0.5
 
 
+def test_a_key_that_keeps_growing_is_seldom_rebuilt(monkeypatch):
+    rebuilds, rearrange = [], Forecaster.rearrange
+    monkeypatch.setattr(Forecaster, "rearrange", lambda *given: rebuilds.append(rearrange(*given)))
+    ticks = [tick | {f"f{i}": i for i in range(t - 150)} for t, tick in enumerate(sine_ticks(250))]
+    first = engine_for()
+    forecasts(ticks[:240], first)
+    resumed = engine_for(dict(first.changes()).get)
+    channels = forecasts(ticks[240:], resumed)[-1]["channels"]
+    assert len(rebuilds) < 25
+    assert [channel.name for channel in resumed.explain("a").channels] == list(channels)
+    assert [channels[f"f{i}"]["value"][0] for i in range(99)] == list(range(99))
+    assert channels["value"]["skill"] > 0.5
+
+
 def test_a_field_that_comes_and_goes_is_missing_meanwhile():
     records = forecasts([{"a": 1, "b": 2}, {"a": 3}, {"b": 4, "a": None}, {"a": None}])
     observed = [[channel["observed"] for channel in record["channels"].values()] for record in records]
