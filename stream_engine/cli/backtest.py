@@ -49,12 +49,14 @@ def run_backtest(
         _run(trial, _Silent())
 
     found = gather(planned)
-    if report:
-        _write(report, render(found, first.scorer.traces, [Path(file).name for file in files]))
-    if json:
-        sys.stdout.buffer.write(msgspec.json.encode(found) + b"\n")
-    else:
-        sys.stdout.writelines(printable(line) + "\n" for line in _lines(found))
+    try:
+        if report:
+            _write(report, render(found, first.scorer.traces, [Path(file).name for file in files]))
+    finally:  # a page that cannot be written must not cost the results too
+        if json:
+            sys.stdout.buffer.write(msgspec.json.encode(found) + b"\n")
+        else:
+            sys.stdout.writelines(printable(line) + "\n" for line in _lines(found))
 
 
 def _run(trial: Trial, tally: Tally) -> None:

@@ -1,22 +1,25 @@
 """Finds changes of regime with river's Page-Hinkley test, for the backtest report and for `run --drift`."""
 
 import asyncio
+import logging
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..engine.batch import Remarks
 from ..engine.ports import Sink
 from ..engine.records import Records
 from ..engine.tally import Tally
 from ..models.gate import LARGEST
 from ..numerics.arrays import Floats
 
+log = logging.getLogger(__name__)
+
 BLOCK = 16  # values that are judged together
 _SPIKES = 2  # a block's largest errors are left out, as a lone spike is not a regime
 _SETTLING = 8  # blocks that show what is usual, at the start and after a change
 _MEMORY = 256  # blocks
+_MOST_LINES = 20  # in the log, for one batch
 ERRORS_GREW, LEVEL_MOVED = "the forecast's errors grew", "the level moved"
 
 
@@ -79,12 +82,15 @@ class DriftWatcher(Sink):
         self._detectors: dict[tuple[str, str], Detector] = {}
 
     async def write(self, batch: Sequence[Records]) -> None:
-        remarks = await asyncio.to_thread(self._watch, batch)
-        self._tally.drifts += len(remarks.notes)
-        self._tally.add(remarks)
+        found = await asyncio.to_thread(self._watch, batch)
+        self._tally.drifts += len(found)
+        for line in found[:_MOST_LINES]:
+            log.info("%s", line)
+        if unlisted := found[_MOST_LINES:]:
+            log.info("Drift in %d more places.", len(unlisted))
 
-    def _watch(self, batch: Sequence[Records]) -> Remarks:
-        remarks = Remarks()
+    def _watch(self, batch: Sequence[Records]) -> list[str]:
+        found = []
         for records in batch:
             key, forecast = records.key, records.forecast
             expected = np.where(forecast.ready[:, None], forecast.value[:, 0], np.nan)
@@ -93,7 +99,7 @@ class DriftWatcher(Sink):
                 self._detectors[key, channel] = detector
                 for row, change in detector.add(records.observed[:, c], expected[:, c]):
                     where = f"key {key!r}, channel {channel!r}, by seq {records.seqs[row]}"
-                    remarks.note("drift", f"Drift in {where}: {change}.")
+                    found.append(f"Drift in {where}: {change}.")
         while len(self._detectors) > self._most:
             del self._detectors[next(iter(self._detectors))]
-        return remarks
+        return found

@@ -26,7 +26,7 @@ class Result(Struct):
 
     @property
     def label(self) -> str:
-        return f"{self.model} alone" if self.alone else self.model
+        return f"{self.model} without related" if self.alone else self.model
 
 
 class ChannelResults(Struct):

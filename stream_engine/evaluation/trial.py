@@ -65,7 +65,9 @@ class Trial:
 
 def trials(files: Sequence[str], options: BacktestOptions, models: Sequence[str], traced: int) -> list[Trial]:
     """All are built before any runs, so that a mistake in the last model costs no wait."""
-    if not files or any(scheme_of(file) != "file" for file in files):
+    if not files:
+        raise UsageError("There is no file; give one, as in: stream-engine backtest prices.csv.")
+    if any(scheme_of(file) != "file" for file in files):
         raise UsageError("backtest reads files; save a stream as one with: run SOURCE --record FILE.")
     made: list[Trial] = []
     for model in dict.fromkeys(models or [options.model]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +10,14 @@ from numpy.typing import NDArray
 from ..errors import UsageError
 from ..models.forecast import Forecast
 
-if TYPE_CHECKING:
-    from ..adapters.formats.objects import Record
-
 Columns = dict[str, NDArray[Any]]
+Results = Forecast | Iterable[Any]  # or the records that `forecasts` yields
 
 _AHEAD = ("value", "lower", "upper")
 _PER_CHANNEL = {"skill": float, "surprise": float, "model": str}
 
 
-def to_pandas(results: "Forecast | Iterable[Record]", like: Any = None) -> Any:
+def to_pandas(results: Results, like: Any = None) -> Any:
     """A `Forecast`, or records from `forecasts`, as a pandas frame. Times are in UTC.
 
     `like` is the frame or series that a `Forecast` was made from. It names the channels and, if it has an
@@ -35,12 +33,12 @@ def to_pandas(results: "Forecast | Iterable[Record]", like: Any = None) -> Any:
     return frame
 
 
-def to_polars(results: "Forecast | Iterable[Record]", like: Any = None) -> Any:
+def to_polars(results: Results, like: Any = None) -> Any:
     """As `to_pandas`, with null for what is unknown."""
     return import_module("polars").DataFrame(_columns(results, like), nan_to_null=True)
 
 
-def _columns(results: "Forecast | Iterable[Record]", like: Any) -> Columns:
+def _columns(results: Results, like: Any) -> Columns:
     return _of_forecast(results, like) if isinstance(results, Forecast) else _of_records(list(results))
 
 
@@ -63,7 +61,7 @@ def _of_forecast(forecast: Forecast, like: Any) -> Columns:
     return columns | {field: np.repeat(getattr(forecast, field), horizon) for field in _PER_CHANNEL}
 
 
-def _of_records(records: "list[Record]") -> Columns:
+def _of_records(records: list[Any]) -> Columns:
     owners = [record for record in records for _ in record.channels]
     channels = [channel for record in records for channel in record.channels.values()]
     horizons = np.array([len(channel.value) for channel in channels], int)

@@ -69,3 +69,10 @@ def test_an_interrupted_backtest_claims_no_results(tmp_path):
         output, errors = process.communicate()
     assert (process.returncode, output) == (1, b"")
     assert b"Interrupted" in errors
+
+
+def test_the_results_outlive_a_page_that_cannot_be_written(prices, tmp_path):
+    (tmp_path / "taken.html").mkdir()
+    done = run("backtest", prices, "--json", "--report", tmp_path / "taken.html")
+    assert (done.returncode, len(json.loads(done.stdout)["channels"])) == (1, 1)
+    assert "Cannot write" in done.stderr.splitlines()[-1]

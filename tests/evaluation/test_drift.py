@@ -1,10 +1,17 @@
+import asyncio
+
 import numpy as np
 import pytest
 from histories import noisy_wave, saved
 from support.command import run
 
 from stream_engine import Forecaster
-from stream_engine.evaluation.drift import Detector
+from stream_engine.engine.assembly import assemble
+from stream_engine.engine.core import Engine
+from stream_engine.engine.options import BacktestOptions
+from stream_engine.engine.pipeline import Pipeline
+from stream_engine.engine.tally import Tally
+from stream_engine.evaluation.drift import Detector, DriftWatcher
 
 RANDOM = np.random.default_rng(11)
 TICKS = np.arange(20_000)
@@ -51,3 +58,15 @@ def test_run_logs_a_change_on_request(tmp_path):
     arguments = ["run", saved(tmp_path, heat=CHANGED["noise triples"]), "--to", tmp_path / "out.jsonl"]
     assert "Drift in key 'history', channel 'heat', by seq 20" in run(*arguments, "--drift").stderr
     assert "Drift" not in run(*arguments).stderr
+
+
+def test_the_watcher_counts_every_change_and_logs_a_few(tmp_path, caplog):
+    values, keys = CHANGED["level shifts"][1500:2200], [f"k{n}" for n in range(30)]
+    path = saved(tmp_path, key=keys * len(values), value=values.repeat(30))
+    options = BacktestOptions(key="key", horizon=1)
+    (sources, plan), tally = assemble([(str(path), options)], options), Tally()
+    caplog.set_level("INFO", "stream_engine")
+    asyncio.run(Pipeline(sources, Engine(plan), [DriftWatcher(tally, 100)], tally).run())
+    assert tally.drifts == 30
+    assert caplog.text.count("the level moved") == 20
+    assert "Drift in 10 more places." in caplog.text

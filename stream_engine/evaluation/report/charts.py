@@ -121,9 +121,10 @@ def _weights(channel: ChannelResults, trace: Trace) -> str:
     below, legend, weights = np.zeros(len(rows)), [], channel.models[0].weights
     for place, method in enumerate(_METHODS):
         share, style = led[:, np.array(CANDIDATES) == method].sum(axis=1), f"c{min(place, _COLOURS - 1)}"
-        if share.any() or weights.get(method, 0) >= 0.005:
-            plot.band(rows, below, below + share, style, method)
-            legend.append((style, f"{method} {weights.get(method, 0):.0%}"))
+        if share.any():
+            plot.band(rows, below, below + share, f"{style} soft", method)
+        if share.mean() >= 0.01 or weights.get(method, 0) >= 0.005:
+            legend.append((f"{style} soft", f"{method} {weights.get(method, 0):.0%}"))
         below = below + share
     return _figure("third", "Leading method, and final model weights", plot, legend)
 
