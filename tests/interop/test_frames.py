@@ -13,6 +13,8 @@ GIVEN = {
     "list": (COLUMNS["heat"], TABLE[:, 0]),
     "pandas series": (pd.Series(COLUMNS["heat"], HOURS, "Float64"), TABLE[:, 0]),
     "pandas frame": (pd.DataFrame(COLUMNS, HOURS), TABLE),
+    "pandas nullable frame": (pd.DataFrame(COLUMNS, dtype="Float64"), TABLE),
+    "pandas Arrow frame": (pd.DataFrame(COLUMNS, dtype="double[pyarrow]"), TABLE),
     "polars series": (pl.Series(COLUMNS["heat"]), TABLE[:, 0]),
     "polars frame": (pl.DataFrame(COLUMNS), TABLE),
 }
@@ -25,6 +27,14 @@ def test_every_container_gives_what_an_array_does(kind):
         Forecaster().update_many(given).upper, Forecaster().update_many(array).upper
     )
     np.testing.assert_allclose(*(identify(x, lags=2, degree=1).simulate(5) for x in (given, array)))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_column_of_times_is_not_taken_for_a_channel(library):
+    frame = library.DataFrame({"time": HOURS.tz_convert(None).to_numpy(), "flow": COLUMNS["flow"]})
+    for learn in (Forecaster().update_many, identify):
+        with pytest.raises(UsageError, match="column of times"):
+            learn(frame)
 
 
 def test_a_frame_has_a_row_for_each_tick_channel_and_step():
