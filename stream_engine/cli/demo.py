@@ -52,7 +52,7 @@ class _Scores(Sink):
 
 
 def run_demo(http: str | None) -> None:
-    settings, tally, scores, examples = Settings(), Tally(), _Scores(), load_examples()
+    settings, tally, scores, examples = Settings(), Tally(), _Scores(), load_examples(http is not None)
     engine, latest, watched = Engine(Plan()), LatestForecasts(settings.horizon), sys.stdout.isatty()
     source = Replay(examples, _PAUSE if watched else 0) if http is None else SlowReplay(examples)
     page = [] if http is None else [monitor(http, tally, [source], engine)]

@@ -26,16 +26,18 @@ class Example(NamedTuple):
     credit: str
 
 
-def load_examples() -> list[Example]:
+def load_examples(live: bool) -> list[Example]:
     from river import datasets
 
+    # The paper samples its orbit so finely that a chart of the last few dozen ticks would be a straight line.
+    times = np.linspace(0, 1200, 6000) if live else np.linspace(0, 120, 12_000)
     flow = np.array([[litres] for _, litres in datasets.WaterFlow()])
     returns = np.array([[day["IBM"]] for day, _ in datasets.SP500Stocks()])
     return [
         Example(
             "chaos",
             ("interest", "demand", "prices"),
-            integrate(financial_system(3.0, 0.1, 1.0), (2.0, 3.0, 2.0), np.linspace(0, 600, 6000)),
+            integrate(financial_system(3.0, 0.1, 1.0), (2.0, 3.0, 2.0), times),
             "the chaotic financial system of the RRC paper, simulated",
         ),
         Example("sensor", ("flow",), flow, "hourly water flow in a pipe, from Tecnojest s.r.l., via river"),

@@ -63,7 +63,7 @@ export function drawChart(svg, history, { value, lower, upper }, ahead) {
     nodes.push(shape("polygon", { class: "fan", points: outline.join(" ") }));
   }
   nodes.push(shape("path", { class: "observed", d: line(points(observed, 1 - observed.length)) }));
-  nodes.push(shape("path", { class: "median", d: line(points([now, ...value], 0)) }));
+  nodes.push(shape("path", { class: "forecast", d: line(points([now, ...value], 0)) }));
   if (now !== null) nodes.push(shape("circle", { cx: x(0), cy: y(now), r: 4 }));
   svg.replaceChildren(...nodes);
   return high - low;

@@ -72,7 +72,9 @@ function showChosen() {
   const steps = forecast.value.length;
   const ahead = (count) => (timed ? duration(count * record.step) : String(count));
   const grain = drawChart($("chart"), history.observed[index], forecast, ahead) / 100;
-  const [value, lower, upper] = ["value", "lower", "upper"].map((part) => figure(forecast[part].at(-1), grain));
+  const furthest = [forecast.value, forecast.lower, forecast.upper].map((path) => path.at(-1));
+  const fine = Math.min(Math.max((furthest[2] - furthest[1]) / 4, grain / 1000), grain);
+  const [value, lower, upper] = furthest.map((number) => figure(number, record.ready ? fine : grain));
 
   put($("key"), record.key);
   put($("now"), figure(forecast.observed, grain));
