@@ -11,11 +11,11 @@ from stream_engine.engine.ports import Reading
 
 from .. import names
 from ..tables.layout import NoRows
+from .one_file import explained, read_file
 from .parts import UNNAMED, Part, follow_on, give_keys, overlap, parts_of
-from .reading import explained, read_file
 from .spool import AS_READ, BY_TIME, INTERLEAVED, Spool
 
-BY_FILE = "filename"  # as --key: each file is a series
+BY_FILE = ":file"  # as --key: each file is a series
 
 
 class Merger:
@@ -52,16 +52,18 @@ class Merger:
     def batches(self) -> Generator[Batch]:
         """As from `read_file`."""
         yield Batch(remarks=self._remarks, progress=0.0)
-        parts, shared = self._parts, overlap(self._parts)
+        parts = self._parts
         timed = all(part.spans for part in parts)
-        order = AS_READ if not timed or follow_on(parts) else INTERLEAVED
+        shared = timed and overlap(parts)
+        if self._reading.joined or shared:
+            order = BY_TIME
+        elif not timed or follow_on(parts):
+            order = AS_READ
+        else:  # with no late tick the two are the same, and the first is quicker
+            order = BY_TIME if all(part.in_order for part in parts) else INTERLEAVED
+        keys = {part.index: {UNNAMED: part.key} for part in parts}
         with explained("the files", self._reading):
-            yield from self._spool.batches(
-                BY_TIME if self._reading.joined or (shared and timed) else order,
-                self._reading.batch_values,
-                {part.index: {UNNAMED: part.key} for part in parts},
-                distinct=shared and timed,
-            )
+            yield from self._spool.batches(order, self._reading.batch_values, keys, distinct=shared)
 
     def _gather(self, remarks: Remarks) -> None:
         self._remarks.faults += remarks.faults

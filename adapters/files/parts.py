@@ -36,16 +36,19 @@ class Part:
         self.name = name
         self.key = name  # for the ticks that have none of their own
         self.keys: set[str] = set()  # as read
+        self.in_order = True  # no tick is late, or without a time
         self.spans: dict[str, Span] = {}  # by the key as read, if the ticks have times
 
     def see(self, batch: Batch) -> None:
         for ticks in batch.ticks:
             self.keys.add(ticks.key)
+            self.in_order &= ticks.own_times
             if ticks.own_times:
                 times = clock(ticks)
                 first, last, ties = self.spans.get(ticks.key, (times[0], np.nan, False))
-                ties = ties or last == times[0] or bool((times[1:] == times[:-1]).any())
-                self.spans[ticks.key] = Span(first, times[-1], ties)
+                gaps = np.diff(times, prepend=last)
+                self.in_order &= not (gaps < 0).any()
+                self.spans[ticks.key] = Span(first, times[-1], ties or bool((gaps == 0).any()))
 
     @property
     def first(self) -> float:

@@ -16,8 +16,8 @@ from ..blocking import BlockingSource
 from . import paths
 from .bookmarks import Bookmarks
 from .merging import BY_FILE, Merger
+from .one_file import read_file
 from .pacing import Metronome, in_grains
-from .reading import read_file
 
 
 class FileReplay(BlockingSource):

@@ -46,7 +46,7 @@ def decimal_mark(columns: Iterable[Sequence[str]], separator: str | None) -> str
 def number_sql(cell: str, decimal: str) -> str:
     """A DOUBLE, or NULL. Groups must be of three digits, so that a stray 1,5 is never read as 15."""
     group = "[ ',]" if decimal == "." else "[ '.]"
-    plain = f"translate({cell}, '−－０１２３４５６７８９', '--0123456789')"
+    plain = f"translate({cell}, '−－．，０１２３４５６７８９', '--.,0123456789')"
     bare = f"trim(regexp_replace({plain}, {literal(_ORNAMENTS)}, '', 'g'))"
     signed = rf"regexp_replace({bare}, '^\((.*)\)$|^(.*)-$', '-\1\2')"
     form = literal(rf"^[+-]?(\d*|\d{{1,3}}({group}\d{{3}})+)([{decimal}]\d*)?([eE][+-]?\d+)?$")

@@ -19,7 +19,7 @@ def _option(metavar: str, help: str, default: object = None) -> Any:
 class ColumnOptions:
     """How a source is read."""
 
-    key: str | None = _option("COL", "The column that names each series, or none.")
+    key: str | None = _option("COL", "The column that names each series, :file for a series a file, or none.")
     name: str | None = _option("KEY", "The key of a file that has no key column; by default its own name.")
     time: str | None = _option("COL", "The column of times, or none.")
     value: tuple[str, ...] = _option("COL", "A column to forecast; by default, every measurement.", ())

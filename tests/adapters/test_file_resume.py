@@ -4,7 +4,9 @@ import asyncio
 import random
 
 import msgspec
+import pyarrow.parquet
 import pytest
+from support.command import run
 from support.streams import json_lines, save, stamp, summarise
 
 from stream_engine.engine.ports import Reading
@@ -71,3 +73,13 @@ def test_a_pattern_that_matches_one_more_file(tmp_path):
     replay(save(tmp_path, table(range(6)), "1.csv"), cursor)
     save(tmp_path, table(range(6, 9)), "2.csv")
     assert replay(tmp_path / "*.csv", cursor) == [6, 7, 8]
+
+
+def test_a_second_run_adds_only_the_new_rows_to_the_output(tmp_path):
+    out = tmp_path / "out.parquet"
+    for length in (5, 8):
+        done = run("run", save(tmp_path, table(range(length))), "--state", tmp_path / "state", "--to", out)
+        assert done.returncode == 0, done.stderr
+    assert "already past the first 5 ticks" in done.stderr
+    written = pyarrow.parquet.read_table(out).to_pydict()
+    assert (written["seq"], written["observed"]) == (list(range(1, 9)), list(range(8)))

@@ -70,6 +70,7 @@ def test_a_dry_run_reports_and_writes_nothing(tmp_path):
         ("{data} --value c --to {folder}/kept.csv", "choose from 'time', 'a', 'b'"),
         ("{data} --value a --input A", "given twice"),
         ("{data} --to {folder}/link.csv", "also the input"),
+        ("{folder}/*.csv --to {folder}/kept.csv", "also the input"),
         ("{data} --to {folder}/new.csv --to {folder}/./new.csv", "also another output"),
         ("{data} --to {folder}/out.txt", ".jsonl, .csv or .parquet"),
         ("{data} --to {folder}/none/out.csv", "no folder"),

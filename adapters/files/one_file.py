@@ -12,7 +12,7 @@ from stream_engine.errors import StreamEngineError, UsageError
 
 from ..tables.database import scratch_folder
 from . import paths
-from .source import FileSource
+from .reader import FileReader
 
 
 def read_file(path: Path, default_key: str, reading: Reading) -> Generator[Batch]:
@@ -21,21 +21,21 @@ def read_file(path: Path, default_key: str, reading: Reading) -> Generator[Batch
         paths.format_of(path)
         if paths.is_archive(path):
             path = paths.unpack(path, scratch_folder(resources))
-        source = _source(path, default_key, reading)
-        if (order := source.inspect(resources)) != "oldest first":
-            source.remarks.note("order", f"The rows are {order}, so they are replayed by time.")
-        yield Batch(remarks=source.remarks, progress=0.0)
-        yield from source.replay()
+        reader = _reader(path, default_key, reading)
+        if (order := reader.inspect(resources)) != "oldest first":
+            reader.remarks.note("order", f"The rows are {order}, so they are replayed by time.")
+        yield Batch(remarks=reader.remarks, progress=0.0)
+        yield from reader.replay()
 
 
-def _source(path: Path, default_key: str, reading: Reading) -> FileSource:
+def _reader(path: Path, default_key: str, reading: Reading) -> FileReader:
     if (suffix := paths.format_of(path)) in paths.JSON_LINES:
-        from .json_source import JsonLinesSource
+        from .json_reader import JsonLinesReader
 
-        return JsonLinesSource(path, default_key, reading)
-    from .table_source import TableSource
+        return JsonLinesReader(path, default_key, reading)
+    from .table_reader import TableReader
 
-    return TableSource(path, default_key, reading, parquet=suffix in paths.PARQUET)
+    return TableReader(path, default_key, reading, parquet=suffix in paths.PARQUET)
 
 
 @contextmanager

@@ -20,14 +20,14 @@ from ..sampling import Order, refuse_mixed_series, row_order
 from ..tables.database import connect
 from ..tables.table import SAMPLE_ROWS
 from ..tables.text import is_utf8, open_bytes
-from .source import FileSource
+from .reader import FileReader
 
 
 def _is_label(name: str, field: object) -> bool:
     return names.is_id(name) or (type(field) is str and number(field) is None)
 
 
-class JsonLinesSource(FileSource):
+class JsonLinesReader(FileReader):
     def inspect(self, resources: ExitStack) -> Order:
         self._decoder = Decoder(self.reading, live=False)
         self._progress = 0.0

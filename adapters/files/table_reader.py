@@ -12,11 +12,11 @@ from ..sampling import Order
 from ..tables.plan import make_plan
 from ..tables.query import read_batches
 from ..tables.table import Table
-from .source import FileSource
+from .reader import FileReader
 from .spool import BY_TIME, BY_TIME_FROM_THE_END, Spool
 
 
-class TableSource(FileSource):
+class TableReader(FileReader):
     def __init__(self, path: Path, default_key: str, reading: Reading, *, parquet: bool) -> None:
         super().__init__(path, default_key, reading)
         self._parquet = parquet

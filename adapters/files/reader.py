@@ -11,7 +11,7 @@ from stream_engine.engine.ports import Reading
 from ..sampling import Order
 
 
-class FileSource(ABC):
+class FileReader(ABC):
     def __init__(self, path: Path, default_key: str, reading: Reading) -> None:
         self.file = path
         self.default_key = default_key
