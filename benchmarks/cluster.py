@@ -1,4 +1,4 @@
-"""What a worker of `stream-engine cluster` spends on a tick and a key: python benchmarks/cluster.py [TICKS]"""
+"""What a worker of `stream-engine cluster` spends on a tick and key: python benchmarks/cluster.py [TICKS]"""
 
 import sys
 import time
@@ -7,7 +7,7 @@ import tracemalloc
 import pyarrow as pa
 from kafka_rig import KEYS, PARTITIONS, TESTS, backlog_cost, broker, filled, ticks
 from msgspec.json import encode
-from stream_engine.adapters.formats.json import objects
+from stream_engine.adapters.formats.json import texts
 from stream_engine.adapters.messages.decoder import Decoder, Message
 
 from stream_engine.engine.core import Engine
@@ -45,11 +45,12 @@ def key_cost(count: int) -> None:
     restored = Engine(plan, stored.get)
     restored.wake(stored, batch.remarks)
     held, _ = tracemalloc.get_traced_memory()
-    print(
-        f"a key: {held / KEYS / 1e3:.0f} KB in memory, {sum(map(len, stored.values())) / KEYS / 1e3:.0f} KB stored, "
-        f"{compressed / KEYS / 1e3:.0f} KB with lz4, {saving / KEYS * 1e6:.0f} µs to encode"
+    memory, size, packed = (
+        total / KEYS / 1e3 for total in (held, sum(map(len, stored.values())), compressed)
     )
-    print(f"a record: {len(encode(objects(records, 'nested')[-1]))} bytes")
+    print(f"a key: {memory:.0f} KB in memory, {size:.0f} KB stored, {packed:.0f} KB with lz4")
+    print(f"encoding it: {saving / KEYS * 1e6:.0f} µs")
+    print(f"a record: {len(texts(records, 'nested')[-1])} bytes")
 
 
 if __name__ == "__main__":

@@ -70,8 +70,8 @@ def main(count: int) -> None:
             middle, tail = np.percentile(latencies(kafka, command), [50, 99]) * 1000
             rates.append(cost.rate)
             print(
-                f"{name:14}{cost.rate:8,.0f} ticks/s ({cost.rate / rates[0]:.1f}×), {cost.cpu * 1e6:5.1f} µs CPU, "
-                f"{cost.memory / 1e6:.0f} MB; latency p50 {middle:.1f} ms, p99 {tail:.1f} ms"
+                f"{name:14}{cost.rate:8,.0f} ticks/s ({cost.rate / rates[0]:.1f}×), "
+                f"{cost.cpu * 1e6:5.1f} µs CPU; latency p50 {middle:.1f} ms, p99 {tail:.1f} ms"
             )
 
 

@@ -11,6 +11,7 @@ from quixstreams.models import TopicConfig
 
 from ..adapters.kafka.address import Address
 from ..adapters.kafka.link import partitions_of
+from ..engine.batch import Remarks
 from ..engine.durations import SECOND, parse_duration
 from ..engine.options import ClusterOptions, ColumnOptions
 from ..engine.registry import scheme_of
@@ -69,11 +70,15 @@ def _topics(addresses: Sequence[str], options: ClusterOptions) -> tuple[Address,
 
 
 class _Relay(logging.Handler):
-    """Quix's warnings, as lines of our log."""
+    """Quix's warnings, as lines of our log. An outage makes many a second, so they are rationed."""
 
     def __init__(self, address: Address) -> None:
         super().__init__(logging.WARNING)
-        self._address = address
+        self._address, self._tally = address, Tally()
 
     def emit(self, record: logging.LogRecord) -> None:
-        log.warning("%s.", self._address.scrubbed(record.getMessage()))
+        remarks = Remarks()
+        remarks.note(
+            f"{record.module}:{record.lineno}", f"Quix: {self._address.scrubbed(record.getMessage())}."
+        )
+        self._tally.add(remarks)

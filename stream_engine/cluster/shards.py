@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from confluent_kafka import KafkaException, TopicPartition
 from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.models.topics import TopicManager
 
@@ -57,9 +58,26 @@ class Shards:
         return self._open
 
     def save(self) -> None:
-        for shard in self.open().values():
+        if shards := self.open().values():
+            self._prove_membership()
+        for shard in shards:
             shard.save()
         self._shards = {p: shard for p, shard in self._shards.items() if self._assigned.get(p) is shard.store}
+
+    def _prove_membership(self) -> None:
+        """Commit the offsets at which the checkpoint began, which only a member of the group can.
+
+        Quix writes the changelog before it commits. A worker that was frozen would put its old keys on top
+        of its successor's, and only then learn that it had been replaced. Transactions prevent that too.
+        """
+        if not self._context.exactly_once:
+            starts = [
+                TopicPartition(*place, at) for place, at in self._checkpoint._starting_tp_offsets.items()
+            ]
+            try:
+                self._context.consumer.commit(offsets=starts, asynchronous=False)
+            except KafkaException as error:
+                raise PartitionLost(f"The group refused a commit ({error.args[0].str()}).") from None
 
     def _follow(self) -> None:
         if self._checkpoint is not self._context.checkpoint:

@@ -4,7 +4,7 @@ import pytest
 from confluent_kafka import KafkaError
 from stream_engine.adapters.kafka import sink as kafka_sink
 from support.command import PATIENCE, wait_until
-from support.kafka import by_key_and_seq
+from support.runs import without_repeats
 from support.streams import as_json, batches_of, engine_for, processed, sine_ticks
 
 from stream_engine.engine.ports import Writing
@@ -25,7 +25,7 @@ async def test_records_are_keyed_by_their_series(kafka, records, query):
     async with sink_for(kafka.url(topic := kafka.topic(), query), Writing(12)) as sink:
         await sink.write(records)
     with kafka.reading(topic) as output:
-        assert output.wait_for(60) == by_key_and_seq(as_json(records))
+        assert output.wait_for(60) == without_repeats(as_json(records))
 
 
 async def test_a_write_waits_out_an_outage(mock_kafka, records):

@@ -5,7 +5,7 @@ import signal
 import pytest
 from support.brokers import free_port
 from support.command import PATIENCE, records_in, run, started, wait_for_log
-from support.kafka import by_key_and_seq
+from support.runs import without_repeats
 from support.streams import json_lines, sine_ticks
 
 
@@ -18,7 +18,7 @@ def finish(process):
 
 def test_ticks_through_kafka_give_the_forecasts_of_a_pipe(kafka):
     ticks = sine_ticks(200, keys="abcde")
-    expected = by_key_and_seq(records_in(run("run", "-", "--no-state", stdin=json_lines(ticks)).stdout))
+    expected = without_repeats(records_in(run("run", "-", "--no-state", stdin=json_lines(ticks)).stdout))
     source, sink = kafka.topic(), kafka.topic()
     kafka.send(source, ticks[:500])
     with (

@@ -3,17 +3,21 @@
 import signal
 
 import pytest
+from confluent_kafka import KafkaError
 from quixstreams import Application
 from quixstreams.models import TopicAdmin
 from quixstreams.sinks import BatchingSink, SinkBackpressureError
 from support import quix
 from support.command import PATIENCE
-from support.kafka import by_key_and_seq
+from support.runs import without_repeats
 from support.streams import engine_for, forecasts, sine_ticks
 
 from stream_engine.cluster import forecast, shard
+from stream_engine.cluster.shards import PartitionLost
 from stream_engine.engine.series import Series
 from stream_engine.errors import UsageError
+
+OFFSET_COMMIT = 8  # the request's number in Kafka's protocol
 
 
 @pytest.fixture
@@ -38,7 +42,7 @@ def application(mock_kafka, monkeypatch, tmp_path):
 
 
 def collect(app, count):
-    return by_key_and_seq(app.run(count=count, timeout=PATIENCE))
+    return without_repeats(app.run(count=count, timeout=PATIENCE))
 
 
 @pytest.mark.parametrize("options", [{"horizon": 3}, {"horizon": "6m", "every": "2m", "agg": ("mean",)}])
@@ -48,7 +52,7 @@ def test_a_worker_with_an_empty_disk_carries_on_from_the_changelog(
     monkeypatch.setattr(shard, "PIECE_BYTES", 1000)
     ticks, topic, records = sine_ticks(120, keys="abc"), mock_kafka.topic(), {}
     for folder, start, end in (("one", 0, 240), ("two", 240, 360)):
-        expected = by_key_and_seq(forecasts(ticks[:end], engine_for(**options)))
+        expected = without_repeats(forecasts(ticks[:end], engine_for(**options)))
         mock_kafka.send(topic, ticks[start:end])
         app, frame = application(topic, folder)
         forecast(frame, **options)
@@ -86,7 +90,7 @@ def test_ticks_that_are_read_again_after_a_refused_commit_are_learnt_once(mock_k
 
     forecast(frame, horizon=3).sink(Reluctant())
     app.run(timeout=PATIENCE)
-    assert by_key_and_seq(written) == by_key_and_seq(forecasts(ticks))
+    assert without_repeats(written) == without_repeats(forecasts(ticks))
 
 
 @pytest.mark.parametrize(("partitions", "series"), [(4, {"a"}), (1, {"a", "b", "c"})])
@@ -99,6 +103,16 @@ def test_a_series_that_could_be_split_is_skipped_aloud(mock_kafka, application, 
     forecast(frame, model="naive")
     assert {key for key, _ in collect(app, len(series))} == series
     assert ("not its message's Kafka key" in caplog.text) == (partitions > 1)
+
+
+def test_a_worker_that_has_been_replaced_writes_nothing_to_the_changelog(mock_kafka, application):
+    mock_kafka.send(topic := mock_kafka.topic(), sine_ticks(5))
+    app, frame = application(topic)
+    forecast(frame, model="naive")
+    mock_kafka.call("push_request_errors_array", OFFSET_COMMIT, 1, [KafkaError.UNKNOWN_MEMBER_ID])
+    with pytest.raises(PartitionLost):
+        collect(app, 5)
+    assert mock_kafka.length(f"changelog__g--{topic}--forecasts") == mock_kafka.committed("g", topic) == 0
 
 
 def test_mistakes_are_named(mock_kafka, application):

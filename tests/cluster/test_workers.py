@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from support import quix
 from support.command import PATIENCE, run, wait_until
-from support.kafka import by_key_and_seq
+from support.runs import without_repeats
 from support.streams import engine_for, forecasts, sine_ticks
 
 from stream_engine.cli.main import app
@@ -69,7 +69,7 @@ def test_a_worker_joins_and_one_is_killed_and_the_forecasts_are_those_of_one_pro
         assert second.wait(PATIENCE) == 0
         output.count()
     assert sent < len(ticks)
-    assert output.records == by_key_and_seq(forecasts(ticks[:sent], engine_for(horizon=3)))
+    assert output.records == without_repeats(forecasts(ticks[:sent], engine_for(horizon=3)))
     assert output.records["h", sent // len(KEYS)]["ready"]
     assert kafka.committed("g", source) == sent
 

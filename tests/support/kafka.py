@@ -52,6 +52,13 @@ class Kafka:
             places = consumer.committed([TopicPartition(topic, p) for p in range(partitions)], PATIENCE)
         return sum(max(place.offset, 0) for place in places)
 
+    def length(self, topic, partitions=4):
+        with closing(Consumer(self._settings | {"group.id": "tests"})) as consumer:
+            return sum(
+                consumer.get_watermark_offsets(TopicPartition(topic, p), PATIENCE)[1]
+                for p in range(partitions)
+            )
+
     @contextmanager
     def reading(self, topic, partitions=4):
         own = {"group.id": "tests", "enable.auto.commit": False, "fetch.wait.max.ms": 20}
@@ -79,10 +86,6 @@ class Output:
     def wait_for(self, count):
         wait_until(lambda: self.count() >= count)
         return self.records
-
-
-def by_key_and_seq(records):
-    return {(record["key"], record["seq"]): record for record in records}
 
 
 class MockKafka(Kafka):
