@@ -35,6 +35,10 @@ class LiveSource(Source, Generic[Item]):
     def full(self) -> bool:
         return self._bytes >= BACKLOG_BYTES
 
+    @property
+    def empty(self) -> bool:
+        return not self._bytes
+
     def hold(self, item: Item, size: int, arrival: int) -> None:
         """`arrival` is in nanoseconds since 1970."""
         if not self.stopping:
@@ -69,7 +73,7 @@ class LiveSource(Source, Generic[Item]):
             await (asyncio.sleep(0) if self._backlog else self._changed.wait())
             self._changed.clear()
             batch = self.gather(self._take())
-            self.holding = self._bytes > 0
+            self.holding = not self.empty
             if self._backlog and (behind := self._backlog[0]):
                 batch.now = behind[2]  # a later time would close bars whose ticks are still held
             if self.dropped:

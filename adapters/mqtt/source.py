@@ -90,7 +90,7 @@ class MqttSource(LiveSource[Arrival]):
         if receipts:
             self._waiting.append((batch, receipts))
         batch.cursor, self._news = self._in_flight.changes() | self._news or None, {}
-        if not self.full:
+        if self.empty:
             self._connection.wanted.set()
         return batch
 
