@@ -1,6 +1,7 @@
 """The `stream-engine` command. Each command imports what is heavy when it runs, to keep `--help` quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -16,6 +17,25 @@ app = typer.Typer(
 )
 for module in (demo, run, backtest, explain, state, warmup, cluster):
     app.add_typer(module.app)
+    for command in module.app.registered_commands:
+        # Left to itself, typer cuts a summary off at the end of the line.
+        command.short_help = (command.callback.__doc__ or "").partition("\n")[0]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"stream-engine {version('rrc-stream-engine')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+
+
+@app.callback()
+def _options(version: Annotated[bool, _VERSION] = False) -> None:
+    pass
 
 
 def main() -> None:
