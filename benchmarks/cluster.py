@@ -10,13 +10,18 @@ from msgspec.json import encode
 from stream_engine.adapters.formats.json import texts
 from stream_engine.adapters.messages.decoder import Decoder, Message
 
+from stream_engine.cluster.keyed import keyed_batches
+from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
 from stream_engine.engine.options import EngineOptions
 from stream_engine.engine.plan import make_plan
 from stream_engine.engine.ports import Reading
 
+PLAN = make_plan(EngineOptions())
+TIMED = 25_600  # ticks
 
-def tick_cost(count: int) -> None:
+
+def worker_cost(count: int) -> None:
     with broker() as kafka:
 
         def command(source: str, sink: str) -> list[str]:
@@ -25,35 +30,52 @@ def tick_cost(count: int) -> None:
             return [*program, kafka.url(source, f"group.id={sink}"), "--to", kafka.url(sink)]
 
         cost = backlog_cost(kafka, command, filled(kafka, count), count)
-    print(f"one worker, {KEYS} keys: {cost.rate:,.0f} ticks/s, {cost.cpu * 1e6:.1f} µs CPU a tick")
+    print(
+        f"one worker on a backlog, {KEYS} keys: {cost.rate:,.0f} ticks/s, {cost.cpu * 1e6:.1f} µs CPU a tick"
+    )
     print(f"its peak memory: {cost.memory / 1e6:.0f} MB")
+
+
+def forecast(engine: Engine, messages: list[Message], at_once: int) -> bytes:
+    """The step without Quix and Kafka. Returns the last record."""
+    decoder = Decoder(Reading())
+    for start in range(0, len(messages), at_once):
+        for batch in keyed_batches(decoder, messages[start : start + at_once]):
+            for records in engine.process(batch):
+                last = texts(records, "nested")[-1]
+    return last
+
+
+def restored(stored: dict[str, bytes]) -> Engine:
+    engine = Engine(PLAN, stored.get)
+    engine.wake(stored, Remarks())
+    return engine
 
 
 def key_cost(count: int) -> None:
     """Of one-channel keys whose windows are full."""
-    messages = [Message(encode(tick), "") for tick in ticks(count)]
-    plan, batches = make_plan(EngineOptions()), list(Decoder(Reading()).decode(messages))
-    engine = Engine(plan)
-    for batch in batches:
-        *_, records = engine.process(batch)
+    messages, engine = [Message(encode(tick), tick["key"]) for tick in ticks(count + TIMED)], Engine(PLAN)
+    print(f"a record: {len(forecast(engine, messages[:count], 10_000))} bytes")
     start = time.process_time()
     stored = dict(engine.changes())
-    saving = time.process_time() - start
-    compressed = sum(len(pa.compress(data, "lz4")) for data in stored.values())
+    print(f"encoding a key: {(time.process_time() - start) / KEYS * 1e6:.0f} µs")
 
     tracemalloc.start()
-    restored = Engine(plan, stored.get)
-    restored.wake(stored, batch.remarks)
-    held, _ = tracemalloc.get_traced_memory()
-    memory, size, packed = (
-        total / KEYS / 1e3 for total in (held, sum(map(len, stored.values())), compressed)
-    )
+    engine = restored(stored)
+    memory = tracemalloc.get_traced_memory()[0] / KEYS / 1e3
+    tracemalloc.stop()
+    size = sum(map(len, stored.values())) / KEYS / 1e3
+    packed = sum(len(pa.compress(data, "lz4")) for data in stored.values()) / KEYS / 1e3
     print(f"a key: {memory:.0f} KB in memory, {size:.0f} KB stored, {packed:.0f} KB with lz4")
-    print(f"encoding it: {saving / KEYS * 1e6:.0f} µs")
-    print(f"a record: {len(texts(records, 'nested')[-1])} bytes")
+
+    for each in (1, 4, 128):
+        engine, start = restored(stored), time.process_time()
+        forecast(engine, messages[count:], each * KEYS)
+        cost = (time.process_time() - start) / TIMED
+        print(f"the step alone, {each} of each key's ticks in a batch: {cost * 1e6:.1f} µs a tick")
 
 
 if __name__ == "__main__":
     wanted = int(sys.argv[1]) // KEYS * KEYS if len(sys.argv) > 1 else 400_000
-    tick_cost(wanted)
+    worker_cost(wanted)
     key_cost(wanted)
