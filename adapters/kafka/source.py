@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
-from operator import length_hint
+from itertools import islice
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
@@ -89,13 +89,12 @@ class KafkaSource(BlockingSource):
         self._group.safe = batch.cursor or self._group.safe
 
     def _decode(self, held: list[Held]) -> Iterator[Batch]:
-        messages, start = iter([message for *_, message in held]), 0
-        while start < len(held):
-            batch, end = self._decoder.batch(messages), len(held) - length_hint(messages)
-            self._offsets += [0] * (self._reader.partitions - len(self._offsets))
-            for _, partition, offset, _ in held[start:end]:
+        places = iter(held)
+        self._offsets += [0] * (self._reader.partitions - len(self._offsets))
+        for batch, count in self._decoder.counted([entry[3] for entry in held]):
+            for _, partition, offset, _ in islice(places, count):
                 self._offsets[partition] = offset + 1
-            batch.cursor, start = list(self._offsets), end
+            batch.cursor = list(self._offsets)
             yield batch
 
     def _starts(self, partitions: int) -> list[int]:

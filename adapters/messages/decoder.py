@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import length_hint
 
 from stream_engine.engine.batch import Batch, Remarks, Ticks
 from stream_engine.engine.ports import Reading
@@ -39,14 +40,18 @@ class Decoder:
 
     def decode(self, messages: Iterable[Message]) -> Iterator[Batch]:
         """Batches of bounded size. A message that cannot be used is counted in their remarks."""
+        return (batch for batch, _ in self.counted(messages) if batch.ticks or batch.remarks.faults)
+
+    def counted(self, messages: Iterable[Message]) -> Iterator[tuple[Batch, int]]:
+        """Each batch with the number of messages that went into it, for a source that keeps a cursor."""
         rest = iter(messages)
         while part := list(islice(rest, max(self._reading.batch_values // (len(self._names) or 1), 1))):
             if len(part) > _FEW_MESSAGES and (batch := self._alike(part)):
-                yield batch
+                yield batch, len(part)
                 continue
             unread = iter(part)
-            while (batch := self.batch(unread)).ticks or batch.remarks.faults:
-                yield batch
+            while left := length_hint(unread):
+                yield self.batch(unread), left - length_hint(unread)
 
     def batch(self, messages: Iterator[Message]) -> Batch:
         """One batch of whole messages. Those that it has no room for stay in the iterator."""

@@ -104,6 +104,16 @@ async def test_a_batch_never_ends_inside_a_message(kafka):
         assert feed.last.cursor == [1]
 
 
+async def test_each_cursor_covers_exactly_the_messages_of_its_batch(kafka):
+    kafka.send(topic := kafka.topic(1), [{"value": n} if n != 250 else b"junk" for n in range(500)])
+    async with opened(kafka.url(topic), batch_values=100) as feed:
+        seen = 0
+        while seen < 500:
+            read = await feed.until(bool)
+            seen += len(read.rows) + read.faults.total()
+            assert feed.cursor == [seen]
+
+
 async def test_an_expired_offset_is_a_counted_gap(mock_kafka):
     topic = mock_kafka.topic(1)
     for value in range(14):  # the mock keeps 5 MiB
