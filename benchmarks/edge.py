@@ -4,14 +4,13 @@ Each sensor sends a tick a second, after enough history to fill its window. Need
 TMPDIR on a disk. The kernel's count of bytes leaves out what the file system adds for its own journal.
 """
 
-import re
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from processes import usage
 from timing import sensor_like
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -23,10 +22,6 @@ from support.served import served
 KEYS, HISTORY = 100, 2100
 START = 1_700_000_000
 SETTINGS = "allow_anonymous true\nmax_queued_messages 0"
-
-
-def figure(process: subprocess.Popen, file: str, name: str) -> int:
-    return int(re.search(rf"^{name}:\s*(\d+)", Path(f"/proc/{process.pid}/{file}").read_text(), re.M)[1])
 
 
 def measure(folder: Path, seconds: int, *options: str) -> None:
@@ -48,14 +43,14 @@ def measure(folder: Path, seconds: int, *options: str) -> None:
 
         with served(*command, cwd=folder) as server:
             wait_until(lambda: server.get("/healthz").status == 200)
-            written, start = figure(server.process, "io", "write_bytes"), time.monotonic()
+            written, start = usage(server.process).written, time.monotonic()
             for count in range(seconds * KEYS):
                 time.sleep(max(start + count / KEYS - time.monotonic(), 0))
                 client.publish(f"sensors/{count % KEYS}", [tick(count % KEYS, HISTORY + count // KEYS)])
-            written = figure(server.process, "io", "write_bytes") - written
+            written = usage(server.process).written - written
             hourly = written / (time.monotonic() - start) * 3600
             wait_until(lambda: server.json("/healthz")["ticks"] == seconds * KEYS)
-            peak = figure(server.process, "status", "VmHWM") * 1024
+            peak = usage(server.process).peak
     print(
         f"{' '.join(options) or 'defaults':24}{peak / 1e6:4.0f} MB resident at most (target 250); "
         f"the journal writes {hourly / 1e6:.0f} MB an hour; a checkpoint of all keys is {stored / 1e6:.0f} MB"

@@ -4,16 +4,15 @@ The broker is librdkafka's mock cluster, unless KAFKA_TEST_BROKER names a real o
 """
 
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from confluent_kafka import Consumer, TopicPartition
+from processes import running, usage
 from timing import sensor_like
 
 TESTS = Path(__file__).parents[1] / "tests"
@@ -59,38 +58,19 @@ def filled(kafka: Kafka, count: int) -> str:
     return topic
 
 
-@contextmanager
-def running(command: list[str]) -> Iterator[subprocess.Popen]:
-    with (
-        TemporaryDirectory() as folder,
-        subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as process,
-    ):
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
 def backlog_cost(kafka: Kafka, command: Command, source: str, count: int) -> Cost:
     """From a tenth of `count` records to all of them, so that start-up is left out."""
     sink, marks = kafka.topic(PARTITIONS), []
     watcher = Consumer({"bootstrap.servers": kafka.brokers, "group.id": "watcher"})
     with closing(watcher), running(command(source, sink)) as process:
         for target in (count // 10, count):
-            while (written := _written(watcher, sink)) < target:
-                if process.poll() is not None:
-                    raise SystemExit(process.stderr.read().decode())
+            while (written := _written(watcher, sink)) < target and usage(process):
                 time.sleep(0.1)
-            marks.append((written, time.perf_counter(), _cpu_seconds(process.pid)))
-        status = Path(f"/proc/{process.pid}/status").read_text()
+            marks.append((written, time.perf_counter(), usage(process).cpu))
+        peak = usage(process).peak
     done, wall, cpu = (after - before for before, after in zip(*marks, strict=True))
-    return Cost(done / wall, cpu / done, 1024 * int(status.split("VmHWM:")[1].split()[0]))
+    return Cost(done / wall, cpu / done, peak)
 
 
 def _written(watcher: Consumer, topic: str) -> int:
     return sum(watcher.get_watermark_offsets(TopicPartition(topic, p), 30)[1] for p in range(PARTITIONS))
-
-
-def _cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

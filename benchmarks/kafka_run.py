@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
-from kafka_rig import KEYS, PARTITIONS, Command, Kafka, backlog_cost, broker, filled, running, ticks
+from kafka_rig import KEYS, PARTITIONS, Command, Kafka, backlog_cost, broker, filled, ticks
 from msgspec.json import encode
+from processes import running
 
 RATE, SECONDS = 1000, 15
 RIVER_TICKS = 50_000  # its cost a tick does not change

@@ -106,7 +106,8 @@ def measure(name: str, command: list[str], load: Load, ahead: int, seconds: floa
             after, (middle, tail) = usage(process), np.percentile(load.delays, [50, 99]) * 1000
             lines.append(
                 f"  at {rate:5,} ticks/s: latency p50 {middle:.1f} ms, p99 {tail:.1f} ms; "
-                f"{(after.cpu - before.cpu) / seconds:.0%} of a core; {after.resident / 1e6:.0f} MB resident; "
+                f"{(after.cpu - before.cpu) / seconds:.0%} of a core; "
+                f"{after.resident / 1e6:.0f} MB resident; "
                 f"{(after.written - before.written) / 1e6 * 3600 / seconds:,.0f} MB/h to disk"
             )
         first, before, start = load.answered, usage(process), time.perf_counter()

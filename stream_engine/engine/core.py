@@ -32,7 +32,7 @@ class Engine:
     def _begin(self) -> None:
         self.keys = Roster(self.plan, self._load)
         self._timers = Timers()
-        self._unfinished: dict[int, set[str]] = defaultdict(set)  # keys with bars, by finite source
+        self.unfinished: dict[int, set[str]] = defaultdict(set)  # keys with bars, by finite source
 
     def process(self, batch: Batch) -> Iterator[list[Records]]:
         """The batch's records, in lists of bounded size. What was refused is added to its remarks."""
@@ -77,7 +77,7 @@ class Engine:
                 if series.bars:
                     self._timers.set(series.key, batch.source, series.bars.due)
                     if batch.now is None:
-                        self._unfinished[batch.source].add(series.key)
+                        self.unfinished[batch.source].add(series.key)
                 yield None
         for key in self._closing(batch):
             if (series := keys.take(key, batch.remarks)) and series.bars:
@@ -99,7 +99,7 @@ class Engine:
     def _closing(self, batch: Batch) -> list[str]:
         """The keys whose bars the batch affects with no tick of theirs."""
         if batch.end or batch.down:
-            finished = self._unfinished.pop(batch.source, ()) if batch.end else ()
+            finished = self.unfinished.pop(batch.source, ()) if batch.end else ()
             return sorted({*self._timers.keys(), *finished})
         due = []
         for key in self._timers.ringing(batch.source, batch.now) if batch.now else ():

@@ -13,6 +13,7 @@ from .tally import Tally
 from .worker import Worker
 
 _CENSUS_PAUSE = 1.0  # seconds between two counts of every key's refits
+_WAKING = 0.0005  # seconds that a lone small batch costs, and one of many merged ones does not
 _MERGED_FORECASTS = 100_000  # ticks x horizon
 
 
@@ -32,14 +33,17 @@ class Forecasting:
         recorder: Recorder | None,
     ) -> None:
         """`oldest` tells when the first entry that has not been given to `process` was taken in."""
-        self.engine = engine
+        self.engage(engine)
         self.outlets = outlets
         self.recorder = recorder
         self.worker = Worker()
-        self.worked = 0.0  # seconds
+        self.worked = 0.0  # about the seconds that it would take to do it all again
         self._tally = tally
         self._oldest = oldest
         self._counted = 0.0
+
+    def engage(self, engine: Engine) -> None:
+        self.engine, self._horizon, self._bars = engine, engine.plan.horizon, engine.plan.beat is not None
 
     async def process(self, entries: Sequence[Entry]) -> None:
         tally = self._tally
@@ -48,7 +52,6 @@ class Forecasting:
             parts, ahead = self._parts(group), None
             while True:
                 records, ahead = await self.worker.run(self._advance, parts, ahead)
-                records = records if fresh else []
                 tally.records += count(records)
                 if ahead is None:
                     break
@@ -64,33 +67,37 @@ class Forecasting:
 
     def _groups(self, entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
         """Entries that can be processed as one."""
-        if len(entries) == 1 or (plan := self.engine.plan).beat:
-            yield from ([entry] for entry in entries)
-            return
-        start, ticks, most = 0, 0, _MERGED_FORECASTS // plan.horizon
+        start = ticks = 0
         for end, entry in enumerate(entries):
             ticks += entry.ticks
             first = entries[start]
-            fits = ticks <= most and entry.published == first.published
-            if end > start and not (fits and plain(first.batch) and plain(entry.batch)):
+            if end > start and not (
+                ticks * self._horizon <= _MERGED_FORECASTS
+                and entry.published == first.published
+                and (entry.published or not self._bars)
+                and plain(first.batch)
+                and plain(entry.batch)
+            ):
                 yield entries[start:end]
                 start, ticks = end, entry.ticks
         yield entries[start:]
 
     def _parts(self, group: Sequence[Entry]) -> Iterator[list[Records]]:
-        for entry in group if self.recorder else ():
-            self.recorder.write(entry)  # type: ignore[union-attr]
-        batch = merge([entry.batch for entry in group])
-        batch.remarks = group[0].batch.remarks
-        yield from self.engine.process(batch)
+        if self.recorder:
+            for entry in group:
+                self.recorder.write(entry)
+        batches = [entry.batch for entry in group]
+        for batch in batches if self._bars else [merge(batches)]:
+            batch.remarks = batches[0].remarks
+            yield from (records for records in self.engine.process(batch) if not group[0].published)
 
     def _advance(
         self, parts: Iterator[list[Records]], ahead: list[Records] | None
     ) -> tuple[list[Records], list[Records] | None]:
         """The next part and the one after, which saves a small batch a second trip to the thread."""
-        began = time.monotonic()
+        began = time.thread_time()
         pair = ahead or next(parts, []), next(parts, None)
-        self.worked += time.monotonic() - began
-        if pair[1] is None and began - self._counted > _CENSUS_PAUSE:
-            self._tally.refits, self._counted = self.engine.refits, began
+        self.worked += max(time.thread_time() - began - _WAKING, 0)
+        if pair[1] is None and (now := time.monotonic()) - self._counted > _CENSUS_PAUSE:
+            self._tally.refits, self._counted = self.engine.refits, now
         return pair

@@ -11,7 +11,7 @@ from .ports import Sink
 from .records import Records, count, newest
 from .tally import Tally
 
-# A sink that wants only the latest records rests after a write, so that it leaves the processor to the ticks.
+# While ticks wait, a sink that wants only the latest records rests after a write, and leaves them the CPU.
 _REST, _LONGEST_REST = 4, 0.25  # times as long as the write took; seconds
 
 
@@ -162,5 +162,6 @@ class Outlets:
         while self._undelivered and self._undelivered[0][0] <= delivered:
             _, ticks, taken = self._undelivered.popleft()
             self._tally.on_latency(now - taken, ticks)
-        await outlet.rest(now - began)
+        if self._tally.waiting > len(records) > 0:
+            await outlet.rest(now - began)
         return None

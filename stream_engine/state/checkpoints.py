@@ -15,7 +15,7 @@ from .writer import Writer
 LONGEST_REPLAY = 20.0  # seconds of the engine's work that a restart may have to do again
 LONGEST_JOURNAL = 64 << 20  # bytes
 LONGEST_PAUSE = 3600.0  # seconds; a key that sleeps through a whole pause leaves memory
-_WORK_PER_CHECKPOINT = 20  # with many keys, this keeps checkpoints to a small share of the time
+_LEAST_PAUSE = 20  # times as long as the last one took, so that many keys leave time for their ticks
 _RETRY = 10.0
 
 
@@ -37,7 +37,7 @@ class Checkpoints:
     @property
     def due(self) -> bool:
         now, worked = time.monotonic(), self._forecasting.worked - self._worked
-        affordable = worked > _WORK_PER_CHECKPOINT * self._cost
+        affordable = now - self._time > _LEAST_PAUSE * self._cost
         return now >= self._not_before and (
             self._forecasting.engine.crowded
             or now - self._time > LONGEST_PAUSE
@@ -46,8 +46,9 @@ class Checkpoints:
 
     async def take(self, recipe: Recipe) -> bool:
         """Call it between batches. Those that follow are to be processed under `recipe`."""
-        forecasting, head = self._forecasting, replace(self._head, recipe=recipe)
-        engine, outlets = forecasting.engine, forecasting.outlets
+        forecasting, engine, outlets = self._forecasting, self._forecasting.engine, self._forecasting.outlets
+        unfinished = engine.unfinished if self.behind else self._head.unfinished
+        head = replace(self._head, recipe=recipe, unfinished=unfinished, refused=False)
 
         def write(database: sqlite3.Connection) -> None:
             if forecasting.recorder:
@@ -65,6 +66,20 @@ class Checkpoints:
             self._not_before = time.monotonic() + _RETRY
             return False
         await forecasting.worker.run(engine.stored)
-        self._head.recipe, self._through, self._time = recipe, head.through, time.monotonic()
+        self._head.recipe, self._head.unfinished, self._head.refused = recipe, unfinished, False
+        self._through, self._time = head.through, time.monotonic()
         self._cost, self._worked, self.journalled = self._time - began, forecasting.worked, 0
         return True
+
+    async def refuse(self, stored: Head) -> None:
+        """The engine cannot apply its settings to these ticks. `stored` is the last checkpoint's head."""
+        commits, outlets = self._commits, self._forecasting.outlets
+        await outlets.drain()
+        commits.published = max(await outlets.sync(), commits.published)
+
+        def write(database: sqlite3.Connection) -> None:
+            store.write_head(database, replace(stored, refused=True))
+            store.write_published(database, commits.published)
+
+        if await commits.reach(self._head.through):
+            await self._writer.attempt("checkpoint", write)

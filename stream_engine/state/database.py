@@ -83,8 +83,8 @@ def locked(directory: Path) -> Iterator[None]:
 def drafting(directory: Path, original: sqlite3.Connection | None = None) -> Iterator[sqlite3.Connection]:
     """A new database, or a copy, that appears whole or not at all. So an empty file is always damage."""
     draft = directory / f"{FILE}.new"
-    for leftover in directory.glob(f"{FILE}[.-]*"):
-        leftover.unlink()
+    for leftover in (".new", ".new-journal", ".new-wal", "-wal", "-shm"):
+        (directory / f"{FILE}{leftover}").unlink(missing_ok=True)
     with closing(sqlite3.connect(draft)) as database:
         if original:
             original.backup(database)

@@ -41,6 +41,8 @@ class Head(Struct):
     lineage: int = field(default_factory=new_lineage)  # changes when a key is reset
     through: int = 0  # the index of the last batch that the keys and the cursors include
     origins: list[Origin] = []  # a source's number is its place here
+    unfinished: dict[int, set[str]] = {}  # the engine's
+    refused: bool = False  # the recipe does not fit the journal's ticks, so the next run's replaces it
 
     def number(self, label: str, live: bool, taken: set[int]) -> int:
         """Sources that share a label are told apart by their order."""

@@ -19,6 +19,7 @@ from ..engine.inbox import MEMORY_BYTES, QUEUE_BATCHES, Entry, Inbox
 from ..engine.outlets import Outlets
 from ..engine.ports import Source
 from ..engine.tally import Tally
+from ..errors import UsageError
 from .checkpoints import Checkpoints
 from .commits import GROUP_BYTES, Commits, Unsaved
 from .directory import Directory
@@ -102,12 +103,12 @@ class Journal(Inbox):
         head, engine, recipe = self._head, forecasting.engine, Recipe.of(forecasting.engine.plan)
         if self.tally.waiting:
             log.info("Recovering %s ticks from the journal.", f"{self._directory.backlog_ticks:,}")
-        if head.recipe != recipe:
+        if head.recipe != recipe or head.refused:
             # A forecast that comes again must be the same, so new settings wait for the old journal.
-            if head.through < self._directory.last:
+            if head.through < self._directory.last and not head.refused:
                 await self._engage(forecasting, Engine(head.recipe.plan(), self._directory.store.load))
-            while head.through < self._directory.last and await self._process(forecasting, checkpoints):
-                pass
+                while head.through < self._directory.last and await self._process(forecasting, checkpoints):
+                    pass
             while not await checkpoints.take(recipe):
                 if self._stopping():
                     return
@@ -120,7 +121,9 @@ class Journal(Inbox):
             await checkpoints.take(recipe)
 
     async def _engage(self, forecasting: Forecasting, engine: Engine) -> None:
-        forecasting.engine, remarks = engine, Remarks()
+        forecasting.engage(engine)
+        remarks = Remarks()
+        engine.unfinished.update(self._head.unfinished)
         await forecasting.worker.run(lambda: engine.wake(self._directory.store.names(awake=True), remarks))
         self.tally.add(remarks)
 
@@ -131,7 +134,7 @@ class Journal(Inbox):
         if forecasting.outlets.broken or head.through == self.last:
             return False
         if head.through < commits.committed:
-            found = await forecasting.worker.run(self._read_back, head.through)
+            found = await forecasting.worker.run(self._read_back, head.through, commits.committed)
         else:
             held = commits.unsaved[head.through - commits.committed : commits.safe - commits.committed]
             found = [(entry, logged, len(framed)) for _, entry, logged, framed in held]
@@ -141,16 +144,24 @@ class Journal(Inbox):
             checkpoints.journalled += size
         self.changes.announce()
         entries = [entry for entry, _, _ in found]
-        await forecasting.process(entries)
+        try:
+            await forecasting.process(entries)
+        except UsageError:
+            await checkpoints.refuse(self._directory.store.head())
+            raise
         self._warm_start.compare(entries)
         return True
 
-    def _read_back(self, after: int) -> list[tuple[Entry, Logged, int]]:
-        found, epoch = [], time.monotonic() - time.time()
-        for logged, size in self._directory.store.group(after):
+    def _read_back(self, after: int, last: int) -> list[tuple[Entry, Logged, int]]:
+        """Many at once, so that they can be merged, but not those of two runs, whose settings may differ."""
+        directory, found, total = self._directory, [], 0
+        last, epoch = directory.last if after < directory.last else last, time.monotonic() - time.time()
+        for logged, size in directory.store.committed(after):
             taken = min(max(epoch + logged.at, self._started), time.monotonic())
-            published = logged.index <= self._directory.published
+            published = logged.index <= directory.published
             found.append((Entry(logged.index, logged.batch(), logged.count, taken, published), logged, size))
+            if logged.index == last or (total := total + size) > GROUP_BYTES // 4:
+                break
         return found
 
     async def _confirm(self, outlets: Outlets) -> None:

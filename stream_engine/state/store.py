@@ -123,6 +123,10 @@ def write_group(into: sqlite3.Connection, last: int, published: int, framed: Ite
     into.execute("REPLACE INTO journal VALUES (?, ?, ?)", (last, published, seal(last, b"".join(framed))))
 
 
+def write_published(into: sqlite3.Connection, published: int) -> None:
+    into.execute("UPDATE journal SET published = ? WHERE name = (SELECT max(name) FROM journal)", [published])
+
+
 def write_batches(into: sqlite3.Connection, batches: list[Logged], published: int) -> None:
     if batches:
         write_group(into, batches[-1].index, published, (logged.framed() for logged in batches))

@@ -35,6 +35,10 @@ class Writer(Worker):
         self._tally.state_error = next(iter(self.errors.values()), None)
         return job not in self.errors
 
+    def close(self) -> None:
+        """Waits, so that the database is not closed under a transaction."""
+        self._thread.shutdown()
+
     def _transact(self, write: Callable[[sqlite3.Connection], None]) -> None:
         with self._directory.transaction() as database:
             write(database)

@@ -1,13 +1,20 @@
 import asyncio
 import logging
+import random
+import threading
+from itertools import pairwise
 
 import pytest
-from support.streams import batches_of, engine_for
+from support.command import PATIENCE
+from support.live import until
+from support.runs import Feed
+from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks
 
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
 from stream_engine.engine.inbox import QUEUE_BATCHES
+from stream_engine.engine.merging import merge
 from stream_engine.engine.pipeline import Pipeline
 from stream_engine.engine.plan import Plan
 from stream_engine.engine.ports import Sink, Source
@@ -97,6 +104,85 @@ async def test_a_reader_that_leaves_ends_the_run_only_if_it_was_the_last():
     await pipeline(Counting(30), Collecting(BrokenPipeError()), other).run()
     assert endless.stopping
     assert other.received == 30
+
+
+class Noting(Engine):
+    """Keeps the batches that it is given."""
+
+    def __init__(self, **options):
+        super().__init__(engine_for(**options).plan)
+        self.seen = []
+
+    def process(self, batch):
+        self.seen.append(batch)
+        return super().process(batch)
+
+
+async def test_each_source_is_numbered_and_only_one_that_ends_by_itself_says_so():
+    engine, tally, latencies, ready = Noting(every="1s"), Tally(), [], []
+    tally.on_latency = lambda seconds, ticks: latencies.append(ticks)
+    feed = Feed(sine_ticks(5))
+    run = Pipeline(
+        [Counting(3), feed], engine, [Collecting()], tally, on_ready=lambda: ready.append(feed.sent)
+    )
+    running = asyncio.create_task(run.run())
+    await until(lambda: len(engine.seen) == 9)
+    run.stop()
+    await running
+    assert (
+        sorted((batch.source, batch.end) for batch in engine.seen)
+        == [(0, False)] * 3 + [(0, True)] + [(1, False)] * 5
+    )
+    assert (ready, feed.acknowledged, sum(latencies), tally.ticks, tally.waiting) == ([0], 5, 8, 8, 0)
+
+
+async def test_a_quiet_source_beats_but_not_while_it_holds_ticks():
+    engine, feed = Noting(every="100ms"), Feed([])
+    feed.real_time = feed.holding = True
+    run = Pipeline([feed], engine, [Collecting()], Tally())
+    running = asyncio.create_task(run.run())
+    await asyncio.sleep(0.3)
+    feed.messages += sine_ticks(1)
+    await until(lambda: engine.seen)
+    feed.holding = False
+    await until(lambda: len(engine.seen) > 2)
+    run.stop()
+    await running
+    assert [batch.count for batch in engine.seen[:3]] == [1, 0, 0]
+    assert engine.seen[0].now < engine.seen[1].now < engine.seen[2].now
+
+
+async def test_a_watcher_keeps_no_run_going():
+    watcher = Collecting()
+    watcher.watcher = True
+    await pipeline(endless := Counting(), Collecting(BrokenPipeError()), watcher).run()
+    assert watcher.received == endless.sent
+
+
+async def test_the_event_loop_runs_while_the_engine_works():
+    free = threading.Event()
+
+    class Compiling(Engine):
+        def process(self, batch):
+            loop.call_soon_threadsafe(free.set)
+            assert free.wait(PATIENCE)
+            yield from super().process(batch)
+
+    loop, sink = asyncio.get_running_loop(), Collecting()
+    await Pipeline([Counting(1)], Compiling(Plan()), [sink], Tally()).run()
+    assert sink.received == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_merging_batches_changes_no_forecast(seed):
+    chance = random.Random(seed)
+    messages = [
+        tick | {"extra": 1.5} if chance.random() < 0.05 else b"bad" if chance.random() < 0.05 else tick
+        for tick in sine_ticks(60, keys="abc")
+    ]
+    cuts = [0, *sorted(chance.sample(range(1, 180), 50)), 180]
+    batches = [batch for start, end in pairwise(cuts) for batch in batches_of(messages[start:end])]
+    assert as_json(processed(engine_for(horizon=3), merge(batches))) == forecasts(messages)
 
 
 def test_faults_are_all_counted_but_logged_ever_more_rarely(caplog):

@@ -2,12 +2,17 @@
 
 import signal
 import threading
+from itertools import takewhile
+from pathlib import Path
 
 from support.brokers import Broker
 from support.command import PATIENCE, records_in, run, started, wait_for_log
 from support.kills import survive_kills
 from support.runs import without_repeats
 from support.streams import forecasts, sine_ticks
+
+from stream_engine.engine.options import DEFAULT_STATE
+from stream_engine.state.store import Store
 
 
 def test_kills_and_broker_restarts_under_load_change_no_forecast(tmp_path):
@@ -44,3 +49,18 @@ def test_kills_and_broker_restarts_under_load_change_no_forecast(tmp_path):
     for (key, _), record in survived.items():
         record["time"] = None if key == "a" else record["time"]
     assert survived == without_repeats(forecasts(ticks))
+
+
+def test_a_password_reaches_neither_the_state_nor_the_recording_nor_the_log(tmp_path):
+    with Broker("mosquitto", tmp_path) as broker, broker.client("out/#") as client:
+        address = broker.url.replace("//", "//me:hunter2@")
+        with started("run", f"{address}/in", "--to", f"{address}/out", "--record", "ticks.rec") as process:
+            log = b"".join(takewhile(lambda line: b"Subscribed" not in line, process.stderr))
+            client.publish("in", [1, 2])
+            client.receive(2)
+            process.kill()
+            log += process.stderr.read()
+    with Store.snapshot(Path(DEFAULT_STATE)) as store:
+        stored = repr([store.head(), *store.backlog(store.head())]).encode()
+    assert b"127.0.0.1" in stored
+    assert b"hunter2" not in log + stored + Path("ticks.rec").read_bytes()

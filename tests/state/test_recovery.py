@@ -9,7 +9,8 @@ import pytest
 from support.runs import Collector, Feed, completed, running, without_repeats
 from support.streams import engine_for, forecasts, sine_ticks
 
-from stream_engine import StreamEngineError
+from stream_engine import StreamEngineError, UsageError
+from stream_engine.engine import roster
 from stream_engine.engine.options import DEFAULT_STATE
 from stream_engine.state import checkpoints, journal, pace
 from stream_engine.state.store import Store
@@ -27,8 +28,8 @@ def stored():
 
 @pytest.fixture
 def eager(monkeypatch):
-    monkeypatch.setattr(checkpoints, "LONGEST_REPLAY", 0.01)
-    monkeypatch.setattr(checkpoints, "_WORK_PER_CHECKPOINT", 0)
+    monkeypatch.setattr(checkpoints, "LONGEST_JOURNAL", 3000)
+    monkeypatch.setattr(checkpoints, "_LEAST_PAUSE", 0)
     monkeypatch.setattr(journal, "CONFIRM_EVERY", 0.01)
     monkeypatch.setattr(pace, "INTERVAL", 0.01)
 
@@ -140,3 +141,48 @@ async def test_keys_and_channels_that_are_not_those_of_the_state_are_named(caplo
         await completed([{}, {}, {"key": "Hall", "temp": 1}, {"key": "attic", "temp": 1}])
     assert "no history: 'Hall'. The state has 'attic', 'hall'" in caplog.text
     assert "Key 'attic': the state has 'wet', but its tick has 'temp'" in caplog.text
+
+
+async def test_settings_that_the_ticks_do_not_fit_can_be_corrected():
+    messages = [*TICKS[:100], {"key": "wide"} | dict.fromkeys("abcdefghijkl", 1.5)]
+    async with running(Feed(messages, 10), model="rrc", lags=30, degree=2) as run:
+        with pytest.raises(UsageError, match="features"):
+            await run.task
+    records = run.sink.records + await completed(messages)
+    assert [(record["key"], record["seq"]) for record in records] == [
+        (record["key"], record["seq"]) for record in forecasts(messages)
+    ]
+
+
+async def test_a_file_that_is_resumed_closes_the_last_bars_of_keys_that_had_ended():
+    class File(Feed):
+        live = False
+
+        async def batches(self):
+            async for batch in super().batches():
+                yield batch
+                if self.sent == len(messages):
+                    return
+
+    messages = [*TICKS[:40:2], *TICKS[1:40:2]]
+    async with running(File(messages[:30], 10), every="2m") as run:
+        records = await run.finish()
+    async with running(File(messages, 10), every="2m") as run:
+        await run.task
+    assert len(without_repeats(records + run.sink.records)) == 20
+
+
+async def test_a_flood_of_keys_that_are_seen_once_does_not_stay_in_memory(monkeypatch):
+    monkeypatch.setattr(roster, "CROWDED_BYTES", 100_000)
+    messages, held = [{"key": f"k{number}", "value": number} for number in range(3000)], []
+
+    class Watching(Collector):
+        async def write(self, batch):
+            held.append(len(run.engine.keys))
+
+    async with running(Feed(messages, 100), Watching(), max_keys=1000) as run:
+        await run.finish()
+    assert max(held) < 1500
+    async with running(Feed([*messages, messages[7]])) as run:
+        assert [(record["key"], record["seq"]) for record in await run.finish()] == [("k7", 2)]
+    assert len(run.engine.keys) == 1

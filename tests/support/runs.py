@@ -71,7 +71,7 @@ class Run:
             [source], self.engine, [sink], self.tally, latest=latest, inbox=inbox, recorder=recorder
         )
         self.task = asyncio.create_task(self._pipeline.run())
-        self._threads = [self._pipeline._forecasting.worker, *([inbox._writer] if inbox else [])]
+        self._thread = self._pipeline._forecasting.worker._thread
 
     async def until(self, condition):
         await until(lambda: self.task.done() or condition())
@@ -88,8 +88,7 @@ class Run:
     async def crash(self):
         self.task.cancel()
         await asyncio.wait([self.task])
-        for worker in self._threads:
-            worker._thread.shutdown()
+        self._thread.shutdown()
 
 
 @asynccontextmanager
