@@ -3,15 +3,12 @@
 import mmap
 import os
 import stat
-from abc import abstractmethod
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 
 from stream_engine.engine.ports import Writing
-from stream_engine.engine.records import Records
 
 from ..blocking import BlockingSink
 
@@ -26,10 +23,6 @@ class ByteSink(BlockingSink):
         self.file = file
         self.label = str(file) if isinstance(file, Path) else "standard output"
         self.writing = writing
-
-    @abstractmethod
-    def encode(self, batch: Sequence[Records]) -> bytes:
-        """The batch as whole lines."""
 
     def is_torn(self, line: bytes) -> bool:
         """Whether a last line with no end is what a killed run left of a record."""
@@ -61,9 +54,6 @@ class ByteSink(BlockingSink):
     def flush(self) -> None:
         if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
             os.fsync(self._descriptor)
-
-    def put(self, batch: Sequence[Records]) -> None:
-        self.send(self.encode(batch))
 
     def send(self, data: bytes) -> None:
         rest = memoryview(data)

@@ -37,10 +37,10 @@ class CsvSink(ByteSink):
     def is_torn(self, line: bytes) -> bool:
         return True  # a number that was cut short looks like any other
 
-    def encode(self, batch: Sequence[Records]) -> bytes:
+    def put(self, batch: Sequence[Records]) -> None:
         """A JSON array without its brackets is a row, and msgspec spells numbers faster than CSV writers."""
         columns = python_columns(batch, self.writing.horizon, _cell, msgspec.Raw(b""))
-        return b"\n".join([*(_encode(row)[1:-1] for row in zip(*columns, strict=True)), b""])
+        self.send(b"\n".join([*(_encode(row)[1:-1] for row in zip(*columns, strict=True)), b""]))
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 
 from stream_engine.engine.ports import Format
-from stream_engine.engine.records import Records, source_order
+from stream_engine.engine.records import Records, concatenated, source_order
 from stream_engine.models.forecast import CANDIDATES
 
 from .flat import Column, column_names, python_columns, time_text
@@ -82,21 +82,19 @@ def _in_order(rows: list[Any], batch: Sequence[Records]) -> list[Any]:
 
 
 def _spell(group: list[Records]) -> list[bytes]:
-    def joined(field: str) -> Column:
-        return np.concatenate([getattr(records.forecast, field) for records in group])
-
+    whole = concatenated(group) if len(group) > 1 else group[0]
+    forecast = whole.forecast
     cells = [
-        _numbers(np.concatenate([records.observed for records in group])),
-        *(_arrays(joined(field)) for field in ("value", "lower", "upper")),
-        *(_numbers(joined(field)) for field in ("skill", "surprise")),
-        _MODELS[joined("model_index").ravel()].tolist(),
+        _numbers(whole.observed),
+        *map(_arrays, (forecast.value, forecast.lower, forecast.upper)),
+        *map(_numbers, (forecast.skill, forecast.surprise)),
+        _MODELS[forecast.model_index.ravel()].tolist(),
     ]
-    times = time_text(np.concatenate([records.times for records in group])).tolist()
     fields = zip(
         chain.from_iterable(records.seqs for records in group),
-        orjson.dumps(times)[1:-1].split(b","),
-        _numbers(np.concatenate([records.steps for records in group])),
-        _numbers(joined("ready")),
+        orjson.dumps(time_text(whole.times).tolist())[1:-1].split(b","),
+        _numbers(whole.steps),
+        _numbers(forecast.ready),
         *list(map(iter, cells)) * len(group[0].channels),  # each channel takes the next of every list
         strict=True,
     )

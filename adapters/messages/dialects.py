@@ -3,7 +3,6 @@
 import math
 import re
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 from stream_engine.engine.limits import MAX_NAME_LENGTH
@@ -20,7 +19,6 @@ _SENML_VALUES = {"v", "vs", "vb", "vd", "s"}
 _RELATIVE = 2**28  # a SenML time below this counts from now
 
 
-@lru_cache(maxsize=4096)
 def is_housekeeping(topic: str) -> bool:
     """Zigbee2MQTT's bridge and the discovery topics are full of numbers that measure nothing."""
     return _HOUSEKEEPING.fullmatch(topic) is not None

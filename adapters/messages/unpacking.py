@@ -10,6 +10,8 @@ from .. import names
 from . import dialects
 from .fields import Fields, Refused, flat, numbered, parse
 
+MAX_TICKS = 20_000
+
 
 class Message(Struct, gc=False):
     payload: bytes
@@ -28,9 +30,15 @@ def unpack(message: Message, reading: Reading) -> list[Fields]:
         content = content["metrics"]
     if type(content) is not list:
         return [_fields(content, reading)]
+    _check_count(content)
     if dialects.is_pack(content):
         return dialects.resolve_pack(content, message.topic, message.arrival)
     return [_fields(item, reading) for item in content]
+
+
+def _check_count(items: list[Any]) -> None:
+    if len(items) > MAX_TICKS:
+        raise Refused(f"more than {MAX_TICKS:,} ticks; send them in several")
 
 
 def _fields(item: Any, reading: Reading) -> Fields:
@@ -49,6 +57,7 @@ def _items(content: Any, path: str, reading: Reading) -> list[Fields]:
         found = [item for each in inner for item in (each if type(each) is list else [each])]
     if not inner:
         raise Refused(f"no field {path!r}, which --items names")
+    _check_count(found)
 
     wanted = [name for name in (reading.key, reading.time, *reading.values, *reading.inputs) if name]
     envelope = flat(content) if type(content) is dict else {}

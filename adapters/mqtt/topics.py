@@ -11,6 +11,7 @@ from stream_engine.errors import UsageError
 # Wildcards; the escape itself; and control characters and non-characters, for which brokers disconnect.
 _NON_CHARACTERS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
 _FORBIDDEN = re.compile(f"[+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTERS}]")
+_CACHED_BYTES = 1024
 _MAX_LEVELS = 100  # mosquitto disconnects a client that exceeds 200
 
 
@@ -29,9 +30,13 @@ def check_prefix(topic: str) -> None:
         raise UsageError("An MQTT sink needs a topic with no wildcards, as in mqtt://HOST/forecasts.")
 
 
-@lru_cache(maxsize=16_384)
 def covered(topic_filter: str, topic: bytes) -> str | None:
     """The topic as text, if the filter matches it."""
+    return (_covered if len(topic) < _CACHED_BYTES else _covered.__wrapped__)(topic_filter, topic)
+
+
+@lru_cache(maxsize=16_384)
+def _covered(topic_filter: str, topic: bytes) -> str | None:
     text = topic.decode(errors="replace")
     return text if topic_matches_sub(topic_filter, text) else None
 

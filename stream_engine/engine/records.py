@@ -47,7 +47,7 @@ def newest(records: Records, position: int) -> Records:
 
 
 def concatenated(parts: Sequence[Records]) -> Records:
-    """Consecutive records of one key, with the same channels and kind of time, as one."""
+    """Records with one shape and kind of time as one, under the key and first `seq` of the first."""
     reports = np.concatenate([part.forecast._reports for part in parts])
     return replace(
         parts[0],

@@ -67,12 +67,22 @@ class Series:
             )
         else:
             gaps, spacing = self._time(ticks, batch.remarks)
-            yield self._lesson(Steps(ticks.positions, ticks.times, values, gaps, spacing))
+            steps = Steps(ticks.positions, ticks.times, values, gaps, spacing)
+            if len(values) <= (most := self._most_steps):
+                yield self._lesson(steps)
+                return
+            for start in range(0, len(values), most):  # many narrow ticks of a wide key
+                yield self._lesson(Steps._make(a if a is None else a[start : start + most] for a in steps))
+
+    @property
+    def _most_steps(self) -> int:
+        return max(FORECASTS_AT_ONCE // (self.horizon * len(self.channels)), 1)
 
     def close_bars(self, batch: Batch, rows: Steps | None = None, own_times: bool = True) -> Iterator[Lesson]:
         if self.bars:
-            most = max(FORECASTS_AT_ONCE // (self.horizon * len(self.channels)), 1)
-            yield from map(self._lesson, self.bars.advance(self.key, batch, rows, own_times, most))
+            yield from map(
+                self._lesson, self.bars.advance(self.key, batch, rows, own_times, self._most_steps)
+            )
 
     def describe_clock(self) -> str:
         if self.bars:

@@ -3,8 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stream_engine.adapters.messages.decoder import Decoder, Message
 from stream_engine.adapters.messages.lines import split_lines
-from support.streams import batches_of, forecasts, payload, summarise
+from support.streams import batches_of, engine_for, forecasts, payload, processed, stamp, summarise
 
+from stream_engine.engine import series
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.engine.ports import Reading
 
@@ -90,6 +91,7 @@ def test_arrival_is_the_default_time_but_does_not_drive_the_clock():
         pytest.param(b"[" * 100_000, "nested", id="bottomless"),
         ({f"f{i}": i for i in range(1001)}, "more than"),
         pytest.param({f"f{i}": "" for i in range(10_001)}, "10,000 fields", id="wide"),
+        pytest.param([1] * 20_001, "20,000 ticks", id="many"),
         pytest.param([{f"f{i}": i} for i in range(3000)], "new fields", id="growing"),
         pytest.param({"n" * 400_000: {f"f{i}": i for i in range(30_000)}}, "no number", id="long name"),
     ],
@@ -110,6 +112,16 @@ def test_a_new_field_joins_at_its_tick_however_the_batches_fall():
     whole = forecasts(messages)
     assert [list(record["channels"]) for record in whole] == [["a"]] * 51 + [["a", "b"]] * 49
     assert whole == forecasts(messages, batch_values=7)
+
+
+def test_many_narrow_ticks_of_a_wide_key_are_answered_in_bounded_parts(monkeypatch):
+    messages = [{"a": 1, "b": 2}, [{"time": stamp(i + i // 40), "a": i % 5} for i in range(100)]]
+    whole = forecasts(messages)
+    monkeypatch.setattr(series, "FORECASTS_AT_ONCE", 60)
+    assert (
+        max(len(records.times) for records in processed(engine_for(horizon=3), *batches_of(messages))) == 10
+    )
+    assert forecasts(messages) == whole
 
 
 _CELLS = {
