@@ -13,6 +13,7 @@ from .series import FORECASTS_AT_ONCE, Lesson, Series
 from .timing.joins import join
 from .timing.timers import Timers
 
+_LESSON_WEIGHT = 250  # the objects around one key's records, counted as forecasts
 _ARRIVALS_AT_ONCE = 256  # keys that come into memory before those that it has no room for are packed away
 
 
@@ -49,7 +50,7 @@ class Engine:
         for placed in self.place(batch):
             if placed:
                 lessons.append(placed)
-                size += placed[1].steps.values.size * placed[0].horizon
+                size += placed[1].steps.values.size * placed[0].horizon + _LESSON_WEIGHT
                 if size > FORECASTS_AT_ONCE:
                     yield records + teach(lessons)
                     lessons, records, size = [], [], 0
