@@ -1,4 +1,4 @@
-"""Puts the messages of several partitions into the order of their timestamps.
+"""Puts the messages of several partitions into the order of their times.
 
 A backlog is fetched a megabyte of one partition at a time. Learnt in that order, joined keys would be hours
 apart, and most ticks of a key that is spread over partitions would be late.
@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from ..messages.decoder import Message
 
-Held = tuple[int, int, int, Message]  # the partition's latest timestamp so far, partition, offset, message
+Held = tuple[float, int, int, Message]  # the partition's latest time so far, partition, offset, message
 
 MOST_HELD_BYTES = 64 << 20
 _BATCH_BYTES = 4 << 20
@@ -18,16 +18,16 @@ _OVERHEAD = 250  # what Python adds to each message held
 
 
 class Merge:
-    """Each partition's own order is kept, whatever its timestamps."""
+    """Each partition's own order is kept, whatever its times."""
 
     def __init__(self) -> None:
         self._held: list[Held] = []
         self._bytes = 0
-        self._latest: dict[int, int] = {}
+        self._latest: dict[int, float] = {}
         self.ahead: set[int] = set()  # partitions that should not be read until the others have caught up
 
-    def add(self, partition: int, offset: int, message: Message) -> None:
-        self._latest[partition] = latest = max(message.arrival or 0, self._latest.get(partition, 0))
+    def add(self, partition: int, offset: int, message: Message, time: float) -> None:
+        self._latest[partition] = latest = max(time, self._latest.get(partition, 0))
         self._held.append((latest, partition, offset, message))
         self._bytes += len(message.payload) + _OVERHEAD
 

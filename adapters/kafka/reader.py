@@ -7,8 +7,10 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from stream_engine.engine.batch import Remarks
+from stream_engine.engine.ports import Reading
 from stream_engine.errors import StreamEngineError
 
+from ..messages.decoder import Decoder
 from .address import Address
 from .link import ANSWER_SECONDS, POLL_SECONDS, Link
 from .merge import Held, Merge
@@ -22,14 +24,15 @@ class Reader:
     """Partitions are assigned, not subscribed to. So no other process can take some of a key's ticks, no
     pause can outlast a session, and a restart need not wait for the group to miss its predecessor."""
 
-    def __init__(self, address: Address, link: Link, offsets: list[int]) -> None:
+    def __init__(self, address: Address, link: Link, offsets: list[int], reading: Reading) -> None:
         self._address, self._link, self._consumer = address, link, link.client
         self._next = list(offsets)  # by partition
         self._ends: dict[int, int] = {}  # where each partition was last seen to end
         self._expired: set[int] = set()
         self._paused: set[int] = set()
         self._merge = Merge()
-        self._homes = Homes("so their order is known only to the millisecond")
+        self._joined, self._time_of = reading.joined, Decoder(reading).time_of
+        self._homes = Homes("so they may come out of order")
         self._survey_due = time.monotonic() + _SURVEY_SECONDS
         self.behind = set(range(len(offsets)))  # partitions with a backlog
         self._assign()
@@ -70,7 +73,17 @@ class Reader:
                 continue
             partition, offset = item.partition(), item.offset()
             self._next[partition] = offset + 1
-            add(partition, offset, found := message(topic, item.key(), item.value(), item.timestamp()[1]))
+            found = message(topic, key := item.key(), item.value(), item.timestamp()[1])
+            at: float = found.arrival or 0
+            # Where one series draws on several partitions, timestamps are too coarse, so it pays to look
+            # inside. They still bound the time, or one date in the future would hold a partition back.
+            if (
+                (self._joined or not key)
+                and self.partitions > 1
+                and (own := self._time_of(found)) is not None
+            ):
+                at = min(at, own)
+            add(partition, offset, found, at)
             check(found.topic, partition)
 
     def _on_event(self, item: Any, error: Any, remarks: Remarks) -> None:

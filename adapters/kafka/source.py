@@ -43,7 +43,7 @@ class KafkaSource(BlockingSource):
         super().__init__(f"read {self.label}")
         self._at_end = starts_at_end(self._address)
         self._settings = self._address.settings(_DEFAULTS, _FIXED)
-        self._decoder = Decoder(reading)
+        self._reading, self._decoder = reading, Decoder(reading)
         self.resume("", None)
 
     def resume(self, identity: str, cursor: Any) -> None:
@@ -64,7 +64,7 @@ class KafkaSource(BlockingSource):
                 f"Cannot find where to start in {self.label}: {link.words(error.args[0])}; "
                 "check the broker, and that its access rules allow the group that group.id names."
             ) from None
-        self._reader = Reader(self._address, link, self._offsets)
+        self._reader = Reader(self._address, link, self._offsets, self._reading)
 
     def read(self) -> Iterator[Batch]:
         log.info("Subscribed to %s.", self.label)

@@ -65,6 +65,10 @@ class Decoder:
         self._start_batch()
         return batch
 
+    def time_of(self, message: Message) -> int | float | None:
+        """That of its first tick, if the payload has one. The message is not taken in."""
+        return next((tick.time for tick in self._ticks(message, Remarks())), None)
+
     def _ticks(self, message: Message, remarks: Remarks) -> list[Tick]:
         """What can be used of one message."""
         ticks = []

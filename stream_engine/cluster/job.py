@@ -40,10 +40,12 @@ def work(addresses: Sequence[str], options: ClusterOptions) -> None:
             attach(app.dataframe(ticks), options, "forecasts", tally).to_topic(forecasts)
             app.serve()
     except (QuixException, KafkaException, OSError) as error:
-        cause = source.scrubbed(str(error.__cause__ or error))
+        detail = error.args[0].str() if isinstance(error, KafkaException) else str(error.__cause__ or error)
+        cause = source.scrubbed(detail)
         raise StreamEngineError(f"The worker on {source} failed: {cause}.") from None
     finally:
-        log.info("%s records.", f"{tally.records:,}")
+        if tally.records:
+            log.info("%s records.", f"{tally.records:,}")
         for line in tally.totals():
             log.warning("%s", line)
 

@@ -172,11 +172,21 @@ async def test_the_backlog_of_a_spread_key_comes_in_order(kafka, monkeypatch, ca
     assert caplog.text.count("are in several partitions") == 1
 
 
+@pytest.mark.parametrize("joined", [False, True])
+async def test_a_series_from_several_partitions_is_merged_by_its_own_times(kafka, joined):
+    topic = kafka.topic(3)
+    for partition in range(3):  # loaded one after the other, so their timestamps say nothing
+        ticks = [{"time": NOON + n, "value": n} for n in range(partition, 600, 3)]
+        kafka.send(topic, ticks, partition=partition, key=str(partition) if joined else None)
+    async with opened(kafka.url(topic), joined=joined) as feed:
+        assert await feed.values(600) == [*range(600)]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_merge_keeps_each_partition_in_order_whatever_its_timestamps(seed):
     chance, merged, taken = random.Random(seed), merge.Merge(), []
     for offset in range(200):
-        merged.add(chance.randrange(3), offset, Message(b"1", "k", chance.randrange(offset + 1)))
+        merged.add(chance.randrange(3), offset, Message(b"1", "k"), chance.randrange(offset + 1))
         taken += merged.take(chance.sample(range(3), chance.randrange(4)))
     taken += merged.take(())
     assert sorted(offset for _, _, offset, _ in taken) == [*range(200)]
