@@ -23,6 +23,8 @@ from .topics import check_filter, covered
 
 log = logging.getLogger(__name__)
 
+# 3.1.1 cannot ask for a window. mosquitto stops at 20, or at any larger number once it has a queue.
+_OLD_WINDOW = 20
 _FILTER = 0  # its place in the cursor, where no packet id is
 
 Arrival = tuple[Link, Delivery, int]
@@ -133,6 +135,7 @@ class MqttSource(LiveSource[Arrival]):
 
     def _attach(self, link: Link) -> None:
         self._link, self._retained_from, self.connected = link, self._retained_from or link, True
+        self.window = None if link.mqtt5 else _OLD_WINDOW
         self._answered.clear()
         old = self._old_filter if self._old_filter != self._filter else None
         link.subscribe(self._filter, self._address.options.qos, instead_of=old)

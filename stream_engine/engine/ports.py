@@ -81,6 +81,7 @@ class Source(Port, ABC):
     can_wait = True  # it loses nothing while it is not read; otherwise it is read into the journal
     holding = False  # it has received ticks that it has not yet yielded, so its silence closes no bar
     unacknowledged = 0  # messages whose sender may send no more until they are acknowledged
+    window: int | None = None  # how many of those it may stop at, if that is known
     recorded = False  # its batches already say their `source`, `now` and `end`
     plan: "Plan | None" = None  # that of the run that recorded it
 

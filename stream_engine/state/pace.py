@@ -13,7 +13,8 @@ _PAUSES, _SHORTEST_PAUSE = 4, 0.001
 class Pace:
     """A broker stops sending when its window of unacknowledged messages is full, and does not say so.
 
-    So a source that falls silent with as many unacknowledged as it has ever had is taken to have stalled.
+    So a source that falls silent with as many unacknowledged as it has ever had is taken to have stalled,
+    as is one that reaches the `window` that it names.
     """
 
     def __init__(self, interval: float | None) -> None:
@@ -36,8 +37,13 @@ class Pace:
             self._windows.pop(source, None)
         if self._interval is not None or not self._full(source):
             return False
-        self._windows[source] = waiting = source.unacknowledged
-        self._stalled = source, now + _SHORTEST_PAUSE + _PAUSES * (now - self._first) / waiting
+        waiting = source.unacknowledged
+        self._windows[source] = max(waiting, self._windows.get(source, 0))
+        known = source.window and waiting >= source.window
+        self._stalled = (
+            source,
+            now if known else now + _SHORTEST_PAUSE + _PAUSES * (now - self._first) / waiting,
+        )
         return True
 
     def wait(self) -> float:
@@ -48,4 +54,6 @@ class Pace:
         return due - time.monotonic()
 
     def _full(self, source: Source) -> bool:
-        return source.unacknowledged >= self._windows.get(source, _SMALLEST_WINDOW)
+        return source.unacknowledged >= min(
+            self._windows.get(source, _SMALLEST_WINDOW), source.window or math.inf
+        )

@@ -82,6 +82,17 @@ async def test_a_sender_with_a_small_window_is_not_kept_waiting(monkeypatch):
         assert len(await run.finish()) == len(TICKS)
 
 
+async def test_a_window_that_a_source_names_holds_even_after_it_has_sent_more(monkeypatch):
+    monkeypatch.setattr(pace, "INTERVAL", 3600)
+    feed = Feed(TICKS[:100], 50, window=50)
+    feed.window = 20
+    async with running(feed) as run:
+        await run.until(lambda: feed.acknowledged == 100)
+        feed.messages += TICKS[100:120]
+        await run.until(lambda: feed.acknowledged == 120)
+        assert await run.finish() == forecasts(TICKS[:120])
+
+
 @pytest.mark.usefixtures("eager")
 async def test_no_checkpoint_passes_a_forecast_that_the_sink_has_not_confirmed():
     async with running(Feed(TICKS), Collector(accepts=100)) as run:
