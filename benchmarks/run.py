@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from river.time_series import SNARIMAX
 from timing import sensor_like
 
 COMMAND = Path(sys.executable).with_name("stream-engine")
+ALL_CORES = os.sched_getaffinity(0)
+ONE_CORE = {max(ALL_CORES)}
 KEYS = 1000
 RIVER_ROWS = 50_000  # its cost a row does not change, and a million would take minutes
 
@@ -68,9 +71,13 @@ def main(folder: Path, rows: int) -> None:
     ):
         river = river_loop(source, folder / "river.txt")
         print(f"\n{label}, {rows:,} rows; a river loop takes {river * 1e6:.0f} µs a row")
-        for model in ("auto", "naive"):
+        for model, cores in (("auto", ONE_CORE), ("auto", ALL_CORES), ("naive", ONE_CORE)):
+            os.sched_setaffinity(0, cores)
             cpu, wall = (seconds / rows for seconds in command("run", source, "--to", sink, "--model", model))
-            print(f"  {model:6}{cpu * 1e6:6.1f} µs CPU, {river / cpu:4.1f}× river; {wall * 1e6:5.1f} µs wall")
+            print(
+                f"  {model:6}on {len(cores)} of {len(ALL_CORES)} cores: {cpu * 1e6:4.1f} µs CPU, "
+                f"{river / cpu:4.1f}× river; {wall * 1e6:4.1f} µs wall"
+            )
 
 
 if __name__ == "__main__":

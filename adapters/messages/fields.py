@@ -33,7 +33,7 @@ def parse(payload: bytes) -> Any:
     except RecursionError:
         raise Refused(_TOO_DEEP) from None
     except UNREADABLE:
-        return _almost_json(payload.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0"))
+        return _almost_json(payload.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0, "))
 
 
 def _almost_json(payload: bytes) -> Any:
