@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
 Format = Literal["nested", "flat"]
 
-CURSOR_LOG_BYTES = 1 << 20
-
 
 class Reading(Struct, frozen=True):
     """What the user said about a source's columns or fields; the rest is for the source to find."""
@@ -94,8 +92,8 @@ class Source(Port, ABC):
         """Called before `open` if state is kept.
 
         `identity` is the same on every run with that state, and differs between states. `cursor` sums up
-        those of this source's journalled batches, through MessagePack: dicts are merged, bytes are joined
-        and cut to the last `CURSOR_LOG_BYTES`, and of anything else the last counts. At first it is None.
+        those of this source's journalled batches, through MessagePack: dicts are merged, so each need hold
+        only what has changed, and of anything else the last counts. At first it is None.
         """
 
     async def acknowledge(self, batch: "Batch") -> None:

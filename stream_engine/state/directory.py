@@ -60,7 +60,7 @@ class Directory:
             cursor = self.latest.origins[number].cursor if number < len(self.latest.origins) else None
             if source.recorded:  # what this state itself recorded is in it already
                 cursor = (cursor or {}) | {self.head.lineage: self.last}
-            source.resume(self.head.identity, bytes(cursor) if isinstance(cursor, bytearray) else cursor)
+            source.resume(self.head.identity, cursor)
         with self.transaction() as writer:
             store.write_head(writer, self.head)
         return numbers

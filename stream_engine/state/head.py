@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from ..engine.ports import CURSOR_LOG_BYTES
 from .logged import Logged
 from .recipe import Recipe
 
@@ -23,12 +22,7 @@ class Origin(Struct):
 
     def advance(self, cursor: Any) -> None:
         """As `Source.resume` describes."""
-        if isinstance(cursor, bytes):
-            log = self.cursor if isinstance(self.cursor, bytearray) else bytearray(self.cursor or b"")
-            log += cursor
-            del log[:-CURSOR_LOG_BYTES]
-            self.cursor = log
-        elif isinstance(cursor, dict):
+        if isinstance(cursor, dict):
             self.cursor = self.cursor if isinstance(self.cursor, dict) else {}
             self.cursor.update(cursor)
         elif cursor is not None:
