@@ -38,7 +38,7 @@ class Forecasting:
         self.recorder = recorder
         self.worker = Worker()
         self.worked = 0.0  # about the seconds that it would take to do it all again
-        self._tally = tally
+        self.tally = tally
         self._oldest = oldest
         self._counted = 0.0
 
@@ -46,7 +46,7 @@ class Forecasting:
         self.engine, self._horizon, self._bars = engine, engine.plan.horizon, engine.plan.beat is not None
 
     async def process(self, entries: Sequence[Entry]) -> None:
-        tally = self._tally
+        tally = self.tally
         for group in self._groups(entries):
             tally.waiting_since, fresh = group[0].taken, not group[0].published
             parts, ahead = self._parts(group), None
@@ -99,5 +99,5 @@ class Forecasting:
         pair = ahead or next(parts, []), next(parts, None)
         self.worked += max(time.thread_time() - began - _WAKING, 0)
         if pair[1] is None and (now := time.monotonic()) - self._counted > _CENSUS_PAUSE:
-            self._tally.refits, self._counted = self.engine.refits, now
+            self.tally.refits, self._counted = self.engine.refits, now
         return pair

@@ -7,28 +7,23 @@
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 
-from ..engine.batch import Remarks
-from ..engine.core import Engine
 from ..engine.forecasting import Forecasting
 from ..engine.inbox import MEMORY_BYTES, QUEUE_BATCHES, Entry, Inbox
 from ..engine.outlets import Outlets
 from ..engine.ports import Source
 from ..engine.tally import Tally
-from ..errors import UsageError
 from .checkpoints import Checkpoints
 from .commits import GROUP_BYTES, Commits, Unsaved
 from .directory import Directory
+from .keeper import Keeper
 from .logged import Logged
-from .recipe import Recipe
 from .warm_start import WarmStart
-from .writer import RETRY, Writer
-
-log = logging.getLogger(__name__)
+from .writer import Writer
 
 CONFIRM_EVERY = 5.0  # seconds; about this much is published twice after a crash
 
@@ -88,44 +83,16 @@ class Journal(Inbox):
         return next((unsaved.entry.taken for unsaved in self._commits.unsaved[place : place + 1]), None)
 
     async def serve(self, forecasting: Forecasting) -> None:
+        checkpoints = Checkpoints(self._head, forecasting, self._commits, self._writer)
+        advance = partial(self._process, forecasting, checkpoints)
         with closing(self._writer):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._commits.run(self._stopping))
                 confirming = tasks.create_task(self._confirm(forecasting.outlets))
-                await self._feed(
-                    forecasting, Checkpoints(self._head, forecasting, self._commits, self._writer)
-                )
+                await Keeper(self._directory, forecasting, checkpoints, advance).run(self._stopping)
                 confirming.cancel()
                 self._feeding = False
                 self.changes.announce()
-
-    async def _feed(self, forecasting: Forecasting, checkpoints: Checkpoints) -> None:
-        head, engine, recipe = self._head, forecasting.engine, Recipe.of(forecasting.engine.plan)
-        if self.tally.waiting:
-            log.info("Recovering %s ticks from the journal.", f"{self._directory.backlog_ticks:,}")
-        if head.recipe != recipe or head.refused:
-            # A forecast that comes again must be the same, so new settings wait for the old journal.
-            if head.through < self._directory.last and not head.refused:
-                await self._engage(forecasting, Engine(head.recipe.plan(), self._directory.store.load))
-                while head.through < self._directory.last and await self._process(forecasting, checkpoints):
-                    pass
-            while not await checkpoints.take(recipe):
-                if self._stopping():
-                    return
-                await asyncio.sleep(RETRY)
-        await self._engage(forecasting, engine)
-        while await self._process(forecasting, checkpoints):
-            if checkpoints.due:
-                await checkpoints.take(recipe)
-        if checkpoints.behind:
-            await checkpoints.take(recipe)
-
-    async def _engage(self, forecasting: Forecasting, engine: Engine) -> None:
-        forecasting.engage(engine)
-        remarks = Remarks()
-        engine.unfinished.update(self._head.unfinished)
-        await forecasting.worker.run(lambda: engine.wake(self._directory.store.names(awake=True), remarks))
-        self.tally.add(remarks)
 
     async def _process(self, forecasting: Forecasting, checkpoints: Checkpoints) -> bool:
         """Forecast the next entries, if any will come. Once a sink has failed, they wait for a restart."""
@@ -144,11 +111,7 @@ class Journal(Inbox):
             checkpoints.journalled += size
         self.changes.announce()
         entries = [entry for entry, _, _ in found]
-        try:
-            await forecasting.process(entries)
-        except UsageError:
-            await checkpoints.refuse(self._directory.store.head())
-            raise
+        await forecasting.process(entries)
         self._warm_start.compare(entries)
         return True
 
