@@ -1,6 +1,7 @@
 """A state directory that one process has open for writing."""
 
 import sqlite3
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -58,6 +59,10 @@ class Directory:
         for source in sources:
             numbers[source] = number = self.head.number(source.label, source.live, {*numbers.values()})
             cursor = self.latest.origins[number].cursor if number < len(self.latest.origins) else None
+            if not source.live and isinstance(cursor or {}, dict):
+                # Files are marked by key, so it does not matter in which order a run names them.
+                alike = [o.cursor for o in self.latest.origins if o.label == source.label and o.cursor]
+                cursor = dict(ChainMap(cursor or {}, *alike)) or None
             if source.recorded:  # what this state itself recorded is in it already
                 cursor = (cursor or {}) | {self.head.lineage: self.last}
             source.resume(self.head.identity, cursor)

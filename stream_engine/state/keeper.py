@@ -33,6 +33,7 @@ class Keeper:
     async def run(self, stopping: Callable[[], bool]) -> None:
         head, engine, checkpoints = self._directory.head, self._forecasting.engine, self._checkpoints
         recipe = Recipe.of(engine.plan)
+        log.info("Keeping state in %r.", str(self._directory.path))
         if self._directory.backlog_ticks:
             log.info("Recovering %s ticks from the journal.", f"{self._directory.backlog_ticks:,}")
         if head.recipe != recipe or head.refused:

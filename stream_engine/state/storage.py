@@ -54,7 +54,6 @@ def open_storage(
     if path := state_path(options, sources):
         directory = Directory(path, resources, recipe)
         journal = Journal(directory, sources, tally, options.spill << 20, interval)
-        log.info("Keeping state in %r.", str(path))
         if any(rule.family is not own_family for rule in plan.rules):
             log.info(
                 "river models can only be stored by pickle, which is unsafe; "

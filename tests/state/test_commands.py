@@ -118,3 +118,20 @@ def test_a_wide_file_shows_its_factors(tmp_path, explained):
         comments="",
     )
     assert float(re.search(r"factor1: ([\d.]+)% of the variance; s\d+", explained(path))[1]) > 95
+
+
+def test_sources_and_sinks_of_one_file_may_change_their_order(tmp_path):
+    paths = {name: save(tmp_path, f"{name}\n1.5\n2.5\n", f"{name}.csv") for name in "xy"}
+    sources = [f'[[sources]]\naddress = "{path}"\nvalue = "{name}"\n' for name, path in paths.items()]
+    sinks = '[[sinks]]\naddress = "all.jsonl"\n[[sinks]]\naddress = "last.jsonl"\npublish = "latest"\n'
+    for order in (sources, sources[::-1]):
+        Path("run.toml").write_text("".join(order) + sinks)
+        assert run("run", "--config", "run.toml", "--state", "kept").returncode == 0
+    every, latest = (records_in(Path(name).read_bytes()) for name in ("all.jsonl", "last.jsonl"))
+    assert sorted((record["key"], record["seq"]) for record in every) == [
+        ("x", 1),
+        ("x", 2),
+        ("y", 1),
+        ("y", 2),
+    ]
+    assert sorted((record["key"], record["seq"]) for record in latest) == [("x", 2), ("y", 2)]
