@@ -84,7 +84,7 @@ def test_a_login_is_used_and_never_shown(tmp_path, password, status):
 
 
 def test_a_broker_that_is_not_there_is_one_line():
-    done = run("run", f"mqtt://me:s3cret@127.0.0.1:{(port := free_port())}/#")
+    done = run("run", f"mqtt://me:s3cret@127.0.0.1:{(port := free_port())}/#", "--no-state")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert f"Cannot connect to mqtt://127.0.0.1:{port}" in done.stderr
     assert "s3cret" not in done.stderr
