@@ -13,7 +13,7 @@ from .recipe import Recipe
 from .writer import Writer
 
 LONGEST_REPLAY = 20.0  # seconds of the engine's work that a restart may have to do again
-LONGEST_JOURNAL = 64 << 20  # bytes
+LONGEST_JOURNAL = 32 << 20  # bytes; in batches of one tick, replaying them takes about as long
 LONGEST_PAUSE = 3600.0  # seconds; a key that sleeps through a whole pause leaves memory
 _LEAST_PAUSE = 20  # times as long as the last one took, so that many keys leave time for their ticks
 _RETRY = 10.0
