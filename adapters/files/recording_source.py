@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_engine.engine.batch import Batch, quoted
-from stream_engine.engine.merging import merge, plain
+from stream_engine.engine.flow.merging import merge, plain
 from stream_engine.engine.ports import Reading
 from stream_engine.state import recording
 from stream_engine.state.logged import Logged

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from stream_engine.engine.batch import Ticks, Times
-from stream_engine.engine.columns import Names
+from stream_engine.engine.keys.columns import Names
 
 NO_TIME = np.iinfo(np.int64).min  # NaT
 

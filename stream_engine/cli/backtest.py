@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from ..engine.batch import Remarks
+from ..engine.flow.pipeline import Pipeline
+from ..engine.flow.tally import Tally
 from ..engine.options import BacktestOptions
-from ..engine.pipeline import Pipeline
-from ..engine.tally import Tally
 from ..errors import StreamEngineError, UsageError
 from ..evaluation import tables
 from ..evaluation.report.page import CHARTED, render

@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.table import Table
 
 from ..engine.core import Engine
-from ..engine.pipeline import Pipeline
+from ..engine.flow.pipeline import Pipeline
+from ..engine.flow.tally import Tally
 from ..engine.plan import Plan
 from ..engine.ports import Sink
 from ..engine.records import Records
-from ..engine.tally import Tally
 from ..jobs.watchers import monitor
 from ..models.settings import Settings
 from .display import LatestForecasts, show

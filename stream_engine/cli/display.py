@@ -11,9 +11,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from ..engine.flow.tally import Tally
 from ..engine.ports import Sink
 from ..engine.records import Records
-from ..engine.tally import Tally
 from ..models.forecast import CANDIDATES
 from .console import printable
 

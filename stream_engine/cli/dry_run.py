@@ -6,12 +6,12 @@ from itertools import islice
 
 from ..engine.batch import Batch, quoted
 from ..engine.core import Engine
-from ..engine.inbox import Inbox
-from ..engine.pipeline import Pipeline
+from ..engine.flow.inbox import Inbox
+from ..engine.flow.pipeline import Pipeline
+from ..engine.flow.tally import Tally
 from ..engine.plan import Plan
 from ..engine.ports import Source
 from ..engine.records import Records
-from ..engine.tally import Tally
 from .console import printable
 from .signals import run_until_stopped
 

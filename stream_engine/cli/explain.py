@@ -6,11 +6,11 @@ from pathlib import Path
 from ..engine.assembly import assemble
 from ..engine.batch import Remarks, quoted
 from ..engine.core import Engine
+from ..engine.flow.pipeline import Pipeline
+from ..engine.flow.tally import Tally
+from ..engine.keys.series import Series
 from ..engine.options import ExplainOptions
-from ..engine.pipeline import Pipeline
 from ..engine.registry import scheme_of
-from ..engine.series import Series
-from ..engine.tally import Tally
 from ..errors import StreamEngineError, UsageError
 from ..models import storage
 from ..models.forecaster import Forecaster

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from ..engine.assembly import assemble
 from ..engine.core import Engine
 from ..engine.durations import duration_text
+from ..engine.flow.tally import Tally
 from ..engine.options import RunOptions
 from ..engine.plan import Plan
-from ..engine.tally import Tally
 from ..errors import StreamEngineError
 from ..jobs.job import Job
 from .display import LatestForecasts, show

@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable
 
-from ..engine.pipeline import Pipeline
+from ..engine.flow.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from ..adapters.kafka.address import Address
 from ..adapters.kafka.link import partitions_of
 from ..engine.batch import Remarks
 from ..engine.durations import SECOND, parse_duration
+from ..engine.flow.tally import Tally
 from ..engine.options import ClusterOptions, ColumnOptions
 from ..engine.registry import scheme_of
-from ..engine.tally import Tally
 from ..errors import StreamEngineError, UsageError
 from .step import attach, plan_for
 from .worker import Worker

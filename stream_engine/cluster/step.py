@@ -17,10 +17,10 @@ from ..adapters.formats.json import keyed_texts
 from ..adapters.kafka.messages import Homes, message
 from ..adapters.messages.decoder import Decoder, Message
 from ..engine.assembly import reading_for
+from ..engine.flow.tally import Tally
 from ..engine.options import StepOptions
 from ..engine.plan import Plan, make_plan
 from ..engine.records import count
-from ..engine.tally import Tally
 from ..errors import UsageError
 from .keyed import keyed_batches
 from .shard import Shard

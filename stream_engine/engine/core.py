@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from ..models.explanation import Explanation
 from .batch import Batch, Remarks, Ticks
-from .classroom import teach
+from .keys.classroom import teach
+from .keys.roster import Load, Roster
+from .keys.series import FORECASTS_AT_ONCE, Lesson, Series
 from .plan import Plan
 from .records import Records
-from .roster import Load, Roster
-from .series import FORECASTS_AT_ONCE, Lesson, Series
 from .timing.joins import join
 from .timing.timers import Timers
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..engine.flow.tally import Tally
 from ..engine.ports import Sink
 from ..engine.records import Records
-from ..engine.tally import Tally
 from ..models.gate import LARGEST
 from ..numerics.arrays import Floats
 

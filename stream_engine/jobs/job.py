@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from ..engine.flow.pipeline import Pipeline
+from ..engine.flow.tally import Tally
 from ..engine.options import RunOptions, SinkOptions
-from ..engine.pipeline import Pipeline
 from ..engine.plan import Plan
 from ..engine.ports import Sink, Source, Writing
 from ..engine.registry import sink_for
-from ..engine.tally import Tally
 from ..errors import UsageError
 from ..state.storage import open_storage, recording_path, state_path
 from .watchers import watchers

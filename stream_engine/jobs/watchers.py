@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..engine.core import Engine
+from ..engine.flow.tally import Tally
 from ..engine.options import RunOptions
 from ..engine.ports import Port, Sink
-from ..engine.tally import Tally
 from ..errors import needs_extra
 from ..evaluation.drift import DriftWatcher
 

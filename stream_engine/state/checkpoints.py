@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from ..engine.forecasting import Forecasting
+from ..engine.flow.forecasting import Forecasting
 from . import store
 from .commits import Commits
 from .head import Head

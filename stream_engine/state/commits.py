@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..engine.inbox import Changes, Entry
+from ..engine.flow.inbox import Changes, Entry
 from ..engine.ports import Source
 from ..errors import StreamEngineError
 from . import store

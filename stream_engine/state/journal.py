@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from ..engine.forecasting import Forecasting
-from ..engine.inbox import MEMORY_BYTES, QUEUE_BATCHES, Entry, Inbox
-from ..engine.outlets import Outlets
+from ..engine.flow.forecasting import Forecasting
+from ..engine.flow.inbox import MEMORY_BYTES, QUEUE_BATCHES, Entry, Inbox
+from ..engine.flow.outlets import Outlets
+from ..engine.flow.tally import Tally
 from ..engine.ports import Source
-from ..engine.tally import Tally
 from .checkpoints import Checkpoints
 from .commits import GROUP_BYTES, Commits, Unsaved
 from .directory import Directory

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from ..engine.batch import Remarks
 from ..engine.core import Engine
-from ..engine.forecasting import Forecasting
+from ..engine.flow.forecasting import Forecasting
 from ..errors import UsageError
 from .checkpoints import Checkpoints
 from .directory import Directory

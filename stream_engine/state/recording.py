@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from ..engine.batch import Batch, Remarks
-from ..engine.inbox import Entry
+from ..engine.flow.inbox import Entry
 from ..errors import StreamEngineError, UsageError
 from .directory import Directory
 from .frames import Buffer, backwards, frame, frames

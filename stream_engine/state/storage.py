@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ..engine.core import Engine
 from ..engine.durations import SECOND, parse_duration
-from ..engine.forecasting import Recorder
+from ..engine.flow.forecasting import Recorder
+from ..engine.flow.tally import Tally
 from ..engine.learner import own_family
 from ..engine.options import DEFAULT_STATE, RunOptions
 from ..engine.plan import Plan
 from ..engine.ports import Source
-from ..engine.tally import Tally
 from ..errors import UsageError
 from ..models.settings import check_count
 from . import recording

@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 
-from ..engine.saved import summarise
+from ..engine.keys.saved import summarise
 from . import database, scratch
 from .database import Damaged, explained, intact, seal, unseal
 from .head import Head

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..engine.batch import Remarks, quoted
 from ..engine.core import Engine
-from ..engine.saved import summarise
-from ..engine.series import Series
+from ..engine.keys.saved import summarise
+from ..engine.keys.series import Series
 from ..errors import UsageError
 from . import database, store
 from .directory import Directory

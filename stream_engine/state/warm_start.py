@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..engine.batch import Remarks, quoted
-from ..engine.inbox import Entry
-from ..engine.saved import summarise
-from ..engine.tally import Tally
+from ..engine.flow.inbox import Entry
+from ..engine.flow.tally import Tally
+from ..engine.keys.saved import summarise
 from .store import Store
 
 _FREE_LINES = 10  # later ones share a rate limit

@@ -4,8 +4,8 @@ import logging
 import sqlite3
 from collections.abc import Callable
 
-from ..engine.tally import Tally
-from ..engine.worker import Worker
+from ..engine.flow.tally import Tally
+from ..engine.flow.worker import Worker
 from .database import Unavailable
 from .directory import Directory
 

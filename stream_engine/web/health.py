@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from ..engine.flow.tally import Tally
 from ..engine.ports import Port, Source
-from ..engine.tally import Tally
 
 BLOCKED_AFTER = 10.0  # seconds in one write
 LAGGING_AFTER = 30.0  # seconds that the oldest tick has waited

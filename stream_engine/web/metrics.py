@@ -9,8 +9,8 @@ from itertools import accumulate
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
+from ..engine.flow.tally import Tally
 from ..engine.ports import Port
-from ..engine.tally import Tally
 from .health import lag, problems, role
 from .trail import Trail
 

@@ -8,9 +8,9 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from ..engine.core import Engine
+from ..engine.flow.tally import Tally
 from ..engine.ports import Port, Sink
 from ..engine.records import Records
-from ..engine.tally import Tally
 from .address import authority, host_of, is_loopback, listen, parse_address
 from .board import Board
 from .routes import Routes

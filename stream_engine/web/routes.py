@@ -11,8 +11,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from ..adapters.formats.json import texts
 from ..engine.core import Engine
+from ..engine.flow.tally import Tally
 from ..engine.ports import Port
-from ..engine.tally import Tally
 from .board import Board
 from .health import lag, problems
 from .metrics import Latency, Scrape

@@ -5,7 +5,7 @@ from stream_engine.adapters.messages.decoder import Decoder, Message
 from stream_engine.adapters.messages.lines import split_lines
 from support.streams import batches_of, engine_for, forecasts, payload, processed, stamp, summarise
 
-from stream_engine.engine import series
+from stream_engine.engine.keys import series
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.engine.ports import Reading
 

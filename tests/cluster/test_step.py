@@ -14,7 +14,7 @@ from support.streams import engine_for, forecasts, sine_ticks
 
 from stream_engine.cluster import forecast, shard
 from stream_engine.cluster.shards import PartitionLost
-from stream_engine.engine.series import Series
+from stream_engine.engine.keys.series import Series
 from stream_engine.errors import UsageError
 
 OFFSET_COMMIT = 8  # the request's number in Kafka's protocol

@@ -13,13 +13,13 @@ from support.streams import as_json, batches_of, engine_for, forecasts, processe
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
-from stream_engine.engine.inbox import QUEUE_BATCHES
-from stream_engine.engine.merging import merge
-from stream_engine.engine.pipeline import Pipeline
+from stream_engine.engine.flow.inbox import QUEUE_BATCHES
+from stream_engine.engine.flow.merging import merge
+from stream_engine.engine.flow.pipeline import Pipeline
+from stream_engine.engine.flow.tally import FIRST_PAUSE, Tally
 from stream_engine.engine.plan import Plan
 from stream_engine.engine.ports import Sink, Source
 from stream_engine.engine.records import count
-from stream_engine.engine.tally import FIRST_PAUSE, Tally
 
 
 class Counting(Source):

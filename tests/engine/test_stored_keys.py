@@ -3,9 +3,9 @@ import pytest
 from support.events import bars, batch
 from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks
 
-from stream_engine.engine import classroom, saved
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
+from stream_engine.engine.keys import classroom, saved
 from stream_engine.engine.options import EngineOptions
 from stream_engine.engine.plan import make_plan
 from stream_engine.errors import StreamEngineError

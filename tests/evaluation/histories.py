@@ -5,9 +5,9 @@ import asyncio
 import numpy as np
 import pandas as pd
 
+from stream_engine.engine.flow.pipeline import Pipeline
+from stream_engine.engine.flow.tally import Tally
 from stream_engine.engine.options import BacktestOptions
-from stream_engine.engine.pipeline import Pipeline
-from stream_engine.engine.tally import Tally
 from stream_engine.evaluation.results import gather
 from stream_engine.evaluation.trial import trials
 

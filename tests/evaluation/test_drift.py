@@ -8,9 +8,9 @@ from support.command import run
 from stream_engine import Forecaster
 from stream_engine.engine.assembly import assemble
 from stream_engine.engine.core import Engine
+from stream_engine.engine.flow.pipeline import Pipeline
+from stream_engine.engine.flow.tally import Tally
 from stream_engine.engine.options import BacktestOptions
-from stream_engine.engine.pipeline import Pipeline
-from stream_engine.engine.tally import Tally
 from stream_engine.evaluation.drift import Detector, DriftWatcher
 
 RANDOM = np.random.default_rng(11)

@@ -6,8 +6,8 @@ import pytest
 from support.runs import Collector, Feed, running
 from support.streams import forecasts, sine_ticks
 
-from stream_engine.engine import inbox
-from stream_engine.engine.inbox import LOST
+from stream_engine.engine.flow import inbox
+from stream_engine.engine.flow.inbox import LOST
 
 TICKS = sine_ticks(500, keys="ab")
 

@@ -10,7 +10,7 @@ from support.runs import Collector, Feed, completed, running, without_repeats
 from support.streams import engine_for, forecasts, sine_ticks
 
 from stream_engine import StreamEngineError, UsageError
-from stream_engine.engine import roster
+from stream_engine.engine.keys import roster
 from stream_engine.engine.options import DEFAULT_STATE
 from stream_engine.state import checkpoints, journal, pace
 from stream_engine.state.store import Store

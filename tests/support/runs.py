@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import ExitStack, asynccontextmanager
 
+from stream_engine.engine.flow.pipeline import Pipeline
+from stream_engine.engine.flow.tally import Tally
 from stream_engine.engine.options import RunOptions
-from stream_engine.engine.pipeline import Pipeline
 from stream_engine.engine.plan import make_plan
 from stream_engine.engine.ports import Sink, Source
-from stream_engine.engine.tally import Tally
 from stream_engine.state.storage import open_storage
 
 from .live import until

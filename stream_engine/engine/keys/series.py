@@ -6,15 +6,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec.structs import replace
 
-from ..numerics.arrays import Floats, Ints
+from ...numerics.arrays import Floats, Ints
+from ..batch import Batch, Remarks, Ticks
+from ..durations import SECOND, duration_text
+from ..plan import Plan, Rule
+from ..timing.bars import Bars, Steps
+from ..timing.clock import Clock
 from . import columns, saved
-from .batch import Batch, Remarks, Ticks
 from .columns import Names
-from .durations import SECOND, duration_text
-from .plan import Plan, Rule
 from .student import Student
-from .timing.bars import Bars, Steps
-from .timing.clock import Clock
 
 FORECASTS_AT_ONCE = 1_000_000  # steps x channels x horizon; one tick can close any number of bars
 

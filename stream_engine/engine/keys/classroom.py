@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from .records import Records
+from ..records import Records
 from .series import Lesson, Series
 
 # In values learnt. Below these, waking a thread and passing the GIL around cost more than they save.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..models.settings import MAX_CHANNELS
-from ..numerics.arrays import Floats
-from .batch import Remarks, Ticks, quoted
+from ...models.settings import MAX_CHANNELS
+from ...numerics.arrays import Floats
+from ..batch import Remarks, Ticks, quoted
 
 Names = tuple[str, ...]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from .batch import Batch, Ticks
+from ..batch import Batch, Ticks
 
 
 def plain(batch: Batch) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ..errors import StreamEngineError
+from ...errors import StreamEngineError
 
 FORMAT = 1
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
-from .batch import Batch
-from .durations import SECOND
-from .ports import Source
+from ..batch import Batch
+from ..durations import SECOND
+from ..ports import Source
 
 
 class Intake:

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack, closing
 
-from ..errors import StreamEngineError
-from .core import Engine
+from ...errors import StreamEngineError
+from ..core import Engine
+from ..ports import Sink, Source
 from .forecasting import Forecasting, Recorder
 from .inbox import Inbox
 from .intake import Intake
 from .outlets import Outlets
-from .ports import Sink, Source
 from .tally import Tally
 
 

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from .batch import Remarks
+from ..batch import Remarks
 
 log = logging.getLogger(__name__)
 

@@ -5,14 +5,14 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from ..models.explanation import Explanation
-from ..models.forecast import Forecast
-from ..models.settings import MAX_CHANNELS
-from ..numerics.arrays import Floats
+from ...models.explanation import Explanation
+from ...models.forecast import Forecast
+from ...models.settings import MAX_CHANNELS
+from ...numerics.arrays import Floats
+from ..plan import Rule
+from ..records import Records
+from ..timing.bars import Steps
 from .columns import Names
-from .plan import Rule
-from .records import Records
-from .timing.bars import Steps
 
 STALE_STEPS = 100  # a channel that has been missing for longer has no forecast
 _WIDE = 16  # channels; a wider key that grows keeps spare ones, or each new field would cost a rebuild

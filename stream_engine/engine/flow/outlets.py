@@ -5,10 +5,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 
-from ..errors import StreamEngineError
+from ...errors import StreamEngineError
+from ..ports import Sink
+from ..records import Records, count, newest
 from .inbox import QUEUE_BATCHES, Changes, Entry
-from .ports import Sink
-from .records import Records, count, newest
 from .tally import Tally
 
 # While ticks wait, a sink that wants only the latest records rests after a write, and leaves them the CPU.

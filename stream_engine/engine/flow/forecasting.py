@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from .core import Engine
+from ..core import Engine
+from ..records import Records, count
 from .inbox import Entry
 from .merging import merge, plain
 from .outlets import Outlets
-from .records import Records, count
 from .tally import Tally
 from .worker import Worker
 

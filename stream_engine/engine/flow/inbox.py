@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from .batch import Batch, Remarks
-from .ports import Source
+from ..batch import Batch, Remarks
+from ..ports import Source
 from .tally import Tally
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
-from ..errors import StreamEngineError
-from .batch import Remarks
-from .limits import MAX_NAME_LENGTH
-from .plan import Plan
+from ...errors import StreamEngineError
+from ..batch import Remarks
+from ..limits import MAX_NAME_LENGTH
+from ..plan import Plan
 from .saved import summarise
 from .series import Series
 

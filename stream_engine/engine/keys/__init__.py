@@ -1,0 +1,1 @@
+"""One key from ticks to records, and the keeping of many."""
