@@ -9,10 +9,11 @@ from stream_engine.errors import UsageError
 
 NONE = "none"  # as --key or --time: there is no such column
 
-_CLOCKS = {"time", "timestamp", "datetime", "date", "ts", "epoch"}
+_CLOCKS = {"time", "timestamp", "datetime", "date", "ts", "epoch", "datum", "zeit", "zeitstempel"}
 _CLOCK_WORDS = _CLOCKS | {"t", "at", "seen", "unix", "utc", "created", "updated", "year", "day", "step"}
 _CALENDAR = {"year", "month", "day", "hour", "minute", "weekday"}
-_ROW_NUMBERS = {"", "index", "idx", "row", "rownumber", "rownum", "seq", "sequence", "no", "nr", "unnamed0"}
+_ROW_NUMBERS = {"", "index", "idx", "row", "rownumber", "rownum", "seq", "sequence", "no", "nr"}
+_ROW_NUMBERS |= {"unnamed0", "indexlevel0", "table"}  # from pandas and InfluxDB
 _IDS = {"id", "uuid", "serial"}
 _SERIES = {"key", "series", "symbol", "ticker", "stock", "instrument", "pair", "product", "stream"}
 _SERIES |= {"sensor", "device", "station", "machine", "host", "topic", "metric", "entity", "unique"}

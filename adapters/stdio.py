@@ -29,7 +29,7 @@ _STDIN, _STDOUT = 0, 1
 _POLL_SECONDS = 0.1
 _HEAD_BYTES = 1 << 16
 _MESSAGE = re.compile(rb"^(\xef\xbb\xbf)? *([{\[]|[-+.\deE]+ *\r?\n)", re.MULTILINE)
-_TABLE_ROW = re.compile(rb"[,;\t][^\r\n]*[\r\n]")
+_TABLE_ROW = re.compile(rb"([,;\t]|\d +-?\d)[^\r\n]*[\r\n]")
 
 
 class StdinSource(BlockingSource):

@@ -20,6 +20,7 @@ from ..sampling import Order, refuse_mixed_series, row_order
 from ..tables.database import connect
 from ..tables.table import SAMPLE_ROWS
 from ..tables.text import is_utf8, open_bytes
+from .json_document import as_lines
 from .reader import FileReader
 
 
@@ -31,6 +32,8 @@ class JsonLinesReader(FileReader):
     def inspect(self, resources: ExitStack) -> Order:
         self._decoder = Decoder(self.reading, live=False)
         self._progress = 0.0
+        self._encoding = self.reading.encoding
+        self._unfold_document(resources)
         lines = list(islice(self._lines(), SAMPLE_ROWS))
         sample: list[Fields] = []
         for line in lines:
@@ -41,7 +44,7 @@ class JsonLinesReader(FileReader):
             raise UsageError(f"its first lines have no field {self.reading.items!r}, which --items names.")
         if not sample or (2 * len(sample) < len(lines) and not self.reading.items):
             b"".join(lines[:9]).decode()  # the cause may be another encoding
-            raise UsageError("it is not JSON Lines; put one JSON object or number on each line.")
+            raise UsageError("it is not JSON; give an array of ticks, or one object or number on each line.")
         self._check_names(sample, whole_file=len(lines) < SAMPLE_ROWS)
         order = self._judge(sample)
         self._ordered = self._chunks() if order == "oldest first" else self._sorted(order, resources)
@@ -54,6 +57,18 @@ class JsonLinesReader(FileReader):
                 batch.progress = self._progress
                 yield batch
 
+    def _unfold_document(self, resources: ExitStack) -> None:
+        """A first line that is no message may be the start of one large or indented document."""
+        first = next(self._lines(), b"").lstrip()
+        try:
+            self._unpack(first)
+        except Refused:
+            array = first.startswith(b"[") and not self.reading.items
+            if first.startswith((b"[", b"{")) and (
+                copy := as_lines(self.file, self._encoding, resources, array=array)
+            ):
+                self.file, self._encoding = copy, "utf-8"
+
     def _unpack(self, line: bytes) -> list[Fields]:
         return unpack(Message(line, self.default_key), self.reading)
 
@@ -64,8 +79,8 @@ class JsonLinesReader(FileReader):
     def _chunks(self) -> Generator[list[bytes]]:
         size = max(1, self.file.stat().st_size)
         with self.file.open("rb") as raw, open_bytes(raw, self.file) as stream:
-            if not is_utf8(self.reading.encoding):
-                stream = pa.transcoding_input_stream(stream, self.reading.encoding, "utf-8")
+            if not is_utf8(self._encoding):
+                stream = pa.transcoding_input_stream(stream, self._encoding, "utf-8")
             for lines in split_lines(chain(iter(lambda: stream.read(CHUNK_BYTES), b""), [b""])):
                 self._progress = raw.tell() / size
                 yield lines

@@ -28,7 +28,9 @@ def choose_time(
 ) -> TimeColumn | None:
     """`chosen` is the user's column. Otherwise the best of `free`: dates before plain numbers."""
     candidates = [chosen] if chosen else [column for column in free if _could_be_clock(table, column)]
-    candidates.sort(key=lambda column: (_mostly(TIME_OF_DAY, column), not names.is_clock(column.name)))
+    candidates.sort(
+        key=lambda c: (_mostly(TIME_OF_DAY, c), not names.is_clock(c.name), _could_be_id(table, c))
+    )
     plain = None
     for column in candidates:
         time = _read(table, column, free, reading, decimal)
@@ -69,6 +71,11 @@ def _is_plausible(table: Table, column: Column, time: TimeColumn) -> bool:
     return not column.numeric or names.is_clock(column.name) or _in_order(table, time, 0.9)
 
 
+def _could_be_id(table: Table, column: Column) -> bool:
+    """An exchange's trade ids pass for seconds since 1970, but not for milliseconds."""
+    return table.headerless and column.numeric and len(column.filled[0]) <= 10
+
+
 def _could_be_clock(table: Table, column: Column) -> bool:
     if 2 * len(column.filled) < len(column.sample):
         return False
@@ -100,8 +107,9 @@ def _read(
         if spelling := find_spelling(table, both, reading.time_format, decimal):
             return TimeColumn([dates, hours], spelling)
     spelling = find_spelling(table, column.text, reading.time_format, decimal)
-    if spelling and column.numeric and {"date", "datetime"} & set(names.words(column.name)):
-        spelling = spreadsheet_days(table, spelling)
+    if spelling and column.numeric:
+        named = not {"date", "datetime", "datum"}.isdisjoint(names.words(column.name))
+        spelling = spreadsheet_days(table, spelling, named=named)
     return spelling and TimeColumn([column], spelling)
 
 

@@ -1,5 +1,6 @@
 """A private DuckDB, and the one way that users' text enters its SQL. Column names never do."""
 
+import glob
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,6 +29,10 @@ def connect(resources: ExitStack) -> duckdb.DuckDBPyConnection:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def path_sql(path: Path) -> str:
+    return literal(glob.escape(str(path.absolute())))
 
 
 def literals(texts: Iterable[str]) -> str:

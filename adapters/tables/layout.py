@@ -19,7 +19,7 @@ from .numbers import CURRENCIES, MISSING
 _SEPARATORS = "\t;|,"  # ties go to the earlier, since a comma may be a decimal mark
 _ROWS = 200
 _VALUE = re.compile(  # a number or a numeric date
-    rf"([A-Z]{{1,2}}[$])?[{CURRENCIES}(+\-−.\s]*\d([\d\s.:/'+\-TZeE]|,\d)*[{CURRENCIES}%)]?"
+    rf"([A-Z]{{1,2}}[$])?[{CURRENCIES}(+\-−.\s]*\d([\d \xa0\u202f.:/'+\-TZeE]|,\d)*([{CURRENCIES}%)]|°[CF]?)?"
 )
 
 Row = list[str]
@@ -38,13 +38,13 @@ class Layout(NamedTuple):
 
 def find_layout(head: str, decimal: str | None) -> Layout:
     tables = {separator: _rows(head, separator) for separator in _SEPARATORS}
-    separator = max(tables, key=lambda mark: sum(_is_value(cell) for row in tables[mark] for cell in row))
+    separator = max(tables, key=lambda mark: _digits_set_apart(tables[mark]))
     if separator == "," and _one_column_of_decimal_commas(tables[";"], decimal):
         separator = ";"
     rows = tables[separator]
     widths = Counter(len(row) for row in rows if any(map(_is_value, row)))
     if not widths:
-        raise NoRows("it has no rows of numbers with commas, semicolons or tabs between them.")
+        raise NoRows("it has no rows of numbers with commas, semicolons, tabs or spaces between them.")
     width = max(widths, key=lambda count: (widths[count], count > 1))
     body = [row for row in rows if len(row) == width]
     numeric = [
@@ -57,7 +57,17 @@ def find_layout(head: str, decimal: str | None) -> Layout:
     header = _header(rows, width, numeric, data)
     if header is None:
         return Layout(separator, data[0], [str(column + 1) for column in range(width)], False)
-    return Layout(separator, header + 1, _names(rows[header], width), True)
+    start = next((index for index in data if index > header), len(rows))
+    titles, skip = _told_apart(rows[header], rows[max(0, header - 1) : start]), header + 1
+    # Under a header of several rows, as from yfinance, pandas names the first column on a row of its own.
+    if (last := rows[start - 1]) and len(last) == width > 1 and _is_text(last[0]) and not any(last[1:]):
+        titles, skip = [last[0], *titles[1:]] if is_clock(last[0]) else titles, start
+    return Layout(separator, skip, _names(titles, width), True)
+
+
+def _digits_set_apart(rows: list[Row]) -> int:
+    """Counting cells would favour a comma that cuts 1,234,567 into three."""
+    return sum(len(cell) for row in rows if len(row) > 1 for cell in row if _is_value(cell))
 
 
 def _rows(head: str, separator: str) -> list[Row]:
@@ -85,8 +95,8 @@ def _is_data(row: Row, numeric: list[int]) -> bool:
 
 def _header(rows: list[Row], width: int, numeric: list[int], data: list[int]) -> int | None:
     """The row with the most names above the body: not a title, a row of groups or a row of units."""
-    if rows[0][:1] == [""] and rows[0][1:] == [str(column) for column in range(max(1, len(rows[0]) - 1))]:
-        return 0  # what pandas writes for columns with no names
+    if _numbered_by_pandas(rows):
+        return 0
     body = next((index for index in data if index + 1 in data and index + 2 in data), data[-1])
     scores = {}
     for index, row in enumerate(rows[:body]):
@@ -105,6 +115,23 @@ def _header(rows: list[Row], width: int, numeric: list[int], data: list[int]) ->
     return tied[-2] if tied[-1] - 1 in tied and best[0] > 1 else tied[-1]
 
 
+def _numbered_by_pandas(rows: list[Row]) -> bool:
+    """Columns with no names are headed 0, 1, 2. With no index before them, only floats below can tell."""
+    first, counting = rows[0], [str(column) for column in range(len(rows[0]))]
+    floats = len(rows) > 9 and all("." in cell for row in rows[1:-1] for cell in row if cell)
+    return len(first) > 1 and (first == ["", *counting[:-1]] or (first == counting and floats))
+
+
+def _told_apart(header: Row, nearby: list[Row]) -> Row:
+    """Close and Close, beside a row of AAPL and MSFT, become Close (AAPL) and Close (MSFT)."""
+    for row in nearby:
+        if len(row) == len(header) > len(set(header)) and not any(map(_is_value, row)):
+            pairs = list(zip(header, row, strict=True))
+            if len(set(pairs)) == len(pairs):
+                return [f"{name} ({group})" if header.count(name) > 1 else name for name, group in pairs]
+    return header
+
+
 def _names(header: Row, width: int) -> list[str]:
     names: list[str] = []
     for column, cell in enumerate(header + [""] * (width - len(header))):
@@ -116,6 +143,6 @@ def _names(header: Row, width: int) -> list[str]:
 
 def _one_column_of_decimal_commas(rows: list[Row], decimal: str | None) -> bool:
     lines = [";".join(row) for row in rows if row]
-    if not all(re.fullmatch(r"-?[\d.]+(,\d+)?", line) for line in lines[1:]) or decimal == ".":
+    if not all(re.fullmatch(r"-?[\d. \xa0\u202f]+(,\d+)?", line) for line in lines[1:]) or decimal == ".":
         return False
     return decimal == "," or ("," not in lines[0] and "." not in "".join(lines[1:]))

@@ -11,7 +11,7 @@ MISSING = frozenset({"", ".", "?", "-", "--", "na", "n/a", "#n/a", "nan", "null"
 
 CURRENCIES = "$€£¥￥₹₩₽₺₪₿฿₫₴₱₦¢"
 
-_ORNAMENTS = f"(US|HK|NZ|[ACR])[$]|[{CURRENCIES}%\u00a0\u202f]"
+_ORNAMENTS = f"(US|HK|NZ|[ACR])[$]|°[CF]?|[{CURRENCIES}%\u00a0\u202f]"
 _ENOUGH_VOTES = 100
 _NUMERIC = re.compile(r"[(+\-−]?(\d+|\d{1,3}([ ',.]\d{3})+|(?=[.,]\d))([.,]\d*)?([eE][+-]?\d+)?[)-]?")
 _GROUPED_OR_DECIMAL = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
@@ -21,7 +21,7 @@ def looks_numeric(cell: str) -> bool:
     return _NUMERIC.fullmatch(re.sub(_ORNAMENTS, "", cell).strip()) is not None
 
 
-def decimal_mark(columns: Iterable[Sequence[str]], separator: str | None) -> str:
+def decimal_mark(columns: Iterable[Sequence[str]], separator: str | None, dotted_dates: bool) -> str:
     """The mark that the sampled cells of the numeric columns prove. One file has one convention."""
     votes = {".": 0, ",": 0}
     doubtful = None
@@ -30,8 +30,8 @@ def decimal_mark(columns: Iterable[Sequence[str]], separator: str | None) -> str
         for cell in filter(looks_numeric, dict.fromkeys(c for c in cells if "." in c or "," in c)):
             marks = re.findall("[.,]", cell)
             if _GROUPED_OR_DECIMAL.fullmatch(cell):
-                # Semicolons suggest a locale in which 987 may well be followed by 1.234.
-                if marks == [","] or (separator == ";" and has_whole_numbers):
+                # Semicolons, with 31.01.2024 or 987, suggest a locale in which 1.234 is a whole number.
+                if marks == [","] or (separator == ";" and (dotted_dates or has_whole_numbers)):
                     doubtful = min(doubtful or cell, cell)
             elif marks:
                 repeated = marks.count(marks[-1]) > 1  # then it groups thousands

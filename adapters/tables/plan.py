@@ -1,5 +1,6 @@
 """Gives each column of a table its role: key, time, channel, input, or none."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from stream_engine.models.settings import MAX_CHANNELS
 
 from .. import names
 from ..sampling import Order, refuse_mixed_series, row_order, several_series
+from .bars import close_of_bar
 from .clock import TimeColumn, choose_time, is_second_clock
 from .numbers import decimal_mark
 from .table import SAMPLE_ROWS, Column, Table
@@ -39,7 +41,8 @@ def make_plan(table: Table, reading: Reading) -> Plan:
     free = [column for column in table.columns if column not in (key, clock, *channels, *inputs)]
 
     numeric = (column.filled for column in (*(channels or free), *inputs) if column.numeric)
-    decimal = reading.decimal or decimal_mark(numeric, table.layout and table.layout.separator)
+    dotted = any(re.match(r"\d\d?\.\d\d?\.\d\d", c.sample[-1]) for c in table.columns)
+    decimal = reading.decimal or decimal_mark(numeric, table.layout and table.layout.separator, dotted)
     time = choose_time(table, free, clock, reading, decimal) if clock or not reading.time else None
     if reading.needs_times and not time:
         raise UsageError(
@@ -50,7 +53,7 @@ def make_plan(table: Table, reading: Reading) -> Plan:
     numbers, labels = _survey(table, free, [*channels, *inputs], decimal)
     for column in (*channels, *inputs):
         if column not in numbers:
-            raise UsageError(f"column {column.name!r} holds no numbers; choose another.")
+            raise UsageError(f"column {column.name!r} holds no numbers{_such_as(column)}; choose another.")
     times = table.sampled(time.spelling.sql if time else "NULL")
     if not reading.key and not key:
         refuse_mixed_series(labels, times)
@@ -108,27 +111,20 @@ def _default_channels(table: Table, numeric: list[Column], decimal: str) -> list
         and not (column.filled and len(numeric) > 1 and is_second_clock(table, column, decimal))
     ]
     if not measured:
-        raise UsageError("no measurements found; name a column with --value, or check the separator.")
-    if headerless and _starts_with_bar(table, measured, decimal):
-        return [measured[3]]
+        raise UsageError(
+            f"no measurements found{_such_as(table.columns[-1])}; "
+            "name a column with --value, or save its numbers without units."
+        )
     kept = names.without_rest_of_bar([column.name for column in measured])
+    if len(kept) == len(measured) and (close := close_of_bar(table, measured, decimal)):
+        return [close]
     return [column for column in measured if column.name in kept]
+
+
+def _such_as(column: Column) -> str:
+    return f", only cells such as {column.filled[0][:40]!r}" if column.filled else ""
 
 
 def _numbers_the_rows(column: Column) -> bool:
     numbers = [int(cell) for cell in column.filled if cell.isdecimal() and len(cell) < 19]
     return len(numbers) == len(column.sample) > 2 and set(np.diff(numbers).tolist()) in ({1}, {-1})
-
-
-def _starts_with_bar(table: Table, columns: list[Column], decimal: str) -> bool:
-    """Whether four unnamed columns behave as open, high, low and close."""
-    if len(columns) < 4:
-        return False
-    bars = np.array([table.sampled(column.number(decimal)) for column in columns[:4]], dtype=float)
-    opening, high, low, close = bars[:, np.isfinite(bars).all(axis=0)]
-    top, bottom = np.maximum(opening, close), np.minimum(opening, close)
-    if not (high > low).any() or (high < top).any() or (low > bottom).any():
-        return False
-    # A bar opens about where its neighbour closed, which four sensors that never cross would not.
-    jump = min(np.abs(opening[1:] - close[:-1]).sum(), np.abs(opening[:-1] - close[1:]).sum())
-    return bool(jump < np.abs(close - opening).sum())

@@ -1,6 +1,5 @@
 """A CSV or Parquet file as a DuckDB view named `rows`, with a sample of its cells."""
 
-import glob
 import shutil
 from contextlib import ExitStack
 from functools import cached_property
@@ -11,9 +10,10 @@ import duckdb
 
 from stream_engine.engine.ports import Reading
 
-from .database import connect, literal, scratch_folder
+from .database import connect, literal, path_sql, scratch_folder
 from .layout import Layout, NoRows, find_layout
 from .numbers import MISSING, looks_numeric, number_sql
+from .spaces import spaced_width, with_tabs
 from .text import COMPRESSIONS, open_bytes, scan
 
 SAMPLE_ROWS = 2000
@@ -37,10 +37,6 @@ class Column:
 
     def number(self, decimal: str) -> str:
         return f"{self.raw}::DOUBLE" if self._native else number_sql(f"{self.raw}::VARCHAR", decimal)
-
-
-def _path_sql(path: Path) -> str:
-    return literal(glob.escape(str(path.absolute())))
 
 
 def _compression_sql(path: Path) -> str:
@@ -82,7 +78,7 @@ class Table:
         if path.suffix.lower() in COMPRESSIONS:  # Parquet is read from its end, so it must be unpacked
             with open_bytes(str(path), path) as packed, (path := self._copy).open("wb") as copy:
                 shutil.copyfileobj(packed, copy)
-        source = f"read_parquet({_path_sql(path)}, hive_partitioning = false)"
+        source = f"read_parquet({path_sql(path)}, hive_partitioning = false)"
         relation = self.database.sql(f"FROM {source}")
         aliases = ", ".join(f"c{index}" for index in range(len(relation.columns)))
         self.database.execute(
@@ -93,13 +89,15 @@ class Table:
 
     def _view_csv(self, path: Path, reading: Reading) -> tuple[list[str], list[str]]:
         text = scan(path, reading.encoding, self._copy)
+        if width := spaced_width(text.head):
+            text = scan(with_tabs(text, width, self._copy.with_name("tabbed")), "utf-8", self._copy)
         self.layout = layout = find_layout(text.head, reading.decimal)
         self.length = text.lines - layout.skip
         cells = [f"c{index}" for index in range(len(layout.names))] + ["extra"]
 
         def source(quote: str) -> str:
             return (
-                f"read_csv({_path_sql(text.path)}, compression = {_compression_sql(text.path)},"
+                f"read_csv({path_sql(text.path)}, compression = {_compression_sql(text.path)},"
                 f" auto_detect = false, header = false, skip = {layout.skip}, quote = '{quote}',"
                 f" delim = {literal(layout.separator)}, escape = '{quote}', null_padding = true,"
                 f" columns = {{{', '.join(f'{cell}: VARCHAR' for cell in cells)}}},"

@@ -29,17 +29,21 @@ def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name == "utf-8"
 
 
-def _open_text(path: Path, encoding: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(open_bytes(str(path), path), encoding)
+def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(open_bytes(str(path), path), "utf-8-sig" if is_utf8(encoding) else encoding)
+
+
+def recode(path: Path, encoding: str, copy: Path) -> Path:
+    with open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as recoded:
+        shutil.copyfileobj(text, recoded)
+    return copy
 
 
 def scan(path: Path, encoding: str, copy: Path) -> Text:
     """Raises `UnicodeError` if any of the file is not in that encoding."""
     if not is_utf8(encoding):  # DuckDB has few encodings built in
-        with _open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as recoded:
-            shutil.copyfileobj(text, recoded)
-        path = copy
-    with _open_text(path, "utf-8-sig") as text:
+        path = recode(path, encoding, copy)
+    with open_text(path, "utf-8") as text:
         head = chunk = text.read(_HEAD_CHARACTERS)
         if head.count("\0") > len(head) / 4:
             raise UnicodeError  # UTF-16 with no byte-order mark

@@ -5,6 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 import duckdb
+import numpy as np
 
 from stream_engine.errors import UsageError
 
@@ -143,11 +144,20 @@ def _strptime(text: str, formats: list[str]) -> str:
     return f"try(epoch_ns({moment}))"
 
 
-def spreadsheet_days(table: Table, number: Spelling) -> Spelling:
-    """A spreadsheet's date, saved without its format, counts days from 1899-12-30."""
+def spreadsheet_days(table: Table, number: Spelling, *, named: bool) -> Spelling:
+    """A spreadsheet's date, saved without its format, counts days from 1899-12-30.
+
+    Seconds since midnight are as large. So unless the column is `named` a date, its fractions must prove it.
+    """
     days = [day for day in table.sampled(number.sql) if day is not None]
     if number.dated or not _SERIAL_DAYS[0] < median(days) < _SERIAL_DAYS[1]:
         return number
+
+    def on_grid(seconds: float, slack: float) -> bool:
+        return bool((np.abs((np.array(days) * 86400 + seconds / 2) % seconds - seconds / 2) < slack).all())
+
+    if not named and (on_grid(86.4, 1e-3) or not (on_grid(60, 0.5) or on_grid(1, 0.05))):
+        return number  # 86.4 s is a thousandth of a day: fractions as short as that fit any clock
     # To the second, since a day's fraction is saved with few digits.
     return Spelling(f"try(round(({number.sql} - 25569) * 86400)::BIGINT * 1000000000)", True, "true")
 

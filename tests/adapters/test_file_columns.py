@@ -43,10 +43,29 @@ def bars(header):
         ("8,5.5,1704067200\n9,5.2,1704067201\n10,5.9,1704067209\n", "2024-01-01T00:00:00", {"2": 5.5}),
         (bars(None), "2021-01-01T00:00:00", {"5": 11}),
         (
-            bars("time,a,b,c,d,e,received_at"),
+            "time,a,received_at\n1609459200,7,1609459201\n1609459260,5,1609459262\n",
             "2021-01-01T00:00:00",
-            dict(zip("abcde", [*BARS[0], 5], strict=True)),
+            {"a": 7},
         ),
+        (csv("Otwarcie,Najwyzszy,Najnizszy,Zamkniecie", BARS), "NaT", {"Zamkniecie": 11}),
+        (csv("Zuletzt,Eröffn.,Hoch,Tief", ((c, *rest) for *rest, c in BARS)), "NaT", {"Zuletzt": 11}),
+        ("a,b,c,d\n2,9,0,3\n3,9,0,4\n4,9,0,5\n", "NaT", {"a": 2, "b": 9, "c": 0, "d": 3}),
+        (
+            "3344556677,5.5,1704067200000\n3344556678,5.2,1704067200400\n3344556679,5,1704067200900\n",
+            "2024-01-01T00:00:00",
+            {"2": 5.5},
+        ),
+        (",result,table,_time,_value\n,,0,2024-01-01T00:00:00Z,7\n", "2024-01-01T00:00:00", {"_value": 7}),
+        ("Jan 13, 2024\t1,234,567,890.5\n", "2024-01-13T00:00:00", {"2": 1234567890.5}),
+        ("0,1\n" + "0.5,2.5\n" * 9, "NaT", {"0": 0.5, "1": 2.5}),
+        ("100 200\n105 190\n101 170\n", "NaT", {"1": 100, "2": 200}),
+        ("# x y\n1.0e+00 -2.5e+00\n3.0e+00 4.0e+00\n", "NaT", {"x": 1, "y": -2.5}),
+        ("sales\n100 200\n105 190\n101 170\n", "NaT", {"sales": 100200}),
+        ("1 200\n987\n1 170\n", "NaT", {"1": 1200}),
+        ("Valeur\n4 002,51\n4 102,5\n", "NaT", {"Valeur": 4002.51}),
+        ("time,x\n45352.04167,7\n45352.08333,6\n", "2024-03-01T01:00:00", {"x": 7}),
+        ("time,x\n45352.25,7\n45352.5,6\n", "45352.25", {"x": 7}),
+        ("time,x\n34200.017459,7\n34200.189607,6\n", "34200.017459", {"x": 7}),
     ],
 )
 def test_defaults(tmp_path, content, time, first):
@@ -58,6 +77,23 @@ def test_options_in_any_case_and_a_note_on_what_was_taken(tmp_path):
     result = read_file(path, key="site", time="WHEN", values=("c",), inputs=("a",))
     assert result.rows == [("x", "5.0", {"C": 3, "A": 1})]
     assert result.notes == "Time: 'When' (a plain number); key: column 'Site'; channels: 'C'; inputs: 'A'."
+
+
+def test_two_tickers_as_yfinance_saves_them(tmp_path):
+    parts = ("Close", "High", "Low", "Open")
+    header = (
+        "Price," + ",".join(f"{part},{part}" for part in parts) + "\nTicker" + ",A,B" * 4 + "\nDate" + "," * 8
+    )
+    rows = (
+        (stamp(i), *(x * k for x in (c, h, low, o) for k in (1, 2))) for i, (o, h, low, c) in enumerate(BARS)
+    )
+    result = read_file(save(tmp_path, csv(header, rows)), time="date")
+    assert (result.rows[0][2], result.faults) == ({"Close (A)": 11, "Close (B)": 22}, {})
+
+
+def test_a_short_row_between_spaces_is_not_one_number(tmp_path):
+    result = read_file(save(tmp_path, "1 5 3\n100 200\n4 2 6\n3 7 1\n"))
+    assert ([fields["1"] for _, _, fields in result.rows], result.faults.total()) == ([1, 4, 3], 1)
 
 
 def test_missing_cells_are_missing_and_junk_is_counted(tmp_path):

@@ -1,6 +1,7 @@
 """A file as people really save it gives what the clean one does, or a message that names the cause."""
 
 import gzip
+import json
 import re
 from datetime import datetime, timedelta
 
@@ -35,6 +36,8 @@ SPELLINGS = {
     "clean": CLEAN,
     "tabs": table(separator="\t"),
     "spaces after commas": table(separator=", "),
+    "aligned with spaces": table("  %Y-%m-%dT%H:%M:%S", "{:9}".format, " "),
+    "degrees": table(number="{} °C".format),
     "decimal commas": table(separator=";", number=german),
     "dollars and thousands": table(number=lambda n: f'"${n:,}"' if n >= 0 else f"(${-n})"),
     "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
@@ -86,6 +89,34 @@ def test_formats(tmp_path, suffix, compression):
     if compression:
         content = pa.compress(content, {".gz": "gzip", ".zst": "zstd"}[compression], asbytes=True)
     assert read_file(save(tmp_path, content, f"data{suffix}{compression}"), batch_values=6).rows == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (json.dumps(OBJECTS, indent=2), {}),
+        ("\ufeff" + json.dumps(OBJECTS[::-1], indent="\t").replace("\n", "\r\n"), {}),
+        (json.dumps([{**fields, "note": "x" * 100_000} for fields in OBJECTS]), {}),
+        ("\n".join(json.dumps(fields, indent=2) for fields in OBJECTS), {}),
+        (json.dumps({"status": "ok", "data": OBJECTS}, indent=2), {"items": "data"}),
+    ],
+    ids=["indented", "windows", "larger than a message", "as jq prints", "in an envelope"],
+)
+def test_json_documents(tmp_path, content, options):
+    result = read_file(save(tmp_path, content, "data.json"), **options)
+    assert (result.rows, result.faults) == (EXPECTED, {})
+
+
+def test_a_broken_first_line_does_not_make_a_document(tmp_path):
+    result = read_file(save(tmp_path, b'{"time": "20\n' + json_lines(OBJECTS), "data.jsonl"))
+    assert (result.rows, result.faults.total()) == (EXPECTED, 1)
+
+
+def test_a_dot_before_three_digits_beside_german_dates_needs_a_decision(tmp_path):
+    path = save(tmp_path, "Datum;Umsatz\n13.01.2024;4.003\n14.01.2024;3.768\n")
+    with pytest.raises(UsageError, match="--decimal"):
+        read_file(path)
+    assert read_file(path, decimal=",").rows[0][2] == {"Umsatz": 4003}
 
 
 def test_json_lines_newest_first(tmp_path):
