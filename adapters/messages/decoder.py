@@ -1,6 +1,6 @@
 """Gathers messages into columnar batches."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import length_hint
@@ -20,7 +20,6 @@ from .values import Local
 
 __all__ = ["Decoder", "Message"]
 
-MOST_GROWTH = 16  # ticks of one message that bring their key a new field; each rebuilds its model
 _CACHED_CHARACTERS = 1 << 20
 _FEW_MESSAGES = 32
 
@@ -80,7 +79,7 @@ class Decoder:
                         tick.time = None
                 except Refused as reason:
                     _skip(reason, message, remarks)
-            if len(ticks) > MOST_GROWTH:
+            if len(ticks) > MAX_CHANNELS:
                 _check_growth(ticks)
         except Refused as reason:
             _skip(reason, message, remarks)
@@ -157,14 +156,12 @@ class Decoder:
 
 
 def _check_growth(ticks: list[Tick]) -> None:
+    """Each tick that brings a new field costs as much as its key is wide."""
     seen: dict[str | None, set[str]] = defaultdict(set)
-    growth: Counter[str | None] = Counter()
     for tick in ticks:
-        if not seen[tick.key].issuperset(tick.numbers):
-            seen[tick.key].update(tick.numbers)
-            growth[tick.key] += 1
-    if max(growth.values(), default=0) > MOST_GROWTH:
-        raise Refused(f"over {MOST_GROWTH} of its ticks bring one key new fields; give each a key")
+        seen[tick.key].update(tick.numbers)
+    if max(map(len, seen.values())) > MAX_CHANNELS:
+        raise Refused(f"its ticks bring one key over {MAX_CHANNELS:,} fields; give each a key")
 
 
 def _skip(reason: Refused, message: Message, remarks: Remarks) -> None:

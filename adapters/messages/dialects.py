@@ -35,6 +35,21 @@ def with_series(metric: Fields) -> Fields:
     return {"key": ",".join([metric["name"], *(f"{tag}={value}" for tag, value in tags)])} | metric
 
 
+def merge_metrics(items: list[Any]) -> list[Any]:
+    """As in InfluxDB, the fields of one series at one time are one point, though they came one by one."""
+    merged = []
+    points: dict[tuple[str, str], Fields] = {}
+    for item in items:
+        if is_metric(item):
+            point = str(with_series(item)["key"]), str(item.get("timestamp"))
+            if point in points and points[point].keys().isdisjoint(item["fields"].keys()):
+                points[point].update(item["fields"])
+                continue
+            points[point] = item["fields"]
+        merged.append(item)
+    return merged
+
+
 def is_pack(items: list[Any]) -> bool:
     """Whether the array is SenML."""
     if not all(type(item) is dict and _SENML.issuperset(item) for item in items):

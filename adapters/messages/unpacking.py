@@ -33,7 +33,7 @@ def unpack(message: Message, reading: Reading) -> list[Fields]:
     _check_count(content)
     if dialects.is_pack(content):
         return dialects.resolve_pack(content, message.topic, message.arrival)
-    return [_fields(item, reading) for item in content]
+    return [_fields(item, reading) for item in dialects.merge_metrics(content)]
 
 
 def _check_count(items: list[Any]) -> None:

@@ -94,7 +94,7 @@ def test_arrival_is_the_default_time_but_does_not_drive_the_clock():
         ({f"f{i}": i for i in range(1001)}, "more than"),
         pytest.param({f"f{i}": "" for i in range(10_001)}, "10,000 fields", id="wide"),
         pytest.param([1] * 20_001, "20,000 ticks", id="many"),
-        pytest.param([{f"f{i}": i} for i in range(3000)], "new fields", id="growing"),
+        pytest.param([{f"f{i}": i} for i in range(3000)], "1,000 fields", id="growing"),
         pytest.param({"n" * 400_000: {f"f{i}": i for i in range(30_000)}}, "no number", id="long name"),
     ],
 )

@@ -66,6 +66,13 @@ def test_a_telegraf_series_is_its_name_and_tags():
     assert (key, fields) == ("a", {"usage": 1})
 
 
+def test_telegraf_fields_that_come_one_by_one_are_one_tick():
+    metrics = [metric("0", 0) | {"fields": {f"f{i}": i}} for i in range(200)]
+    rows = live({"metrics": [*metrics, metrics[5] | {"timestamp": 17 * 10**8 + 10}]}).rows
+    first, later = (fields for _, _, fields in rows)
+    assert (first, later["fields.f5"]) == ({f"fields.f{i}": i for i in range(200)}, 5)
+
+
 def test_senml_carries_its_base_fields_forward_and_is_sorted():
     pack = [
         {"bn": "dev1:", "bt": 1.7e9, "bv": 20, "n": "temp", "u": "Cel", "v": 1.5},
