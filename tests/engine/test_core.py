@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -119,3 +121,14 @@ def test_what_does_not_fit_is_counted_and_the_rest_goes_on(capacity, extra, reas
     assert {(part.key, part.channels) for part in records} == {("a", ("x",))}
     assert records[-1].observed[-1] == 2
     assert [reason in fault for fault in batch.remarks.faults] == [True]
+
+
+def test_a_key_can_be_explained_while_its_channels_change():
+    engine = engine_for(model="kalman")
+    with ThreadPoolExecutor(1) as thread:
+        batches = batches_of([{"key": "k", f"f{i}": i} for i in range(200)], batch_values=1)
+        learning = thread.submit(lambda: [processed(engine, batch) for batch in batches])
+        while not learning.done():
+            engine.explain("k")
+        learning.result()
+    assert len(engine.explain("k").channels) == 200

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import count, pairwise
+from threading import Lock
 
 import numpy as np
 
@@ -26,11 +27,14 @@ class Student:
         self.spare = 0  # channels of the learner, after those, that have never had a value
         self.unseen: list[int] = []  # steps since each channel had a value; empty if all have just had one
         self._key = key
+        self._naming = Lock()  # held while the names are not the learner's, as `explain` is for any thread
         self._level = rule.settings.level
 
     def learn(self, steps: Steps, channels: Names, inputs: Names, first_seq: int) -> list[Records]:
         if channels != self.channels or inputs != self.inputs:
-            self.arrange(channels, inputs)
+            with self._naming:  # a new learner takes its width from its first steps
+                self.arrange(channels, inputs)
+                return self.learn(steps, channels, inputs, first_seq)
         if steps.gaps is None:
             return [self._records(steps, first_seq)]
         records = []
@@ -56,8 +60,9 @@ class Student:
         self.channels, self.inputs = channels, inputs
 
     def explain(self) -> Explanation:
-        explanation = self.learner.explain(self._columns() or None)
-        return replace(explanation, channels=explanation.channels[: len(self.channels) or None])
+        with self._naming:
+            explanation = self.learner.explain(self._columns() or None)
+            return replace(explanation, channels=explanation.channels[: len(self.channels) or None])
 
     def _columns(self) -> Names:
         return self.channels + ("",) * self.spare + self.inputs
