@@ -14,7 +14,8 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from stream_engine.engine.batch import Batch
+from stream_engine.engine.batch import Batch, Ticks
+from stream_engine.engine.durations import SECOND
 from stream_engine.engine.ports import Reading, Writing
 from stream_engine.errors import StreamEngineError, UsageError
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _STDIN, _STDOUT = 0, 1
 _POLL_SECONDS = 0.1
+_PRESENT = 10 * SECOND  # how far a new tick's time may be from its arrival
 _HEAD_BYTES = 1 << 16
 _MESSAGE = re.compile(rb"^(\xef\xbb\xbf)? *([{\[]|[-+.\deE]+ *\r?\n)", re.MULTILINE)
 _TABLE_ROW = re.compile(rb"([,;\t]|\d +-?\d)[^\r\n]*[\r\n]")
@@ -44,6 +46,12 @@ class StdinSource(BlockingSource):
             raise UsageError("Standard input is closed; pipe ticks into it, or give a file.")
         self._key = reading.name or "stdin"
         self._reading = reading
+        self._present = False
+
+    @property
+    def real_time(self) -> bool:
+        """A pipe may carry a history, whose pauses mean nothing, so its ticks must show that they are new."""
+        return self._present
 
     def read(self) -> Iterator[Batch]:
         chunks, head = self._chunks(), []
@@ -60,7 +68,12 @@ class StdinSource(BlockingSource):
         decoder = Decoder(self._reading, live=False)
         for lines in split_lines(chunks):
             arrival = time.time_ns() if self._reading.needs_times else None
-            yield from decoder.decode(map(Message, lines, repeat(self._key), repeat(arrival)))
+            self.holding = True
+            for batch in decoder.decode(map(Message, lines, repeat(self._key), repeat(arrival))):
+                if arrival and not self._present:
+                    self._present = any(_ends_at(ticks, arrival) for ticks in batch.ticks)
+                yield batch
+            self.holding = False
 
     def _table(self, chunks: Iterable[bytes]) -> Iterator[Batch]:
         from .files.replay import FileReplay
@@ -95,6 +108,10 @@ class StdinSource(BlockingSource):
                 yield bytes(chunk)
             if last:
                 return
+
+
+def _ends_at(ticks: Ticks, now: int) -> bool:
+    return ticks.times.dtype.kind == "M" and abs(int(ticks.times.view("int64")[-1]) - now) < _PRESENT
 
 
 def stdout_sink(address: str, writing: Writing) -> JsonLinesSink:

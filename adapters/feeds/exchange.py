@@ -105,8 +105,7 @@ class Exchange(Websocket[Trade | Problem]):
     def gather(self, items: Iterator[Trade | Problem]) -> Batch:
         remarks, cursor = Remarks(), dict[str, list[int]]()
         batch = self._decoder.batch(self._new_trades(items, remarks, cursor))
-        batch.remarks.faults += remarks.faults
-        batch.remarks.examples |= remarks.examples
+        batch.remarks.add(remarks)
         batch.cursor = cursor or None
         return batch
 

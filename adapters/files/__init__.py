@@ -10,7 +10,7 @@ from .paths import JSON_LINES, PARQUET, find_files, path_of
 
 
 def file_source(address: str, reading: Reading, *more: str) -> Source:
-    files = find_files([address, *more])
+    files = find_files([address, *more, *(path for paths, _ in reading.beside for path in paths)])
     if recordings := sum(map(is_recording, files)):
         if recordings < len(files):
             raise UsageError("Recordings and other files cannot be replayed together; give one kind.")

@@ -35,7 +35,7 @@ class Merger:
             try:
                 with closing(read_file(path, self._reading.name or UNNAMED, self._reading)) as batches:
                     for batch in until_stopped(batches):
-                        self._gather(batch.remarks)
+                        self._remarks.add(batch.remarks)
                         part.see(batch)
                         self._spool.add(batch, part.index)
             except NoRows:
@@ -64,11 +64,6 @@ class Merger:
         keys = {part.index: {UNNAMED: part.key} for part in parts}
         with explained("the files", self._reading):
             yield from self._spool.batches(order, self._reading.batch_values, keys, distinct=shared)
-
-    def _gather(self, remarks: Remarks) -> None:
-        self._remarks.faults += remarks.faults
-        self._remarks.examples = remarks.examples | self._remarks.examples
-        self._remarks.notes += [note for note in remarks.notes if note not in self._remarks.notes]
 
     def _describe(self) -> None:
         keys = list(dict.fromkeys(part.key for part in self._parts if UNNAMED in part.keys))

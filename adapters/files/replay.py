@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_engine.engine.batch import Batch, quoted
+from stream_engine.engine.batch import Batch, Remarks, quoted
 from stream_engine.engine.ports import Reading
 
 from ..blocking import BlockingSource
@@ -18,6 +18,7 @@ from .bookmarks import Bookmarks
 from .merging import BY_FILE, Merger
 from .one_file import read_file
 from .pacing import Metronome, in_grains
+from .spool import BY_TIME, Spool
 
 
 class FileReplay(BlockingSource):
@@ -25,9 +26,11 @@ class FileReplay(BlockingSource):
 
     def __init__(self, addresses: Sequence[str], reading: Reading) -> None:
         super().__init__(f"read {quoted(addresses, 3)}")
-        self.files = paths.find_files(addresses)
+        self._own = paths.find_files(addresses)
+        self._beside = [FileReplay(*other) for other in reading.beside]
+        self.files = [*self._own, *(file for other in self._beside for file in other.files)]
         # A pattern gives the same key while it matches one file as it will when it matches many.
-        self._several = len(self.files) > 1 or paths.is_pattern(addresses[0])
+        self._several = len(self._own) > 1 or paths.is_pattern(addresses[0])
         self._reading = reading
         self._bookmarks: Bookmarks | None = None
 
@@ -36,7 +39,7 @@ class FileReplay(BlockingSource):
 
     def prepare(self, resources: ExitStack) -> None:
         """What is wrong with a file shows here, before any output is opened."""
-        replay = self._replay(resources)
+        replay = self._replay_all(resources) if self._beside else self._replay(resources)
         self._batches = resources.enter_context(closing(replay()))
         self._first = next(self._batches)
         if self._bookmarks:
@@ -53,12 +56,27 @@ class FileReplay(BlockingSource):
         batches = self._bookmarks.unlearnt(batches) if self._bookmarks else batches
         yield from Metronome(speed, self).pace(batches) if speed else batches
 
+    def _replay_all(self, resources: ExitStack) -> Callable[[], Generator[Batch]]:
+        spool, remarks, replays = Spool(resources), Remarks(), [self, *self._beside]
+        for rank, replay in enumerate(replays):
+            for batch in self._until_stopped(replay._replay(resources)()):
+                remarks.add(batch.remarks)
+                spool.add(batch, rank)
+
+        def batches() -> Generator[Batch]:
+            yield Batch(remarks=remarks, progress=0.0)
+            yield from spool.batches(
+                BY_TIME, self._reading.batch_values, {r: {} for r in range(len(replays))}
+            )
+
+        return batches
+
     def _replay(self, resources: ExitStack) -> Callable[[], Generator[Batch]]:
         reading, path = self._reading, self.files[0]
         key = reading.name or paths.without_suffixes(Path(path.name))
         if not (self._several or reading.joined or reading.key == BY_FILE):
             return partial(read_file, path, key, reading)
-        merger = Merger(self.files, reading if self._several else replace(reading, name=key), resources)
+        merger = Merger(self._own, reading if self._several else replace(reading, name=key), resources)
         merger.fill(self._until_stopped)
         return merger.batches
 

@@ -20,7 +20,7 @@ _FORECASTS_PER_BATCH = 400_000  # ticks x channels x horizon: about 10 MB as arr
 
 
 def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions) -> tuple[list[Source], Plan]:
-    """Files that are read with the same options make one source."""
+    """Files that are read with the same options make one source, and for a join all files do."""
     if not given:
         raise UsageError("There is no source; give a file, - or an address. See --help.")
     named = all(own.value for _, own in given)
@@ -37,6 +37,11 @@ def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions)
             sample = source_for(first, replace(reading, speed=None), *rest)
             with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
                 plan = make_plan(options, columns, thread.submit(asyncio.run, _spacing(sample)).result())
+    files = [(tuple(groups[url, reading]), reading) for url, reading in groups if not url]
+    if plan.joins and len(files) > 1:  # as two sources, either could run ahead of the other
+        (paths, reading), *beside = files
+        groups = {group: addresses for group, addresses in groups.items() if group[0]}
+        groups[None, replace(reading, beside=tuple(beside))] = list(paths)
     return [source_for(first, reading, *rest) for (_, reading), (first, *rest) in groups.items()], plan
 
 

@@ -54,6 +54,11 @@ class Remarks:
         """Report a decision. Notes on one `subject` share a rate limit."""
         self.notes.append((subject, text))
 
+    def add(self, later: "Remarks") -> None:
+        self.faults += later.faults
+        self.examples = later.examples | self.examples
+        self.notes += [note for note in later.notes if note not in self.notes]
+
 
 class Batch(Struct):
     """Everything that a source had at one moment. Each key's `Ticks` are in the order they happened."""

@@ -10,6 +10,7 @@ from .keys.roster import Load, Roster
 from .keys.series import FORECASTS_AT_ONCE, Lesson, Series
 from .plan import Plan
 from .records import Records
+from .timing.absent import note_absent
 from .timing.joins import join
 from .timing.timers import Timers
 
@@ -50,6 +51,10 @@ class Engine:
         for placed in self.place(batch):
             if placed:
                 lessons.append(placed)
+                if placed[1].first_seq == 1 and placed[0].bars:
+                    note_absent(
+                        self.plan, placed[0].key, placed[1].channels + placed[1].inputs, batch.remarks
+                    )
                 size += placed[1].steps.values.size * placed[0].horizon + _LESSON_WEIGHT
                 if size > FORECASTS_AT_ONCE:
                     yield records + teach(lessons)

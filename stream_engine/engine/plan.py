@@ -39,10 +39,13 @@ class BarRule(Struct, frozen=True):
     span: int | None = None  # the horizon that the step was chosen for, if the user gave no step
 
     def aggregate(self, channel: str) -> str:
-        """`volume=sum` also covers `BTC.volume` in a join."""
-        name = channel.casefold()
-        given = map(self.aggregates.get, (name, name.rpartition(".")[2], ""))
-        return next(filter(None, given), "last")
+        return next(filter(None, map(self.aggregates.get, spellings(channel))), "last")
+
+
+def spellings(channel: str) -> list[str]:
+    """The names by which `--agg` can mean it, the fullest first: `volume` covers `BTC.volume` in a join."""
+    parts = channel.casefold().split(".")
+    return [".".join(parts[start:]) for start in range(len(parts) + 1)]
 
 
 class Rule(Struct, frozen=True):

@@ -32,6 +32,7 @@ class Reading(Struct, frozen=True):
     speed: float | None = None
     needs_times: bool = False  # bars are made, so a tick with no time is of no use
     joined: bool = False  # keys are joined or paced, so all keys' ticks must come in the order of their times
+    beside: "tuple[tuple[tuple[str, ...], Reading], ...]" = ()  # files with other options, to merge by time
     batch_values: int = 32_768  # a batch holds about this many numbers at most
 
 

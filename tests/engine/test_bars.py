@@ -66,6 +66,23 @@ def test_a_clock_that_resets_for_good_carries_on():
     assert sum(count for reason, count in reset.remarks.faults.items() if "set back" in reason) == 1
 
 
+def test_a_burst_of_late_trades_is_not_a_clock_set_back():
+    late = [(12 + i / 10, -1) for i in range(30)]
+    ticks = [(t, t) for t in range(200)] + late + [(t, t) for t in range(200, 220)]
+    assert bars(barred(), batch(ticks, **END)) == [(end, end - 1) for end in range(10, 230, 10)]
+
+
+def test_a_clock_that_sticks_in_the_past_still_has_its_ticks_learnt():
+    events = [batch([(t if t < 200 else 0, t)], now=t) for t in range(400)]
+    assert bars(barred(), *events)[-1][1] > 380
+
+
+def test_the_bars_between_a_resent_stretch_and_the_present_do_not_come_again():
+    ticks = [(10 * i, i) for i in (*range(50), *range(10), *range(50, 53))]
+    found = bars(barred(), batch(ticks, **END))
+    assert found[50:] == [(10 * i + 10, i) for i in (7, 8, 9, 50, 51, 52)]
+
+
 def test_a_huge_gap_is_filled_only_until_the_key_is_stale():
     found = bars(barred(every="1ms", stale="3ms"), batch([(0, 1), (1e9, 2), (1e9 + 0.0015, 3)], **END))
     assert [value for _, value in found] == [1, 1, 1, 1, 2, 3]
@@ -112,6 +129,23 @@ def test_a_join_holds_what_is_known_when_each_bar_closes():
     found = bars(engine, batch(ticks, **END))
     assert [bar for bar in found if bar != (20, 7)] == [(10, (1, 10)), (20, (2, 10)), (30, (2, 30))]
     assert engine.keys.resident["pair"].channels == ("x", "y")
+
+
+@pytest.mark.parametrize("skew", [-3600, 3600])
+def test_a_member_whose_clock_is_wrong_is_still_part_of_its_join(skew):
+    events = [batch([(t, t, "x"), (t + skew, -t, "y")], now=t) for t in range(41)]
+    found = bars(barred(join=("pair=x,y",)), *events)
+    assert found == [(end, (end - 1, 1 - end)) for end in (10, 20, 30, 40)]
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [({"join": ("pair=a,B",)}, "no tick of 'B'"), ({"agg": ("volume=sum",)}, "--agg names 'volume'")],
+)
+def test_a_name_that_matches_nothing_is_reported(options, text):
+    ticks = batch([(1, 1), (11, 2), (21, 3)], **END)
+    bars(barred(**options), ticks)
+    assert [text in note for _, note in ticks.remarks.notes] == [True]
 
 
 def test_a_horizon_in_time_chooses_the_step():

@@ -19,8 +19,10 @@ class Intake:
 
     async def run(self, beat: int | None) -> None:
         """While a `real_time` source is silent, an empty batch tells the time every `beat` nanoseconds."""
-        beating = asyncio.create_task(self._beat(beat)) if beat and self._source.real_time else None
+        beating = asyncio.create_task(self._beat(beat)) if beat else None
         try:
+            if beat and not self._source.can_wait:  # what it sent since the last run is lost, not unchanged
+                await self._put(self._source, Batch(down=True, now=time.time_ns()))
             await self._read()
         finally:
             if beating:
@@ -47,7 +49,7 @@ class Intake:
         while True:
             await asyncio.sleep(pause / SECOND)
             quiet = time.monotonic_ns() - self._quiet_since if self._quiet_since else 0
-            if quiet >= beat and not self._source.holding:
+            if quiet >= beat and self._source.real_time and not self._source.holding:
                 async with self._turn:
                     await self._put(self._source, Batch(now=time.time_ns()))
             pause = beat - quiet if quiet < beat else beat

@@ -4,15 +4,18 @@
 run `offset` behind it.
 """
 
+import math
+
 from ...numerics.arrays import Floats, Ints, Record, Records, records
 from ...numerics.jit import entry, kernel
 from ..durations import SECOND
 from .buckets import NEVER, Closed, add, close, last_bar, stop_filling
 
-FOLDED, DROPPED, FUTURE, RESET, UNDATED = range(5)
+FOLDED, DROPPED, FUTURE, EARLY, RESET, UNDATED = range(6)
 LATEST = 2**62  # the year 2116; differences of times stay inside an integer
 
-_RESET_AFTER = 8  # dropped ticks in a row, which show that the clock was set back for good
+_RESET_AFTER = 8  # dropped ticks in a row that show a clock set back for good, if their dates span a step
+_STUCK_AFTER = 100  # and if they do not
 _SLACK = 2 * SECOND  # how far a date may be from the wall clock and still be vouched for by it
 _BUNCHED = SECOND // 4  # the longest pause within a backlog
 
@@ -28,7 +31,9 @@ def new_bars(step: int, filled: int, beat: int) -> Records:
         issued=int,  # the last bar that had a record
         newest=int,  # the latest date that was believed
         believed=int,  # how many were
-        dropped=int,  # in a row
+        dropped=int,  # in a row, and the date of the first of them
+        dropped_from=int,
+        left=int,  # the first bar that had no record when the clock was set back
         doubted=int,  # the date of a tick that waits for confirmation
         offset=int,
         delay=int,  # how far bars are held behind the key's clock, so that a backlog can fill them
@@ -41,7 +46,7 @@ def new_bars(step: int, filled: int, beat: int) -> Records:
     )
     bars["step"], bars["filled"], bars["patience"] = step, filled, 2 * beat + _SLACK // 2
     bars["grace"] = min(max(step // 10, SECOND // 4), 5 * SECOND)
-    for unknown in ("open", "issued", "newest", "doubted", "offset", "due", "arrival", "spread_from"):
+    for unknown in ("open", "issued", "newest", "left", "doubted", "offset", "due", "arrival", "spread_from"):
         bars[unknown] = NEVER
     return bars
 
@@ -60,7 +65,7 @@ def advance(
 ) -> None:
     """Take some ticks, or none, and close what they, the time `now` or the `end` of the source close."""
     bars = state[0]
-    believed = bars.believed
+    believed, newest = bars.believed, bars.newest
     if bars.due != NEVER and now > bars.due + bars.patience:
         bars.outage = True
         bars.delay += now - bars.due + _SLACK
@@ -71,7 +76,8 @@ def advance(
             faults[UNDATED] += 1
     if bars.doubted != NEVER and (end or now >= _confirmation(bars)):
         _confirm(bars, columns, bars.doubted, len(times), closed, faults)
-    if now != NEVER and bars.believed > believed:
+    stuck = own_times and bars.newest == newest and bars.offset != NEVER  # it must not stop the bars too
+    if now != NEVER and bars.believed > believed and not stuck:
         latest = bars.newest if bars.spread_from == NEVER else bars.arrival
         bars.offset, bars.delay = now - latest, latest - bars.newest
     if end:
@@ -140,8 +146,7 @@ def _offer(
         if time >= date - (date - bars.newest) // 2:
             _confirm(bars, columns, date, position, closed, faults)
         else:
-            faults[FUTURE] += 1
-            bars.doubted = NEVER
+            _refute(bars, columns, row, faults)
         piled_up = False
     if not own_time:
         time = _date_by_arrival(bars, time)
@@ -158,7 +163,7 @@ def _offer(
         for c in range(len(columns)):
             kept &= add(bars, columns[c], time, row[c])
         _count(bars, time, kept, faults)
-        if bars.dropped >= min(_RESET_AFTER, bars.believed) and bars.open - time // bars.step > 2:
+        if _was_set_back(bars, time):
             _set_back(bars, columns, time, row, position, closed)
             faults[RESET] += 1
 
@@ -200,9 +205,28 @@ def _confirm(bars: Record, columns: Records, time: int, position: int, closed: C
 
 
 @kernel
+def _refute(bars: Record, columns: Records, row: Floats, faults: Ints) -> None:
+    """Skip the tick in doubt, unless `row` is another device's: a join's members each have a clock."""
+    bars.doubted = NEVER
+    for c in range(len(columns)):
+        if not math.isnan(columns[c].doubted + row[c]):
+            faults[FUTURE] += 1
+            return
+    faults[EARLY] += 1
+    for c in range(len(columns)):
+        add(bars, columns[c], _resumption(bars), columns[c].doubted)
+
+
+@kernel
 def _enter(bars: Record, columns: Records, time: int, position: int, closed: Closed) -> None:
-    if time // bars.step > bars.open:
-        close(bars, columns, time // bars.step, position, closed)
+    bar = time // bars.step
+    if bars.left != NEVER and bar >= bars.left - 1:
+        if bar - bars.open > 2:  # old ticks had been sent again, and the bars between have their records
+            _finish(bars, columns, position, closed)
+            bars.open, bars.issued = bars.left, bars.left - 1
+        bars.left = NEVER
+    if bar > bars.open:
+        close(bars, columns, bar, position, closed)
 
 
 @kernel
@@ -210,13 +234,24 @@ def _count(bars: Record, time: int, kept: bool, faults: Ints) -> None:
     if time // bars.step < bars.open:
         faults[FOLDED if kept else DROPPED] += 1
     bars.dropped = 0 if kept else bars.dropped + 1
+    if bars.dropped == 1:
+        bars.dropped_from = time
     if time >= bars.newest:
         bars.newest, bars.believed, bars.outage = time, bars.believed + 1, False
 
 
 @kernel
+def _was_set_back(bars: Record, time: int) -> bool:
+    """A burst of late trades is over within a step, whereas a clock that was set back runs on."""
+    runs_on = abs(time - bars.dropped_from) >= bars.step
+    needed = min(_RESET_AFTER if runs_on else _STUCK_AFTER, bars.believed)
+    return bool(bars.dropped >= needed and bars.open - time // bars.step > 2)
+
+
+@kernel
 def _set_back(bars: Record, columns: Records, time: int, row: Floats, position: int, closed: Closed) -> None:
     close(bars, columns, bars.open + 1, position, closed)
+    bars.left = bars.open
     bars.open, bars.issued, bars.dropped = time // bars.step, NEVER, 0
     bars.newest, bars.believed = time, bars.believed + 1
     for c in range(len(columns)):
