@@ -1,9 +1,17 @@
 """Keeps the command's process small."""
 
+import ctypes
 import sys
 from importlib import import_module
 
 _BLAS = "scipy.linalg.cython_blas"
+_M_ARENA_MAX = -8
+
+
+def share_heap() -> None:
+    """glibc gives each thread a heap of its own, which stays as large as the largest backlog made it."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def skip_blas_probe() -> None:

@@ -16,7 +16,7 @@ from ..errors import StreamEngineError
 from ..jobs.job import Job
 from .display import LatestForecasts, show
 from .dry_run import dry_run
-from .footprint import skip_blas_probe
+from .footprint import share_heap, skip_blas_probe
 from .signals import run_until_stopped
 from .systemd import notify_ready
 
@@ -42,6 +42,8 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
     # Records are millions of short-lived lists with no cycles, which the collector would keep scanning.
     gc.set_threshold(1_000_000)
     skip_blas_probe()
+    if job.live:
+        share_heap()
     with ExitStack() as resources:
         pipeline = job.open(resources, notify_ready)
         resources.callback(_report_totals, tally, job.engine, job.journal is not None)

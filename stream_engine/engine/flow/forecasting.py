@@ -14,7 +14,7 @@ from .worker import Worker
 
 _CENSUS_PAUSE = 1.0  # seconds between two counts of every key's refits
 _WAKING = 0.0005  # seconds that a lone small batch costs, and one of many merged ones does not
-_MERGED_FORECASTS = 100_000  # ticks x horizon
+_MERGED_FORECASTS = 50_000  # ticks x horizon
 
 
 class Recorder(Protocol):
