@@ -13,7 +13,9 @@ from ..errors import StreamEngineError, UsageError
 FILE = "state.db"
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"SEST")
+_PAGE_BYTES = 1024  # a commit writes a few whole pages, however little it holds
 _SCHEMA = f"""
+PRAGMA page_size = {_PAGE_BYTES};
 PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {FORMAT};
 CREATE TABLE head (name TEXT PRIMARY KEY, data BLOB NOT NULL);
