@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Reading
 from stream_engine.errors import StreamEngineError
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # 3.1.1 cannot ask for a window. mosquitto stops at 20, or at any larger number once it has a queue.
 _OLD_WINDOW = 20
+_WINDOW = 8192  # MQTT 5 sends up to 65,535, which is too many to keep in memory until a commit
+_BATCH_VALUES = 4096  # as messages and as JSON, each costs kilobytes
 _FILTER = 0  # its place in the cursor, where no packet id is
 
 Arrival = tuple[Link, Delivery, int]
@@ -36,6 +40,8 @@ class MqttSource(LiveSource[Arrival]):
 
     The cursor holds the messages in flight by packet id, and the filter.
     """
+
+    lead = 16 << 20  # a stock mosquitto silently drops what is past 1,000 queued, as during a first compile
 
     def __init__(self, address: str, reading: Reading) -> None:
         super().__init__()
@@ -51,7 +57,7 @@ class MqttSource(LiveSource[Arrival]):
         self.can_wait = options.qos > 0
         self._session = Session(lasting=options.client_id is not None)
         self._connection = Connection(self._address, self._notice)
-        self._decoder = Decoder(reading)
+        self._decoder = Decoder(replace(reading, batch_values=min(reading.batch_values, _BATCH_VALUES)))
         self._in_flight = InFlight({})
         self._old_filter: str | None = None  # that of the last run
         self._news: dict[int, str] = {}  # for the next cursor
@@ -135,7 +141,7 @@ class MqttSource(LiveSource[Arrival]):
 
     def _attach(self, link: Link) -> None:
         self._link, self._retained_from, self.connected = link, self._retained_from or link, True
-        self.window = None if link.mqtt5 else _OLD_WINDOW
+        self.window = _WINDOW if link.mqtt5 else _OLD_WINDOW
         self._answered.clear()
         old = self._old_filter if self._old_filter != self._filter else None
         link.subscribe(self._filter, self._address.options.qos, instead_of=old)

@@ -78,6 +78,7 @@ class Port:
 class Source(Port, ABC):
     live = False  # its ticks cannot be read again, and it never ends by itself
     can_wait = True  # it loses nothing while it is not read; otherwise it is read into the journal
+    lead = 0  # bytes of journal by which it runs ahead before it waits, if its sender's queue is short
     holding = False  # it has received ticks that it has not yet yielded, so its silence closes no bar
     unacknowledged = 0  # messages whose sender may send no more until they are acknowledged
     window: int | None = None  # how many of those it may stop at, if that is known

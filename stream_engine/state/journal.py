@@ -56,8 +56,9 @@ class Journal(Inbox):
         self._started = time.monotonic()
         self._feeding = True
 
-    def has_room(self) -> bool:
-        if self.last - self._head.through < QUEUE_BATCHES and self._commits.unsaved_bytes < 2 * GROUP_BYTES:
+    def has_room(self, lead: int = 0) -> bool:
+        near = self.last - self._head.through < QUEUE_BATCHES or self._bytes < min(lead, self._spill)
+        if near and self._commits.unsaved_bytes < 2 * GROUP_BYTES:
             return True
         return not self._feeding or (self.tally.state_error is not None and self._stopping())
 

@@ -53,6 +53,16 @@ async def test_a_sink_at_half_the_rate_slows_a_source_that_can_wait():
     assert run.sink.lag <= 12 * 10
 
 
+async def test_a_source_with_a_lead_runs_that_far_ahead_of_a_cut_sink():
+    source = Feed(TICKS, 10)
+    source.lead = 4000
+    async with running(source, Collector(accepts=0), commit_interval="10ms") as run:
+        await run.until(lambda: run.tally.waiting > 70)
+        assert source.sent < len(TICKS)
+        run.sink.accepts = len(TICKS)
+        assert await run.finish() == forecasts(TICKS)
+
+
 async def test_publish_latest_learns_every_tick_and_sends_the_newest_of_each_key():
     async with running(Feed(TICKS, 10), Collector(accepts=1), publish="latest") as run:
         await run.until(lambda: run.tally.ticks == len(TICKS))

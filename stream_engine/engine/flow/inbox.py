@@ -59,7 +59,7 @@ class Inbox:
         if not source.recorded:
             batch.source = self.numbers[source]
         if patient := source.can_wait:
-            await self.changes.until(self.has_room)
+            await self.changes.until(lambda: self.has_room(source.lead))
         if patient or self.can_spill():
             self._overflowing.discard(source)
         else:
@@ -78,7 +78,8 @@ class Inbox:
         self.closed = True
         self.changes.announce()
 
-    def has_room(self) -> bool:
+    def has_room(self, lead: int = 0) -> bool:
+        """Only a journal can give a source its `lead`."""
         return len(self._entries) < QUEUE_BATCHES
 
     def can_spill(self) -> bool:
