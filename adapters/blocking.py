@@ -26,6 +26,7 @@ class BlockingPort(Port):
             await self._worker.run(self.prepare, self._resources)
 
     async def close(self) -> None:
+        self.stop()  # or it would queue behind a call that was cancelled, and is still waiting
         with self._explained():
             await self._worker.run(self._resources.close)
         self._worker.close()

@@ -4,10 +4,12 @@ import mmap
 import os
 import stat
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from stream_engine.engine.flow.room import Room
 from stream_engine.engine.ports import Writing
 
 from ..blocking import BlockingSink
@@ -23,6 +25,11 @@ class ByteSink(BlockingSink):
         self.file = file
         self.label = str(file) if isinstance(file, Path) else "standard output"
         self.writing = writing
+        self._room = Room(self.label, lambda: self.stopping or not (writing.live and self._on_disk))
+
+    @property
+    def _on_disk(self) -> bool:
+        return stat.S_ISREG(os.fstat(self._descriptor).st_mode)
 
     def is_torn(self, line: bytes) -> bool:
         """Whether a last line with no end is what a killed run left of a record."""
@@ -52,10 +59,8 @@ class ByteSink(BlockingSink):
             self.send(b"\n")
 
     def flush(self) -> None:
-        if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+        if self._on_disk:
             os.fsync(self._descriptor)
 
     def send(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(self._descriptor, rest) :]
+        self._room.write(partial(os.write, self._descriptor), data)

@@ -4,12 +4,14 @@ import logging
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
+from io import FileIO
 from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet
 
+from stream_engine.engine.flow.room import Room
 from stream_engine.engine.records import Records
 from stream_engine.errors import UsageError
 
@@ -28,28 +30,28 @@ class LiveParquetSink(ParquetSink):
     def prepare(self, resources: ExitStack) -> None:
         if self._pending.exists():
             log.info("Adding to %r the records that an interrupted run left beside it.", self.label)
-        self._ipc: pa.RecordBatchStreamWriter | None = None
+        self._room = Room(self.label, lambda: self.stopping)
+        self._spool: FileIO | None = None
         self._merge()
         resources.callback(self._merge)
 
     def put(self, batch: Sequence[Records]) -> None:
         rows = self._rows(batch)
-        if self._ipc is None:
-            self._stream = self._pending.open("wb")
-            self._ipc = pa.ipc.new_stream(self._stream, rows.schema)
-        self._ipc.write_batch(rows)
-        self._stream.flush()
-        if self._stream.tell() > self._most_pending:
-            self._merge()
+        if self._spool is None:
+            self._spool = self._room.retry(lambda: FileIO(self._pending, "w"))
+            self._room.write(self._spool.write, rows.schema.serialize())
+        self._room.write(self._spool.write, rows.serialize())
+        if self._spool.tell() > self._most_pending:
+            self._room.retry(self._merge)
 
     def flush(self) -> None:
-        if self._ipc is not None:
-            os.fsync(self._stream.fileno())
+        if self._spool is not None:
+            os.fsync(self._spool.fileno())
 
     def _merge(self) -> None:
-        if self._ipc is not None:
-            self._ipc = None
-            self._stream.close()
+        if self._spool is not None:
+            self._spool.close()
+            self._spool = None
         if self._pending.exists() or not _size(self.file):
             # If a kill comes between the two steps, the records come twice, with the same key and seq.
             self._rewrite(chain(self._earlier(), _whole_batches(self._pending)))
@@ -63,13 +65,15 @@ class LiveParquetSink(ParquetSink):
         layout = arrow.schema(self._horizon, dated=True) if first is None else self._checked(first).schema
         target = self.file.resolve()
         draft = target.with_name(f"{target.name}.draft")
-        with draft.open("wb") as stream:
+        with ExitStack() as resources:
+            resources.callback(draft.unlink, missing_ok=True)  # one that has filled the disk
+            stream = resources.enter_context(draft.open("wb"))
             with closing(RowGroups(stream, layout)) as writer:
                 for rows in chain([] if first is None else [first], batches):
                     writer.write_batch(rows)
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(target)
+            draft.replace(target)
 
     def _earlier(self) -> Generator[pa.RecordBatch]:
         if _size(self.file):

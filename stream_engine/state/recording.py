@@ -5,7 +5,7 @@ import mmap
 import os
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import msgspec
 
 from ..engine.batch import Batch, Remarks
 from ..engine.flow.inbox import Entry
+from ..engine.flow.room import Room
 from ..errors import StreamEngineError, UsageError
 from .directory import Directory
 from .frames import Buffer, backwards, frame, frames
@@ -76,7 +77,16 @@ def read(path: Path, remarks: Remarks) -> Iterator[tuple[Logged, float]]:
 class Recorder:
     """Appends each batch just before the engine has it, so a recording covers every published forecast."""
 
-    def __init__(self, path: Path, recipe: Recipe, state: Directory | None, resources: ExitStack) -> None:
+    def __init__(
+        self,
+        path: Path,
+        recipe: Recipe,
+        state: Directory | None,
+        resources: ExitStack,
+        patient: Callable[[], bool],
+    ) -> None:
+        """While it is `patient`, it waits for room on a full disk."""
+        self._room = Room(str(path), lambda: True)  # nothing could stop a wait before the run starts
         self._path = path
         self._state = state
         self._lineage = state.head.lineage if state else new_lineage()
@@ -96,6 +106,7 @@ class Recorder:
                 self._file.truncate(end)
             if not path.stat().st_size:
                 self._append(_HEADER.pack(_MAGIC, FORMAT) + frame(recipe.to_bytes()))
+        self._room = Room(str(path), lambda: not patient())
         resources.callback(self.sync)
 
     def write(self, entry: Entry) -> None:
@@ -132,7 +143,5 @@ class Recorder:
             yield from (Batch(stored={key: store.load(key) or b""}) for key in store.names())
 
     def _append(self, data: bytes) -> None:
-        rest = memoryview(data)
         with explained("write", self._path):
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            self._room.write(self._file.write, data)

@@ -60,7 +60,11 @@ def open_storage(
                 "their ticks are stored instead, and learnt again at each start."
             )
     record = recording_path(options)
-    recorder = recording.Recorder(record, recipe, directory, resources) if record else None
+
+    def patient() -> bool:
+        return any((source.live or journal) and not source.stopping for source in sources)
+
+    recorder = recording.Recorder(record, recipe, directory, resources, patient) if record else None
     return Storage(Engine(plan, journal.load if journal else None), journal, recorder)
 
 

@@ -1,17 +1,15 @@
 """Whatever is wrong with a state directory is said in one line, and nothing in it is harmed."""
 
 import random
-import resource
 import shutil
-import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.command import PATIENCE, records_in, run, started, wait_for_log
+from support.command import run
 from support.runs import Feed, completed, running
-from support.streams import forecasts, json_lines, sine_ticks
+from support.streams import forecasts, sine_ticks
 
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.options import DEFAULT_STATE
@@ -102,33 +100,3 @@ async def test_a_newer_format_asks_for_an_upgrade():
 async def test_misuse(options, message):
     with pytest.raises(UsageError, match=message):
         await completed(TICKS, **options)
-
-
-async def test_a_full_disk_stops_acknowledgements_until_there_is_room():
-    async with running(Feed(TICKS[:100], 10)) as live:
-        await live.until(lambda: live.source.acknowledged == 100)
-        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
-        try:
-            live.source.messages += TICKS[100:]
-            await live.until(lambda: live.tally.state_error)
-            stalled = live.source.acknowledged, live.tally.ticks
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        assert stalled == (100, 100)
-        assert await live.finish() == forecasts(TICKS)
-    assert (live.source.acknowledged, live.tally.state_error) == (len(TICKS), None)
-
-
-def test_a_run_can_be_stopped_while_the_disk_is_full():
-    with started("run", "-", "--state", STATE, "--horizon", 3) as process:
-        process.stdin.write(json_lines(TICKS[:1]))
-        process.stdin.flush()
-        assert records_in(process.stdout.readline()) == forecasts(TICKS[:1])
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))
-        process.stdin.write(json_lines(TICKS[1:]))
-        process.stdin.flush()
-        wait_for_log(process, "check free space")
-        process.send_signal(signal.SIGTERM)
-        wait_for_log(process, "were not acknowledged")
-        assert process.wait(PATIENCE) == 1

@@ -78,11 +78,14 @@ class Run:
         if self.task.done():
             self.task.result()
 
-    async def finish(self):
-        """Take every message, stop cleanly, and give the records."""
+    async def stop_at_end(self):
         await self.until(lambda: self.source.sent == len(self.source.messages))
         self._pipeline.stop()
         await self.task
+
+    async def finish(self):
+        """Take every message, stop cleanly, and give the records."""
+        await self.stop_at_end()
         return self.sink.records
 
     async def crash(self):
