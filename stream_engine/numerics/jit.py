@@ -17,6 +17,8 @@ import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 from numba.extending import intrinsic, register_jitable
 
+from .parts import PartCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
@@ -25,7 +27,7 @@ log = logging.getLogger(__name__)
 def _compiled_with(**options: Any) -> Callable[[Function], Function]:
     # No flag here assumes that NaN is absent: NaN is how a missing value arrives.
     shared = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-    return cast("Callable[[Function], Function]", register_jitable(**(shared | options)))
+    return cast("Callable[[Function], Function]", register_jitable(pipeline_class=PartCompiler, **(shared | options)))
 
 
 # Counting references to every array of a stage would cost more than the stage's arithmetic.
