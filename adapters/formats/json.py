@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain, repeat
-from operator import mod
 from typing import Any
 
 import msgspec
@@ -15,11 +14,13 @@ from stream_engine.engine.ports import Format
 from stream_engine.engine.records import Records, concatenated, source_order
 from stream_engine.models.forecast import CANDIDATES
 
-from .flat import Column, column_names, python_columns, time_text
+from .flat import column_names, python_columns, time_text
+from .templates import fill
 
-_RECORD = b'{"key":%b,"seq":%%d,"time":%%b,"step":%%b,"level":%b,"ready":%%b,"channels":{%b}}'
-_CHANNEL = b':{"observed":%b,"value":[%b"lower":[%b"upper":[%b"skill":%b,"surprise":%b,"model":"%b"}'
-_MODELS = np.array([name.encode() for name in CANDIDATES], object)
+# The numbered bytes stand for the columns that `_spell` lists.
+_RECORD = b'{"key":%b,"seq":\0,"time":\1,"step":\2,"level":%b,"ready":\3,"channels":{%b}}'
+_CHANNEL = b':{"observed":\4,"value":[\5],"lower":[\6],"upper":[\7],"skill":\10,"surprise":\11,"model":\12}'
+_MODELS = np.array(CANDIDATES, object)
 _NUMBERS_AT_ONCE = 16_384  # whose text stays in the processor's cache
 
 _encode = msgspec.json.Encoder().encode
@@ -83,37 +84,24 @@ def _in_order(rows: list[Any], batch: Sequence[Records]) -> list[Any]:
 
 def _spell(group: list[Records]) -> list[bytes]:
     whole = concatenated(group) if len(group) > 1 else group[0]
-    forecast = whole.forecast
-    cells = [
-        _numbers(whole.observed),
-        *map(_arrays, (forecast.value, forecast.lower, forecast.upper)),
-        *map(_numbers, (forecast.skill, forecast.surprise)),
+    forecast, steps = whole.forecast, whole.forecast.value.shape[1]
+    columns = [
+        list(chain.from_iterable(records.seqs for records in group)),
+        time_text(whole.times).tolist(),
+        *(array.ravel() for array in (whole.steps, forecast.ready, whole.observed)),
+        *(ahead.swapaxes(1, 2).ravel() for ahead in (forecast.value, forecast.lower, forecast.upper)),
+        forecast.skill.ravel(),
+        forecast.surprise.ravel(),
         _MODELS[forecast.model_index.ravel()].tolist(),
     ]
-    fields = zip(
-        chain.from_iterable(records.seqs for records in group),
-        orjson.dumps(time_text(whole.times).tolist())[1:-1].split(b","),
-        _numbers(whole.steps),
-        _numbers(forecast.ready),
-        *list(map(iter, cells)) * len(group[0].channels),  # each channel takes the next of every list
-        strict=True,
+    return fill(
+        [_template(records.key, records.level, records.channels) for records in group],
+        [len(records.times) for records in group],
+        [orjson.dumps(column, option=orjson.OPT_SERIALIZE_NUMPY) for column in columns],
+        [1, 1, 1, 1, 1, steps, steps, steps, 1, 1, 1],
     )
-    templates = (repeat(_template(r.key, r.level, r.channels), len(r.times)) for r in group)
-    return list(map(mod, chain.from_iterable(templates), fields))
-
-
-def _numbers(array: Column) -> list[bytes]:
-    return orjson.dumps(array.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
-
-
-def _arrays(ahead: Column) -> list[bytes]:
-    """For each tick and channel, its steps as `1.5,2.5],`. Splitting at one byte is much the quickest."""
-    rows = np.ascontiguousarray(ahead.swapaxes(1, 2)).reshape(-1, ahead.shape[1])
-    _, _, *arrays, last = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY).split(b"[")
-    return [*arrays, last[:-1] + b","]
 
 
 @lru_cache(maxsize=16_384)
 def _template(key: str, level: float, channels: tuple[str, ...]) -> bytes:
-    key_text, *names = (_encode(name).replace(b"%", b"%%") for name in (key, *channels))
-    return _RECORD % (key_text, _encode(level), b",".join(name + _CHANNEL for name in names))
+    return _RECORD % (_encode(key), _encode(level), b",".join(_encode(name) + _CHANNEL for name in channels))

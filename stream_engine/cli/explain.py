@@ -42,7 +42,7 @@ def _saved(path: Path) -> Forecaster | None:
     try:
         if path.is_file():
             with path.open("rb") as file:
-                return Forecaster.load(path) if file.read(4) == storage._MAGIC else None
+                return Forecaster.load(path) if file.read(4) == storage.MAGIC else None
     except OSError as error:
         raise UsageError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
     except StreamEngineError as error:

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..adapters.formats.json import texts
 from ..engine.batch import Batch, Ticks
 from ..engine.core import Engine
 from ..engine.options import EngineOptions
@@ -52,7 +53,8 @@ def _engine() -> None:
     for every in ("auto", "2s"):
         engine = Engine(make_plan(EngineOptions(every=every)))
         for batch in (Batch([ticks]), Batch(down=True, end=True)):
-            list(engine.process(batch))
+            for records in engine.process(batch):
+                texts(records, "nested")
 
 
 def _backtest() -> None:

@@ -48,14 +48,14 @@ def newest(records: Records, position: int) -> Records:
 
 def concatenated(parts: Sequence[Records]) -> Records:
     """Records with one shape and kind of time as one, under the key and first `seq` of the first."""
-    reports = np.concatenate([part.forecast._reports for part in parts])
+    times = np.concatenate([part.times for part in parts])
     return replace(
         parts[0],
-        positions=np.arange(len(reports)),
-        times=np.concatenate([part.times for part in parts]),
+        positions=np.arange(len(times)),
+        times=times,
         steps=np.concatenate([part.steps for part in parts]),
         observed=np.concatenate([part.observed for part in parts]),
-        forecast=Forecast(reports, slice(None), slice(None)),
+        forecast=Forecast.concatenate([part.forecast for part in parts]),
     )
 
 

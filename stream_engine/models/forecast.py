@@ -1,5 +1,6 @@
 """What a forecaster returns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,11 @@ class Forecast:
     def cut(self, ticks: slice, channels: slice) -> "Forecast":
         """A copy of part of a forecast that has both axes."""
         return Forecast(self._reports[ticks, channels].copy(), self._ticks, self._channels)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Forecast"]) -> "Forecast":
+        """The forecasts of several `update_many`, end to end."""
+        return cls(np.concatenate([part._reports for part in parts]), slice(None), parts[0]._channels)
 
     def _steps(self, part: int) -> Floats:
         horizon = (self._reports.shape[2] - SUMMARY) // 3

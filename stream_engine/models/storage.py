@@ -26,7 +26,7 @@ from .stream import Stream, open_stream
 from .structures import Structures
 
 FORMAT = 1
-_MAGIC = b"SEFC"
+MAGIC = b"SEFC"
 _HEADER = struct.Struct("<4sHI")
 _REVISION = 1  # raise it when a learnt array changes its meaning but not its shape
 _YOUNG = 64  # up to this many ticks are cheaper to learn again than their arrays are to store
@@ -51,11 +51,11 @@ def encode(settings: Settings, stream: Stream | None, channel_axis: bool) -> byt
             arrays = _learnt_arrays(stream.state)
             saved.layout, saved.arrays = _layout(arrays), b"".join(array.tobytes() for array in arrays)
     body = msgspec.msgpack.encode(saved)
-    return _HEADER.pack(_MAGIC, FORMAT, zlib.crc32(body)) + body
+    return _HEADER.pack(MAGIC, FORMAT, zlib.crc32(body)) + body
 
 
 def decode(data: bytes) -> Saved:
-    if len(data) < _HEADER.size or not data.startswith(_MAGIC):
+    if len(data) < _HEADER.size or not data.startswith(MAGIC):
         raise StreamEngineError("this is not a saved forecaster; give a file that Forecaster.save wrote")
     _, version, checksum = _HEADER.unpack_from(data)
     if version > FORMAT:

@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 def _compiled_with(**options: Any) -> Callable[[Function], Function]:
     # No flag here assumes that NaN is absent: NaN is how a missing value arrives.
     shared = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-    return cast("Callable[[Function], Function]", register_jitable(pipeline_class=PartCompiler, **(shared | options)))
+    return cast(
+        "Callable[[Function], Function]", register_jitable(pipeline_class=PartCompiler, **(shared | options))
+    )
 
 
 # Counting references to every array of a stage would cost more than the stage's arithmetic.
