@@ -14,7 +14,7 @@ from .structures import Structures
 
 HELD_BACK = 160  # ticks, at most
 _ORIGINS = 24
-_NEARLY_EXACT = 1e-3
+NEARLY_EXACT = 1e-3
 
 
 class Recursive(NamedTuple):
@@ -103,9 +103,13 @@ def held_back_error(recursive: Recursive, model: Rrc, history: History, held: in
 
 @inlined
 def trial(recursive: Recursive, model: Rrc, history: History, held: int, steps: int) -> float:
-    """The held-back error. Nearly exact models are also run far, since only that shows which are unstable."""
+    """The held-back error, or for a nearly exact model a lower score.
+
+    Those are also run far, since only that shows which are unstable, and pay for each term, since a law
+    can be padded with any number of terms that cancel.
+    """
     near = held_back_error(recursive, model, history, held, steps)
-    if near > _NEARLY_EXACT:
+    if near > NEARLY_EXACT:
         return near
     far = held_back_error(recursive, model, history, held, max(steps, held - 3))
-    return min(math.sqrt(near * max(near, far)), _NEARLY_EXACT)
+    return NEARLY_EXACT * min(math.sqrt(near * max(near, far)) * int(model.size[0].terms) / 10, 1.0)

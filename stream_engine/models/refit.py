@@ -16,12 +16,13 @@ from ..numerics.vectors import copy, moments
 from . import history as window
 from .gate import SETTLING
 from .history import History
-from .recursive import HELD_BACK, Recursive, held_back_error, standardise, trial
+from .recursive import HELD_BACK, NEARLY_EXACT, Recursive, held_back_error, standardise, trial
 from .rrc import Rrc, install, project, replace
 
 _SHORTEST_WAIT, _LONGEST_WAIT_AWAKE, _LONGEST_WAIT = 48, 1536, 4096
 _BUDGET, _BUDGET_AWAKE = 1_500, 8_000  # multiply-adds that a tick of one channel pays toward refits
 _SAVINGS = 4096  # ticks of budget that can be saved up
+_YOUTH_DISCOUNT = 8  # a clean stream that is still showing new states gains most from refits
 _THRESHOLDS = ((1e-11, 1e-9), (1e-8, 1e-6), (1e-5, 1e-4), (1e-3, 3e-3), (2e-2, 2e-2))  # δ and ε
 _ROUNDS = 5
 _GAIN = 0.7  # an error this much lower is clearly lower
@@ -46,7 +47,9 @@ def refit(recursive: Recursive, history: History, gates: Records, basis: Floats,
 
     plan.refits += 1
     span = (_recent_ticks(plan, history) if before > _SOUND else stored) - held
-    structure, work = _next_structure(recursive, span, ticks), 0.0
+    structure, work = _untried_smaller(recursive) if before < NEARLY_EXACT else -1, 0.0
+    if structure < 0 or not _fits(sizes[structure], span):
+        structure = _next_structure(recursive, span, ticks)
     if structure >= 0:
         recursive.tried[structure] = ticks
         lags, count = sizes[structure, 0], sizes[structure, 1]
@@ -74,6 +77,8 @@ def refit(recursive: Recursive, history: History, gates: Records, basis: Floats,
             if recursive.errors[0, c] < 0.9 * (1 - skill[c]) * recursive.errors[1, c]:
                 plan.awake, plan.woke = True, ticks
     plan.skill = skill[0]
+    if best < _SOUND and ticks < history.window:
+        work /= _YOUTH_DISCOUNT
     _schedule(plan, ticks, best < _GAIN * min(before, 1.0), work)
 
 
@@ -100,6 +105,17 @@ def _recent_ticks(plan: Record, history: History) -> int:
     if since_break < stored and plan.refits % 4 != 3:
         return since_break
     return int(max(stored // 3, min(stored, 256)) if plan.awake and plan.refits % 4 == 0 else stored)
+
+
+@kernel
+def _untried_smaller(recursive: Recursive) -> int:
+    """The smallest structure that might state the law of the one in service more briefly, or -1."""
+    sizes, chosen = recursive.structures.sizes, -1
+    fewest = sizes[recursive.plan[0].structure, 1]
+    for structure in range(len(sizes)):
+        if recursive.tried[structure] == 0 and sizes[structure, 1] < fewest:
+            chosen, fewest = structure, sizes[structure, 1]
+    return chosen
 
 
 @kernel

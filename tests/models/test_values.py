@@ -109,6 +109,12 @@ def test_the_refit_recovers_from_a_change_of_law_within_a_quarter_of_the_window(
     assert relative_error(series, forecast, 3500) < 1e-3
 
 
+def test_an_exact_law_is_stated_in_its_fewest_terms():
+    forecaster = Forecaster()
+    forecaster.update_many(logistic([3.9] * 300))
+    assert forecaster.equations() == "x[t+1] = 3.9·x[t] - 3.9·x[t]^2"
+
+
 def test_a_bad_refit_leaves_the_old_model_in_service():
     forecaster = Forecaster(model="rrc", lags=1, degree=2, window=512)
     series = logistic([3.9] * 1000)
