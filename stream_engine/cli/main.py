@@ -1,5 +1,6 @@
 """The `stream-engine` command. Each command imports what is heavy when it runs, to keep `--help` quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -40,7 +41,11 @@ def _options(version: Annotated[bool, _VERSION] = False) -> None:
 
 def main() -> None:
     set_up_console()
-    sys.exit(_status(sys.argv[1:] or ["--help"]))
+    # Imports and records make millions of objects with no cycles, which the collector would keep scanning.
+    gc.set_threshold(1_000_000)
+    status = _status(sys.argv[1:] or ["--help"])
+    gc.freeze()
+    sys.exit(status)
 
 
 def _status(arguments: list[str]) -> int:

@@ -1,6 +1,5 @@
 """`stream-engine run`: runs a job as the whole process, and shows how it goes."""
 
-import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -39,8 +38,6 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
         display = show(tally, table)
     elif sys.stderr.isatty() and screen is None:
         display = show(tally)
-    # Records are millions of short-lived lists with no cycles, which the collector would keep scanning.
-    gc.set_threshold(1_000_000)
     skip_blas_probe()
     if job.live:
         share_heap()
