@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from stream_engine.numerics import jit
+from stream_engine.numerics import jit, parts
 
 CALLEE = "from .jit import kernel\n\n@kernel\ndef answer():\n    return {}\n"
 CALLER = """
@@ -30,7 +30,8 @@ UNPRIVILEGED = ["/usr/bin/setpriv", "--bounding-set=-dac_override", "--inh-caps=
 def package(tmp_path):
     folder = tmp_path / "toy" / "numerics"
     folder.mkdir(parents=True)
-    shutil.copy(jit.__file__, folder)
+    for module in (jit, parts):
+        shutil.copy(module.__file__, folder)
     (folder / "callee.py").write_text(CALLEE.format(1))
     (folder / "caller.py").write_text(CALLER)
     return folder
