@@ -16,8 +16,17 @@ class Exchange(Feed):
     can_wait = False
 
 
+async def jam(run):
+    """One batch at a time, or an engine that is slow to start would take most of the ticks as one."""
+    for start in range(0, 8, 2):
+        run.source.messages += TICKS[start : start + 2]
+        await run.until(lambda: run.tally.ticks == len(run.source.messages))
+    run.source.messages += TICKS[8:]
+
+
 async def test_a_source_that_cannot_wait_spills_to_the_disk_while_the_sink_is_cut():
-    async with running(Exchange(TICKS, 2), Collector(accepts=0)) as run:
+    async with running(Exchange([], 2), Collector(accepts=0)) as run:
+        await jam(run)
         await run.until(lambda: run.source.acknowledged == len(TICKS))
         assert run.tally.waiting + run.tally.ticks == len(TICKS)
         assert run.tally.waiting > len(TICKS) / 2
@@ -54,9 +63,10 @@ async def test_a_sink_at_half_the_rate_slows_a_source_that_can_wait():
 
 
 async def test_a_source_with_a_lead_runs_that_far_ahead_of_a_cut_sink():
-    source = Feed(TICKS, 10)
+    source = Feed([], 10)
     source.lead = 4000
-    async with running(source, Collector(accepts=0), commit_interval="10ms") as run:
+    async with running(source, Collector(accepts=0)) as run:
+        await jam(run)
         await run.until(lambda: run.tally.waiting > 70)
         assert source.sent < len(TICKS)
         run.sink.accepts = len(TICKS)

@@ -4,6 +4,7 @@ import resource
 import signal
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow.csv
 import pyarrow.json
@@ -30,7 +31,8 @@ def full_at(size):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
-        yield
+        with patch("sys.dont_write_bytecode", True):  # an import would leave a file cut short
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
