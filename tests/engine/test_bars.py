@@ -123,6 +123,24 @@ def test_a_backlog_after_an_outage_fills_the_bars_that_it_belongs_to(own_times):
     assert found == [(end, end - 4) for end in range(100, 220, 10)]
 
 
+def untimed(values, now):
+    return batch([(now, value) for value in values], now=now, own_times=False)
+
+
+def test_a_backlog_that_comes_in_slow_instalments_is_still_spread():
+    engine = barred()
+    bars(engine, *(untimed([t], t + 0.5) for t in range(100)))
+    instalments = [untimed(range(100 + 20 * i, 120 + 20 * i), 200 + i) for i in range(5)]
+    assert bars(engine, *instalments)[:10] == [(end, end - 1) for end in range(100, 200, 10)]
+
+
+def test_live_ticks_after_a_backlog_that_was_cut_short_are_dated_by_arrival():
+    engine = barred()
+    bars(engine, *(untimed([t], t + 0.5) for t in range(100)), untimed(range(100, 200), 1000))
+    found = bars(engine, *(untimed([t], t + 0.5) for t in range(1000, 1031)))
+    assert found[-3:] == [(end, end - 1) for end in (1010, 1020, 1030)]
+
+
 def test_a_join_holds_what_is_known_when_each_bar_closes():
     ticks = [(1, 1, "x"), (2, 10, "y"), (12, 2, "x"), (13, 7, "other"), (21, 30, "y")]
     engine = barred(join=("pair=x,y",))

@@ -17,7 +17,7 @@ LATEST = 2**62  # the year 2116; differences of times stay inside an integer
 _RESET_AFTER = 8  # dropped ticks in a row that show a clock set back for good, if their dates span a step
 _STUCK_AFTER = 100  # and if they do not
 _SLACK = 2 * SECOND  # how far a date may be from the wall clock and still be vouched for by it
-_BUNCHED = SECOND // 4  # the longest pause within a backlog
+_BUNCHED = SECOND // 4  # the longest pause between the first ticks of a backlog
 
 
 def new_bars(step: int, filled: int, beat: int) -> Records:
@@ -41,7 +41,7 @@ def new_bars(step: int, filled: int, beat: int) -> Records:
         outage=bool,  # ticks may have piled up upstream
         arrival=int,  # of the last tick that had no time of its own, and the mean interval between those
         interval=float,
-        spread_from=int,  # while a backlog is spread out: its first arrival, and how late that was
+        spread_from=int,  # while a backlog is spread out: a recent arrival, and how late that was
         spread_lag=int,
     )
     bars["step"], bars["filled"], bars["patience"] = step, filled, 2 * beat + _SLACK // 2
@@ -187,7 +187,9 @@ def _date_by_arrival(bars: Record, arrival: int) -> int:
     if bars.spread_from != NEVER:
         date = _resumption(bars) + int(bars.interval)
         gaining = arrival - date < bars.spread_lag + SECOND - (arrival - bars.spread_from)
-        if date < arrival and gaining and pause < max(bars.interval / 2, _BUNCHED):
+        if date < arrival and gaining and pause < max(bars.interval / 2, _SLACK):
+            if arrival - bars.spread_from > _SLACK:  # what it gained earlier must not excuse live ticks
+                bars.spread_from, bars.spread_lag = arrival, arrival - date
             return date
         bars.spread_from = NEVER
     elif not first and not bars.outage and pause >= 0:
