@@ -22,7 +22,7 @@ class Engine:
     """Many keys. Each one's forecasts depend only on its own events and the plan.
 
     One thread at a time drives it, and calls nothing else while a `process` is unfinished. Only
-    `explain` is for any thread at any moment.
+    `explain` and `refits` are for any thread at any moment.
     """
 
     def __init__(self, plan: Plan, load: Load | None = None) -> None:
@@ -123,7 +123,8 @@ class Engine:
     @property
     def refits(self) -> int:
         """Made by this engine."""
-        return self.keys.refits + sum(series.student.learner.refits for series in self.keys.resident.values())
+        keys = self.keys
+        return keys.refits + sum(series.student.learner.refits for series in list(keys.resident.values()))
 
     def changes(self) -> Iterator[tuple[str, bytes]]:
         """A checkpoint: each key that has changed since `stored`, in the form that `saved` reads."""

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
@@ -40,9 +41,9 @@ class Scrape:
     """The metrics at one moment."""
 
     def __init__(
-        self, tally: Tally, ports: Sequence[Port], latency: Latency, trails: Sequence[Trail], now: float
+        self, tally: Tally, ports: Sequence[Port], latency: Latency, trails: Sequence[Trail], refits: int
     ) -> None:
-        self._metrics = [*_of_run(tally, ports, now), latency.metric(), *_of_keys(trails)]
+        self._metrics = [*_of_run(tally, ports, refits), latency.metric(), *_of_keys(trails)]
 
     def collect(self) -> Iterable[Metric]:
         return [*self._metrics, *ProcessCollector(registry=None).collect()]
@@ -51,11 +52,12 @@ class Scrape:
         return generate_latest(self)
 
 
-def _of_run(tally: Tally, ports: Sequence[Port], now: float) -> Iterator[Metric]:
+def _of_run(tally: Tally, ports: Sequence[Port], refits: int) -> Iterator[Metric]:
+    now = time.monotonic()
     for name, help, count in (
         ("ticks", "Ticks processed.", tally.ticks),
         ("records", "Forecast records made.", tally.records),
-        ("refits", "Refits of the RRC.", tally.refits),
+        ("refits", "Refits of the RRC.", refits),
         ("drifts", "Changes of regime, with --drift.", tally.drifts),
     ):
         yield CounterMetricFamily(_PREFIX + name, help, count)

@@ -29,7 +29,7 @@ _RECORDS_AT_ONCE = 50  # between two turns of the event loop
 class Routes:
     def __init__(self, tally: Tally, ports: Sequence[Port], engine: Engine, board: Board) -> None:
         self._tally, self._ports, self._engine, self._board = tally, ports, engine, board
-        self._latency = Latency()
+        self._latency, self._refits = Latency(), 0
         tally.on_latency = self._latency.observe
 
     def table(self) -> list[web.RouteDef]:
@@ -38,7 +38,7 @@ class Routes:
             web.get("/healthz", self._health),
             web.get("/metrics", self._metrics),
             web.get("/forecasts", self._forecasts),
-            web.get("/forecasts/{key:.+}", self._forecast),
+            web.get("/forecasts/{key:(?s:.+)}", self._forecast),
             web.get("/keys", self._keys),
             web.get("/history", self._history),
             web.get("/explanation", self._explanation),
@@ -55,7 +55,8 @@ class Routes:
         return {"status": "unhealthy" if found else "ok", "problems": found, **counts}
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        scrape = Scrape(self._tally, self._ports, self._latency, await self._board.trails(), time.monotonic())
+        self._refits = max(self._refits, self._engine.refits)  # it dips while a key enters or leaves memory
+        scrape = Scrape(self._tally, self._ports, self._latency, await self._board.trails(), self._refits)
         return web.Response(body=scrape.text(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _forecasts(self, _: web.Request) -> web.Response:

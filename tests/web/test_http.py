@@ -2,7 +2,6 @@
 
 import socket
 import subprocess
-import time
 from urllib.parse import quote
 
 import pytest
@@ -14,7 +13,7 @@ from support.streams import save, sine_ticks
 from stream_engine.errors import UsageError
 from stream_engine.web.address import parse_address
 
-ODD_KEY = 'plant/é "boiler" 100%?#' + "水" * 480
+ODD_KEY = 'plant/é "boiler" 100%?#\n' + "水" * 480
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +21,7 @@ def running(tmp_path_factory):
     output = tmp_path_factory.mktemp("run") / "out.jsonl"
     with served("run", "-", "--no-state", "--to", output) as server:
         server.process.stdin.write(b"{broken\n")
-        ticks = sine_ticks(300, ["a", ODD_KEY])
-        server.send(ticks[:-2])
-        time.sleep(1.1)  # refits are counted at most once a second
-        server.send(ticks[-2:])
+        server.send(sine_ticks(300, ["a", ODD_KEY]))
         wait_until(lambda: server.metrics()["latency_seconds_count",] == 600)
         server.records = records_in(output.read_bytes())
         yield server

@@ -12,7 +12,6 @@ from .outlets import Outlets
 from .tally import Tally
 from .worker import Worker
 
-_CENSUS_PAUSE = 1.0  # seconds between two counts of every key's refits
 _WAKING = 0.0005  # seconds that a lone small batch costs, and one of many merged ones does not
 _MERGED_FORECASTS = 50_000  # ticks x horizon
 
@@ -40,7 +39,6 @@ class Forecasting:
         self.worked = 0.0  # about the seconds that it would take to do it all again
         self.tally = tally
         self._oldest = oldest
-        self._counted = 0.0
 
     def engage(self, engine: Engine) -> None:
         self.engine, self._horizon, self._bars = engine, engine.plan.horizon, engine.plan.beat is not None
@@ -98,6 +96,4 @@ class Forecasting:
         began = time.thread_time()
         pair = ahead or next(parts, []), next(parts, None)
         self.worked += max(time.thread_time() - began - _WAKING, 0)
-        if pair[1] is None and (now := time.monotonic()) - self._counted > _CENSUS_PAUSE:
-            self.tally.refits, self._counted = self.engine.refits, now
         return pair

@@ -80,5 +80,4 @@ class Pipeline:
     async def _forecast(self) -> None:
         with closing(self._forecasting.worker):
             await self._inbox.serve(self._forecasting)
-        self._inbox.tally.refits = self._forecasting.engine.refits
         self._outlets.close()

@@ -18,7 +18,6 @@ class Tally:
         self.started = False  # every source and sink has been opened
         self.ticks = 0  # that the engine has processed
         self.records = 0
-        self.refits = 0
         self.drifts = 0
         self.waiting = 0  # ticks that have been taken in and not yet processed
         self.waiting_since: float | None = None  # when the oldest of those was taken in, by `time.monotonic`
