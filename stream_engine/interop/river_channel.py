@@ -1,6 +1,7 @@
 """One channel under a river forecaster, with the interval, skill and surprise that river does not give."""
 
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,19 @@ _FEWEST_ERRORS = 8
 _DIVERGED = 1e150  # past this, the square of an error overflows
 
 
+def season_of(model: Any) -> int:
+    """In ticks, as HoltWinters and SNARIMAX name it; 1 for a model with none."""
+    return int(getattr(model, "seasonality", 0) or getattr(model, "m", 0) or 1)
+
+
 class RiverChannel:
     def __init__(self, template: Any, horizon: int, level: float) -> None:
         self.skill = 0.0
         self._template, self._model = template, template.clone()
         self._horizon, self._level = horizon, level
         self._ticks = 0
-        self._last = self._next = math.nan
+        self._last = math.nan
+        self._season: deque[float] = deque(maxlen=season_of(template))
         self._inputs: dict[str, float] = {}
         self._ahead = np.arange(horizon)
         # Row t % horizon holds what the model, and the last value, said of tick t from each step before it.
@@ -49,19 +56,20 @@ class RiverChannel:
         steps[:] = self._last if path is None else path
         steps[1] -= self._widths
         steps[2] += self._widths
-        self._next = float(steps[0, 0])
         rows = (self._ticks + self._ahead) % self._horizon
         self._due[rows, 0, self._ahead], self._due[rows, 1, self._ahead] = steps[0], self._last
 
     def _learn(self, value: float) -> None:
-        """A missing value is replaced by its forecast, so that seasons keep their phase."""
-        if math.isnan(value):
-            value = self._next
-        else:
+        """A missing value repeats that of a season ago. A model fed its own forecasts can run away."""
+        if not math.isnan(value):
             self._last = value
+        elif self._season:
+            value = self._season[0] if len(self._season) == self._season.maxlen else self._last
+        else:
+            return
+        self._season.append(value)
         try:
-            if not math.isnan(value):
-                self._model.learn_one(value, dict(self._inputs) or None)
+            self._model.learn_one(value, dict(self._inputs) or None)
         except Exception:  # a guest's failure, whatever it is, must not stop the stream
             self._model = self._template.clone()
 

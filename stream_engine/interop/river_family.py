@@ -16,7 +16,7 @@ from ..models.gate import LARGEST
 from ..models.settings import Settings
 from ..models.values import name_columns
 from ..numerics.arrays import Floats
-from .river_channel import RiverChannel
+from .river_channel import RiverChannel, season_of
 from .river_spec import EXAMPLE, build
 
 _LONGEST_BRIDGE = 256
@@ -62,8 +62,7 @@ class RiverLearner:
 
     def skip(self, steps: int) -> None:
         self._keeper.skip(steps)
-        season = getattr(self._template, "seasonality", 0) or getattr(self._template, "m", 0) or 1
-        steps = min(steps, _LONGEST_BRIDGE + (steps - _LONGEST_BRIDGE) % season)
+        steps = min(steps, _LONGEST_BRIDGE + (steps - _LONGEST_BRIDGE) % season_of(self._template))
         self._run(np.full((steps, len(self._channels) + self._inputs), np.nan))
 
     def rearrange(self, channels: Sequence[int | None], inputs: Sequence[int | None] = ()) -> None:

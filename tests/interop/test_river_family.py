@@ -66,6 +66,13 @@ def test_bad_values_and_divergence_do_not_stop_the_stream(model):
     assert np.isfinite(forecast.skill).all()
 
 
+def test_a_model_does_not_run_away_on_its_own_guesses_in_a_gap():
+    values = 1.05 ** np.arange(140.0)[:, None]
+    values[100:] = np.nan
+    forecast = learner("HoltWinters(0.5,0.5)").update_many(values)
+    assert forecast.value[-1, 0, 0] == pytest.approx(values[99, 0], rel=0.01)
+
+
 @pytest.mark.parametrize("gap", [3, 10**9 + 3])
 def test_a_season_keeps_its_phase_across_a_gap(gap):
     seasonal = learner("HoltWinters(0.2,0.01,0.3,seasonality=5)")
