@@ -16,6 +16,7 @@ from stream_engine.engine.records import Records
 
 from .formats.objects import Record, objects
 from .messages.decoder import Decoder, Message
+from .messages.fields import numbered
 
 _READ_AHEAD = 1024  # ticks; decoding that many holds the program's event loop for a few milliseconds
 
@@ -29,7 +30,7 @@ class IteratorSource(Source):
         self.failure: Exception | None = None  # what the iterator raised
         self._items = items
         self._key = reading.name or "stream"
-        self._decoder = Decoder(reading)
+        self._decoder = Decoder(reading, live=False)  # a program means the times that it gives
         self._messages: list[Message] = []
         self._changes = Changes()
 
@@ -108,9 +109,11 @@ class IteratorSink(Sink):
         self._changes.announce()
 
 
-def _payload(item: object) -> bytes:
+def _payload(item: Any) -> bytes:
     if isinstance(item, str):
         return item.encode(errors="replace")
+    if isinstance(item, tuple) or (isinstance(item, np.ndarray) and item.ndim == 1):  # a row, not many ticks
+        item = getattr(item, "_asdict", lambda: numbered([*item]))()
     return item if isinstance(item, bytes) else _encode(item)
 
 
@@ -120,7 +123,7 @@ def _plain(value: Any) -> object:
         return value.isoformat()
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "fiub":
         return value.tolist()
-    return str(value)
+    return value.to_dict() if hasattr(value, "to_dict") else str(value)  # a row of pandas
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode

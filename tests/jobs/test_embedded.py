@@ -43,6 +43,23 @@ async def test_messages_of_every_kind_and_a_bad_one(caplog):
     assert "junk" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [lambda f: f.to_dict("records"), lambda f: f.itertuples(), lambda f: (row for _, row in f.iterrows())],
+    ids=["dicts", "named tuples", "series"],
+)
+async def test_a_frames_rows_keep_their_names_and_times(rows):
+    frame = pd.DataFrame({"time": MINUTES[:2].tz_localize(None), "a": [1, 2], "b": [3, 4]})
+    last = (await collect(given(rows(frame)), model="naive"))[-1]
+    observed = {name: channel.observed for name, channel in last.channels.items()}
+    assert (last.seq, last.time, observed) == (2, "2026-01-01T00:01:00Z", {"a": 2, "b": 4})
+
+
+async def test_a_numpy_row_is_one_tick():
+    records = await collect(given(np.array([[1.0, 50.0], [2.0, 60.0]])), model="naive", horizon=1)
+    assert (paths(records, "1"), paths(records, "2")) == ([[1.0], [2.0]], [[50.0], [60.0]])
+
+
 async def test_each_tick_is_answered_before_the_next_comes():
     questions = asyncio.Queue()
 
