@@ -9,7 +9,7 @@ from stream_engine.errors import UsageError
 
 from .. import names
 from .table import Column, Table
-from .times import DATE, TIME_OF_DAY, Spelling, find_spelling, from_parts, spreadsheet_days
+from .times import DATE, TIME_OF_DAY, Spelling, counts_days, find_spelling, from_parts, spreadsheet_days
 
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
 
@@ -107,9 +107,10 @@ def _read(
         if spelling := find_spelling(table, both, reading.time_format, decimal):
             return TimeColumn([dates, hours], spelling)
     spelling = find_spelling(table, column.text, reading.time_format, decimal)
-    if spelling and column.numeric:
+    if spelling and column.numeric and not (spelling.dated or reading.time_format):
         named = not {"date", "datetime", "datum"}.isdisjoint(names.words(column.name))
-        spelling = spreadsheet_days(table, spelling, named=named)
+        if (named or names.is_clock(column.name)) and counts_days(table, spelling, named=named):
+            spelling = spreadsheet_days(spelling)
     return spelling and TimeColumn([column], spelling)
 
 

@@ -16,6 +16,7 @@ from .table import Table
 
 TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d|\d{4}-\d\d$|\d{8}[ :T]\d|(?i:.*\b[a-z]{3,9}[ ,-]+\d{1,4}\b)")
+DAYS, NUMBER = "days", "number"  # as --time-format
 
 _ZONE = r"\dZ$|:\d\d(\.\d+)? ?([+-]\d[\d:]*|[A-Z][\w/]{2,})$"
 _HOURS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M%p", "%I:%M:%S%p", "%I:%M:%S.%f%p"]
@@ -37,7 +38,8 @@ _TIDYING = [
 _RIVALS = [(f"%d{s}%m{s}{year}", f"%m{s}%d{s}{year}") for s in "/-" for year in ("%Y", "%y")]
 _COMPACT = ["%Y%m%d", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d:%H%M", "%Y%m%d %H%M%S", "%Y%m%d %H%M%S%g"]
 _COMPACT += ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d %H:%M", "%Y%m%d %H:%M:%S", "%Y%m%d %H:%M:%S.%f"]
-_SERIAL_DAYS = (18_264, 73_051)  # 1950 to 2100
+_ANY_DAYS = (18_264, 73_051)  # 1950 to 2100
+_RECENT_DAYS = (36_526, 51_136)  # 2000 to 2040
 
 
 class Spelling(NamedTuple):
@@ -50,6 +52,10 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
     """The spelling that reads the most sampled cells of the SQL expression `text`, if it reads half."""
     cells = [cell for cell in table.sampled(text) if cell]
     given, counted = text, None
+    if time_format in (DAYS, NUMBER):
+        plain = _plain(number_sql(text, decimal))
+        stated = spreadsheet_days(plain) if time_format == DAYS else plain
+        return stated if any(map(looks_numeric, cells)) else None
     if time_format:
         _check_format(table, time_format)
         stages = [[Spelling(_strptime(text, [time_format]), True)]]
@@ -144,22 +150,30 @@ def _strptime(text: str, formats: list[str]) -> str:
     return f"try(epoch_ns({moment}))"
 
 
-def spreadsheet_days(table: Table, number: Spelling, *, named: bool) -> Spelling:
-    """A spreadsheet's date, saved without its format, counts days from 1899-12-30.
-
-    Seconds since midnight are as large. So unless the column is `named` a date, its fractions must prove it.
-    """
-    days = [day for day in table.sampled(number.sql) if day is not None]
-    if number.dated or not _SERIAL_DAYS[0] < median(days) < _SERIAL_DAYS[1]:
-        return number
-
-    def on_grid(seconds: float, slack: float) -> bool:
-        return bool((np.abs((np.array(days) * 86400 + seconds / 2) % seconds - seconds / 2) < slack).all())
-
-    if not named and (on_grid(86.4, 1e-3) or not (on_grid(60, 0.5) or on_grid(1, 0.05))):
-        return number  # 86.4 s is a thousandth of a day: fractions as short as that fit any clock
+def spreadsheet_days(number: Spelling) -> Spelling:
+    """A spreadsheet's date, saved without its format, counts days from 1899-12-30."""
     # To the second, since a day's fraction is saved with few digits.
     return Spelling(f"try(round(({number.sql} - 25569) * 86400)::BIGINT * 1000000000)", True, "true")
+
+
+def counts_days(table: Table, number: Spelling, *, named: bool) -> bool:
+    """Seconds since midnight are as large. Unless the column is `named` a date, its fractions must tell."""
+    days = np.array([day for day in table.sampled(number.sql) if day is not None])
+    if named:
+        return bool(_ANY_DAYS[0] < np.median(days) < _ANY_DAYS[1])
+    if days.min() < _RECENT_DAYS[0] or days.max() > _RECENT_DAYS[1]:
+        return False
+
+    def on_grid(seconds: float, slack: float) -> bool:
+        return bool((np.abs((days * 86400 + seconds / 2) % seconds - seconds / 2) < slack).all())
+
+    fits = on_grid(60, 0.5) or on_grid(1, 0.05)
+    if fits and on_grid(86.4, 1e-3):  # a thousandth of a day: fractions as short as that fit any clock
+        raise UsageError(
+            f"times such as {days[0]:.10g} could be a spreadsheet's dates or a plain clock; "
+            f"add --time-format {DAYS} or --time-format {NUMBER}"
+        )
+    return fits
 
 
 def from_parts(parts: list[str]) -> Spelling:
@@ -172,11 +186,15 @@ def from_parts(parts: list[str]) -> Spelling:
     return Spelling(f"try({date} + (({seconds}) * 1e9)::BIGINT)", True, "true")
 
 
+def _plain(number: str) -> Spelling:
+    return Spelling(f"CASE WHEN isfinite({number}) THEN {number} END", False)
+
+
 def _number(table: Table, text: str, decimal: str) -> Spelling:
     number = number_sql(text, decimal)
     unit = epoch_unit(median([value for value in table.sampled(number) if value is not None] or [0]))
     if unit is None:
-        return Spelling(f"CASE WHEN isfinite({number}) THEN {number} END", False)
+        return _plain(number)
     # Whole numbers are the usual case, and much cheaper than decimals; a DOUBLE would round either.
     exact = f"try_cast(replace({text}, '{decimal}', '.') AS DECIMAL(28, 9))"
     whole = f"try_cast({text} AS BIGINT)"

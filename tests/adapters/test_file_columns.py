@@ -64,7 +64,6 @@ def bars(header):
         ("1 200\n987\n1 170\n", "NaT", {"1": 1200}),
         ("Valeur\n4 002,51\n4 102,5\n", "NaT", {"Valeur": 4002.51}),
         ("time,x\n45352.04167,7\n45352.08333,6\n", "2024-03-01T01:00:00", {"x": 7}),
-        ("time,x\n45352.25,7\n45352.5,6\n", "45352.25", {"x": 7}),
         ("time,x\n34200.017459,7\n34200.189607,6\n", "34200.017459", {"x": 7}),
     ],
 )
@@ -77,6 +76,14 @@ def test_options_in_any_case_and_a_note_on_what_was_taken(tmp_path):
     result = read_file(path, key="site", time="WHEN", values=("c",), inputs=("a",))
     assert result.rows == [("x", "5.0", {"C": 3, "A": 1})]
     assert result.notes == "Time: 'When' (a plain number); key: column 'Site'; channels: 'C'; inputs: 'A'."
+
+
+@pytest.mark.parametrize(("meaning", "time"), [("days", "2024-03-01T06:00:00"), ("number", "45352.25")])
+def test_times_that_could_be_spreadsheet_days_need_a_decision(tmp_path, meaning, time):
+    path = save(tmp_path, "time,x\n45352.25,7\n45352.5,6\n")
+    with pytest.raises(UsageError, match=f"--time-format {meaning}"):
+        read_file(path)
+    assert read_file(path, time_format=meaning).rows[0][1] == time
 
 
 def test_two_tickers_as_yfinance_saves_them(tmp_path):
