@@ -31,6 +31,7 @@ _POLL_SECONDS = 0.1
 _PRESENT = 10 * SECOND  # how far a new tick's time may be from its arrival
 _HEAD_BYTES = 1 << 16
 _MESSAGE = re.compile(rb"^(\xef\xbb\xbf)? *([{\[]|[-+.\deE]+ *\r?\n)", re.MULTILINE)
+_INDENTED_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]\r?\n\s*\S")
 _TABLE_ROW = re.compile(rb"([,;\t]|\d +-?\d)[^\r\n]*[\r\n]")
 
 
@@ -61,8 +62,12 @@ class StdinSource(BlockingSource):
             if _MESSAGE.search(text) or len(text) >= _HEAD_BYTES or len(_TABLE_ROW.findall(text)) > 1:
                 break
         text = b"".join(head)[:_HEAD_BYTES] + b"\n"
-        is_table = len(_TABLE_ROW.findall(text)) > max(1, 2 * len(_MESSAGE.findall(text)))
-        yield from (self._table if is_table else self._messages)(chain(head, chunks))
+        if _INDENTED_JSON.match(text):
+            yield from self._file(chain(head, chunks), "indented JSON", "stdin.json")
+        elif len(_TABLE_ROW.findall(text)) > max(1, 2 * len(_MESSAGE.findall(text))):
+            yield from self._file(chain(head, chunks), "a table", "stdin.csv")
+        else:
+            yield from self._messages(chain(head, chunks))
 
     def _messages(self, chunks: Iterable[bytes]) -> Iterator[Batch]:
         decoder = Decoder(self._reading, live=False)
@@ -75,14 +80,14 @@ class StdinSource(BlockingSource):
                 yield batch
             self.holding = False
 
-    def _table(self, chunks: Iterable[bytes]) -> Iterator[Batch]:
+    def _file(self, chunks: Iterable[bytes], kind: str, name: str) -> Iterator[Batch]:
         from .files.replay import FileReplay
 
         log.info(
-            "Standard input is a table, so forecasts start when it ends; JSON Lines are answered at once."
+            "Standard input is %s, so forecasts start when it ends; JSON Lines are answered at once.", kind
         )
         with TemporaryDirectory(prefix="stream-engine-") as folder, ExitStack() as resources:
-            with (path := Path(folder, "stdin.csv")).open("wb") as copy:
+            with (path := Path(folder, name)).open("wb") as copy:
                 copy.writelines(chunks)
             if self.stopping:
                 return

@@ -44,8 +44,9 @@ class Metronome:
 
 def in_grains(batches: Iterable[Batch], speed: float) -> Iterator[Batch]:
     """The same ticks in the same order, in batches that are each due at one moment."""
+    done = 0.0
     for batch in batches:
-        yield Batch(remarks=batch.remarks, progress=batch.progress)
+        yield Batch(remarks=batch.remarks)
         if not batch.ticks:
             continue
         seconds = np.full(max(ticks.positions[-1] for ticks in batch.ticks) + 1, -np.inf)
@@ -61,8 +62,11 @@ def in_grains(batches: Iterable[Batch], speed: float) -> Iterator[Batch]:
             own, starts = np.unique(grains[ticks.positions], return_index=True)
             rows = map(slice, starts, [*starts[1:], None])
             pieces += [(grain, index, part) for grain, part in zip(own, rows, strict=True)]
+        share = ((batch.progress or done) - done) / batch.count
         for _, due in groupby(sorted(pieces), lambda piece: piece[0]):
-            yield Batch([cut(batch.ticks[index], part) for _, index, part in due])
+            paced = Batch([cut(batch.ticks[index], part) for _, index, part in due])
+            paced.progress = done = done + share * paced.count
+            yield paced
 
 
 def _seconds(ticks: Ticks) -> Floats:

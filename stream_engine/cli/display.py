@@ -15,7 +15,7 @@ from ..engine.flow.tally import Tally
 from ..engine.ports import Sink
 from ..engine.records import Records
 from ..models.forecast import CANDIDATES
-from .console import printable
+from .console import counted, printable
 
 _MOST_ROWS = 200
 
@@ -61,7 +61,7 @@ def _row(records: Records, channel: int) -> list[str]:
     ]
 
 
-def _figure(number: float, form: str = ".5g") -> str:
+def _figure(number: float, form: str = ".6g") -> str:
     return format(number, form) if math.isfinite(number) else "-"
 
 
@@ -83,7 +83,7 @@ def show(tally: Tally, latest: LatestForecasts | None = None) -> Live:
 
 
 def _status(tally: Tally) -> list[RenderableType]:
-    counts = f"{tally.records:,} records, {tally.faults.total():,} warnings"
+    counts = f"{counted(tally.records, 'record')}, {counted(tally.faults.total(), 'warning')}"
     if tally.progress is None:
         return [counts] if tally.records else []
     line = Table.grid(padding=(0, 1))

@@ -40,7 +40,13 @@ def load_examples(live: bool) -> list[Example]:
             integrate(financial_system(3.0, 0.1, 1.0), (2.0, 3.0, 2.0), times),
             "the chaotic financial system of the RRC paper, simulated",
         ),
-        Example("sensor", ("flow",), flow, "hourly water flow in a pipe, from Tecnojest s.r.l., via river"),
+        Example(
+            "sensor",
+            ("flow",),
+            flow,
+            "hourly water flow in a pipe, from Tecnojest s.r.l., via river; "
+            "most of the error comes from three sudden outages",
+        ),
         Example(
             "price",
             ("IBM",),

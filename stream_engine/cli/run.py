@@ -13,6 +13,7 @@ from ..engine.options import RunOptions
 from ..engine.plan import Plan
 from ..errors import StreamEngineError
 from ..jobs.job import Job
+from .console import counted
 from .display import LatestForecasts, show
 from .dry_run import dry_run
 from .footprint import share_heap, skip_blas_probe
@@ -52,8 +53,8 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
 
 def _report_totals(tally: Tally, engine: Engine, stored: bool) -> None:
     if tally.records:
-        keys = "" if stored else f" for {_counted(len(engine.keys), 'key')}"  # most may have left memory
-        log.info("%s%s.", _counted(tally.records, "record"), keys)
+        keys = "" if stored else f" for {counted(len(engine.keys), 'key')}"  # most may have left memory
+        log.info("%s%s.", counted(tally.records, "record"), keys)
     for line in tally.totals():
         log.warning("%s", line)
 
@@ -61,9 +62,5 @@ def _report_totals(tally: Tally, engine: Engine, stored: bool) -> None:
 def _report_steps(plan: Plan) -> None:
     chosen = {(r.bars.span, r.settings.horizon, r.bars.step) for r in plan.rules if r.bars and r.bars.span}
     for span, steps, step in sorted(chosen):
-        said = duration_text(span), _counted(steps, "step"), duration_text(step)
+        said = duration_text(span), counted(steps, "step"), duration_text(step)
         log.info("A horizon of %s is %s of %s; choose another step with --every.", *said)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

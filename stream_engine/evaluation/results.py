@@ -12,6 +12,7 @@ from .trial import Name, Trial
 
 FORMAT = 1
 _NEGLIGIBLE = 0.0005  # a skill that rounds to 0.0%
+_MODEST = 0.1  # if the interval allows more skill than this, the history has not ruled it out
 
 Verdict = Literal["better", "worse", "noise", "constant", "too_few"]
 
@@ -109,4 +110,6 @@ def _sentence(subject: str, result: Result) -> str:
         by = f"{figure(1 - score.skill)} times as large ({sure} {figure(1 - high)} to {figure(1 - low)})"
         return f"{subject} is worse than the last value: its error is {by}."
     skill = f"skill {percent(score.skill, '+')}, {sure} {interval(score)}"
+    if high > _MODEST:
+        return f"{subject} cannot yet be told from the last value: the difference may be noise ({skill})."
     return f"{subject} is no better than the last value: the difference is noise ({skill})."

@@ -10,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from support.streams import json_lines, read_file, save, stamp
+from stream_engine.adapters.files.pacing import in_grains
+from support.streams import batches_of, json_lines, read_file, save, sine_ticks, stamp
 
 from stream_engine import UsageError
 
@@ -156,3 +157,9 @@ def test_local_times_through_a_change_of_the_clocks(tmp_path, zone, start, minut
 def test_a_zone_applies_only_to_times_that_name_none(tmp_path, cell, utc, faults):
     result = read_file(save(tmp_path, f"time,x\n{cell},1\n"), timezone="Europe/Rome")
     assert (result.rows[0][1], result.faults.total()) == (utc, faults)
+
+
+def test_progress_keeps_pace_with_a_slowed_replay():
+    (batch,) = batches_of(sine_ticks(4))
+    batch.progress = 1.0
+    assert [part.progress for part in in_grains([batch], 1.0) if part.ticks] == [0.25, 0.5, 0.75, 1.0]

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -35,6 +36,11 @@ def test_standard_input_goes_on_past_bad_lines_and_logs_few():
     assert (done.returncode, records_in(done.stdout)) == (0, forecasts(TICKS))
     assert "500 x message skipped" in done.stderr
     assert done.stderr.count("skipped") == 2
+
+
+def test_standard_input_takes_indented_json():
+    done = run("run", "-", "--horizon", 3, stdin=json.dumps(TICKS, indent=2).encode())
+    assert (done.returncode, records_in(done.stdout)) == (0, forecasts(TICKS))
 
 
 def test_options_come_from_variables_unless_given(data, tmp_path):

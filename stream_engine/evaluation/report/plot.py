@@ -24,8 +24,11 @@ class Plot:
         self._marks: list[str] = []
 
     def x_axis(self, labels: Iterable[tuple[float, str]]) -> None:
+        before = -math.inf
         for x, label in labels:
-            place = float(self._x(x))
+            if (place := float(self._x(x))) - before < 7 * len(label):  # dropouts can bunch them up
+                continue
+            before = place
             anchor = "end" if place > self._width - 4 * len(label) else "middle"
             self._axes.append(
                 f'<text x="{place:.0f}" y="{self._height - 6}" text-anchor="{anchor}">{escape(label)}</text>'
