@@ -22,6 +22,7 @@ __all__ = ["Decoder", "Message"]
 
 _CACHED_CHARACTERS = 1 << 20
 _FEW_MESSAGES = 32
+_MOST_KEYS = 10_000  # in a batch, where each costs about a kilobyte however few its ticks
 
 
 class Decoder:
@@ -57,7 +58,7 @@ class Decoder:
         for message in messages:
             for tick in self._ticks(message, self._remarks):
                 self._add(tick, message)
-            if self._values >= self._reading.batch_values:
+            if self._values >= self._reading.batch_values or len(self._latest) >= _MOST_KEYS:
                 break
         ticks = [self._in_utc(run.ticks(), run.time_type, self._remarks) for run in self._runs]
         batch = Batch(ticks, self._remarks)
@@ -103,7 +104,7 @@ class Decoder:
                 keys, time_type = read_uniform(part, self._reading, self._shape, self._distrusts_local)
         except Refused:
             return None
-        if len(messages) * keys[0].values.shape[1] > self._reading.batch_values:
+        if len(messages) * keys[0].values.shape[1] > self._reading.batch_values or len(keys) > _MOST_KEYS:
             return None
         remarks = Remarks()
         self._names.update(keys[0].channels + keys[0].inputs)

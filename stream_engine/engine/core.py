@@ -15,7 +15,7 @@ from .timing.joins import join
 from .timing.timers import Timers
 
 _LESSON_WEIGHT = 250  # the objects around one key's records, counted as forecasts
-_ARRIVALS_AT_ONCE = 256  # keys that come into memory before those that it has no room for are packed away
+_ARRIVALS_AT_ONCE = 32  # keys that come into memory before those that it has no room for are packed away
 
 
 class Engine:
