@@ -3,7 +3,7 @@
 import mmap
 import os
 import stat
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -42,19 +42,24 @@ class ByteSink(BlockingSink):
     def prepare(self, resources: ExitStack) -> None:
         if isinstance(self.file, int):
             self._descriptor = self.file
+            if self.writing.live and self._on_disk:  # as with `>>`, which opens it for writing only
+                with suppress(OSError), Path(f"/dev/fd/{self.file}").open("rb") as earlier:
+                    self._mend(earlier.fileno())
             return
         stream = resources.enter_context(self.file.open("a+b" if self.writing.live else "wb", buffering=0))
         self._descriptor = stream.fileno()
-        if os.fstat(self._descriptor).st_size:
-            self._mend()
+        self._mend(self._descriptor)
 
-    def _mend(self) -> None:
+    def _mend(self, readable: int) -> None:
         """A torn record was never confirmed, so with state it is about to be written again."""
-        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content:
+        if not os.fstat(readable).st_size:
+            return
+        with mmap.mmap(readable, 0, access=mmap.ACCESS_READ) as content:
             end = content.rfind(b"\n") + 1
             line = content[end:]
         if line and self.is_torn(line):
             os.ftruncate(self._descriptor, end)
+            os.lseek(self._descriptor, end, os.SEEK_SET)
         elif line:
             self.send(b"\n")
 

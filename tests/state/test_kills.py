@@ -64,3 +64,13 @@ def test_a_password_reaches_neither_the_state_nor_the_recording_nor_the_log(tmp_
         stored = repr([store.head(), *store.backlog(store.head())]).encode()
     assert b"127.0.0.1" in stored
     assert b"hunter2" not in log + stored + Path("ticks.rec").read_bytes()
+
+
+def test_a_record_that_a_kill_tore_is_removed_from_a_redirected_output():
+    Path("out.jsonl").write_bytes(b'{"seq":0}\n{"key":"stdin","se')
+    with (
+        Path("out.jsonl").open("ab") as output,
+        started("run", "-", "--state", "s", stdout=output) as process,
+    ):
+        process.communicate(b"1\n", PATIENCE)
+    assert [record["seq"] for record in records_in(Path("out.jsonl").read_bytes())] == [0, 1]
