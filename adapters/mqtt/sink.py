@@ -18,6 +18,7 @@ from . import packets
 from .address import Address
 from .connection import Connection
 from .link import Link
+from .port import MqttPort
 from .topics import check_prefix, topic_for
 
 WINDOWS = (512, 512, 20)  # by QoS: publications sent and not yet confirmed, unless the broker takes fewer
@@ -28,7 +29,7 @@ _FEW = 200  # records that are encoded sooner than a thread would wake
 Publication = tuple[bytes, bytes]
 
 
-class MqttSink(Sink):
+class MqttSink(MqttPort, Sink):
     """At least once: what the broker has not confirmed when a link fails is sent again on the next."""
 
     def __init__(self, address: str, writing: Writing) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from stream_engine.engine.batch import Batch
-from stream_engine.engine.ports import Reading
-from stream_engine.errors import StreamEngineError
+from stream_engine.engine.ports import Port, Reading
+from stream_engine.errors import StreamEngineError, UsageError
 
 from ..live import LiveSource
 from ..messages.decoder import Decoder, Message
@@ -21,7 +21,8 @@ from .connection import TIMEOUT, Connection, Session
 from .in_flight import InFlight
 from .link import Link
 from .packets import Delivery
-from .topics import check_filter, covered
+from .port import MqttPort
+from .topics import check_filter, covered, overlap
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ Arrival = tuple[Link, Delivery, int]
 Receipts = dict[Link, list[Delivery]]
 
 
-class MqttSource(LiveSource[Arrival]):
+class MqttSource(MqttPort, LiveSource[Arrival]):
     """A message is acknowledged once it is safe, so the broker sends again whatever a crash loses.
 
     The cursor holds the messages in flight by packet id, and the filter.
@@ -57,6 +58,7 @@ class MqttSource(LiveSource[Arrival]):
         self.can_wait = options.qos > 0
         self._session = Session(lasting=options.client_id is not None)
         self._connection = Connection(self._address, self._notice)
+        self._reading = reading
         self._decoder = Decoder(replace(reading, batch_values=min(reading.batch_values, _BATCH_VALUES)))
         self._in_flight = InFlight({})
         self._old_filter: str | None = None  # that of the last run
@@ -65,6 +67,16 @@ class MqttSource(LiveSource[Arrival]):
         self._retained_from: Link | None = None
         self._waiting: deque[tuple[Batch, Receipts]] = deque()  # to be safe
         self._answered = asyncio.Event()
+
+    def check_beside(self, other: Port) -> None:
+        super().check_beside(other)
+        if not (isinstance(other, MqttSource) and self._near(other)):
+            return
+        if self._reading == other._reading and overlap(self._filter, other._filter):
+            raise UsageError(
+                f"The filters {self._filter!r} and {other._filter!r} overlap, so some ticks would be learnt "
+                "twice; narrow one, or leave it out."
+            )
 
     def resume(self, identity: str, cursor: Any) -> None:
         self._session = Session(lasting=True, seed=f"{identity} {self._filter}")

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import zip_longest
 from urllib.parse import quote
 
 from paho.mqtt.client import topic_matches_sub
@@ -28,6 +29,18 @@ def check_filter(topic: str) -> None:
 def check_prefix(topic: str) -> None:
     if not topic.strip("/") or _FORBIDDEN.search(topic.replace("%", "")):
         raise UsageError("An MQTT sink needs a topic with no wildcards, as in mqtt://HOST/forecasts.")
+
+
+def overlap(a: str, b: str) -> bool:
+    """Whether some topic matches both filters."""
+    if a.startswith("$") != b.startswith("$"):  # no wildcard matches a leading $
+        return False
+    for pair in zip_longest(a.split("/"), b.split("/")):
+        if "#" in pair:
+            break
+        if None in pair or not ("+" in pair or pair[0] == pair[1]):
+            return False
+    return True
 
 
 def covered(topic_filter: str, topic: bytes) -> str | None:

@@ -53,6 +53,9 @@ class Port:
     connected = True  # false while a lost link is being made again
     label = ""  # names it in logs, metrics and stored state, so it holds no secret
 
+    def check_beside(self, other: "Port") -> None:
+        """Raise a `UsageError` if this port and a later one cannot be in one run. Sources come first."""
+
     async def open(self) -> None:
         """Connect, or raise a `StreamEngineError` that names the cause and the remedy."""
 

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from itertools import combinations
 from pathlib import Path
 
 from ..engine.flow.pipeline import Pipeline
@@ -31,6 +32,8 @@ class Job:
             sink_for(to, Writing(plan.horizon, own.format or "nested", lasting)) for to, own in self.outputs
         ]
         _check_files(sources, self.sinks, recording_path(options))
+        for port, other in combinations([*sources, *self.sinks], 2):
+            port.check_beside(other)
         self._sources, self._plan, self._options = sources, plan, options
 
     def add(self, sink: Sink) -> None:

@@ -1,10 +1,13 @@
+from itertools import product
 from urllib.parse import unquote
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from paho.mqtt.client import topic_matches_sub
 from stream_engine.adapters.mqtt.address import Address
-from stream_engine.adapters.mqtt.topics import topic_for
+from stream_engine.adapters.mqtt.topics import overlap, topic_for
+from support.command import run
 
 from stream_engine import UsageError
 from stream_engine.engine.ports import Reading, Writing
@@ -60,3 +63,27 @@ def test_every_key_has_a_valid_topic_of_its_own(key):
     topic = topic_for("out", key).decode()
     assert not set(topic) & set("+#\0\ufffe")
     assert unquote(topic) == f"out/{key}"
+
+
+def test_filters_overlap_when_some_topic_matches_both():
+    def spelt(levels):
+        return ["/".join(parts) for depth in (1, 2, 3) for parts in product(levels, repeat=depth)]
+
+    topics = spelt(["a", "b", "$c"])
+    filters = [text for text in spelt(["a", "$c", "+", "#"]) if "#" not in text[:-1]]
+    matched = {text: {topic for topic in topics if topic_matches_sub(text, topic)} for text in filters}
+    for a, b in product(filters, repeat=2):
+        assert overlap(a, b) == bool(matched[a] & matched[b]), (a, b)
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        (["mqtt://127.0.0.1:1/in/a"], "learnt twice"),
+        (["--to", "mqtt://127.0.0.1:1/out?client_id=x"], "given twice"),
+    ],
+)
+def test_addresses_that_would_harm_each_other_are_refused(rest, message):
+    done = run("run", "mqtt://127.0.0.1:1/in/#?client_id=x", *rest)
+    assert done.returncode == 2
+    assert message in done.stderr
