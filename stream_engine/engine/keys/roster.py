@@ -13,7 +13,7 @@ from .series import Series
 Load = Callable[[str], bytes | None]
 
 CROWDED_BYTES = 32 << 20
-_MOST_NEWCOMERS = 256  # a flood of one-off keys is packed away, at a few hundred bytes each
+_MOST_NEWCOMERS = 32  # a flood of one-off keys is packed away, at a few hundred bytes each
 _PACKED_OVERHEAD = 200
 
 
