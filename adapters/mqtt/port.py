@@ -18,7 +18,7 @@ class MqttPort(Port):
             and other._address.options.client_id == name
         ):
             raise UsageError(
-                f"client_id {name!r} is given twice for {self._address}, which would drop each connection for "
+                f"client_id {name!r} is given twice for {self._address}, which would drop each link for "
                 "the other; give it to one source only, or give each its own."
             )
 
