@@ -3,9 +3,11 @@
 import asyncio
 import json
 import signal
+import ssl
 from typing import NamedTuple
 
 import pytest
+import trustme
 from aiohttp import web
 from stream_engine.adapters import live
 from stream_engine.adapters.feeds import exchange, generic, websocket
@@ -225,3 +227,15 @@ def test_a_run_from_a_feed_gives_the_records_of_its_ticks_and_logs_no_secret():
             assert process.wait(PATIENCE) == 0, log
     assert "reconnecting" in log
     assert "s3cret" not in log
+
+
+def test_wss_needs_a_certificate_from_a_trusted_authority(tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(pem := tmp_path / "authority.pem")
+    with Venue(BINANCE.trades(7), tls=tls) as server:
+        command = "run", BINANCE.address(server), "--no-state", "--model", "naive"
+        refused = run(*command)
+        with started(*command, variables={"SSL_CERT_FILE": str(pem)}) as process:
+            assert json.loads(process.stdout.readline())["channels"]["price"]["observed"] == 7
+    assert (refused.returncode, "not trusted" in refused.stderr) == (1, True)

@@ -63,10 +63,11 @@ class Venue:
     A script is its steps, or a function of the venue and the symbols that gives them, or an HTTP error.
     """
 
-    def __init__(self, *scripts, unknown=(), beat=0.1, port=0, again=()):
+    def __init__(self, *scripts, unknown=(), beat=0.1, port=0, again=(), tls=None):
         self.unknown = set(unknown)  # symbols that it refuses
         self.requests, self.received, self.pongs = [], [], []
         self._scripts, self._again, self._beat, self._port = iter(scripts), again, beat, port
+        self._tls = tls  # an SSL context
 
     def __enter__(self):
         ready = threading.Event()
@@ -83,8 +84,8 @@ class Venue:
         self._loop, self._done = asyncio.get_running_loop(), asyncio.Event()
         runner = web.ServerRunner(web.Server(self._answer, handler_cancellation=True), shutdown_timeout=0.1)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self._port).start()
-        self.url = f"ws://127.0.0.1:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, "127.0.0.1", self._port, ssl_context=self._tls).start()
+        self.url = f"{'wss' if self._tls else 'ws'}://127.0.0.1:{runner.addresses[0][1]}"
         ready.set()
         await self._done.wait()
         await runner.cleanup()
