@@ -94,7 +94,7 @@ class Decoder:
         if (shape := self._shapes.get(fields)) is None:
             if self._cached_characters > _CACHED_CHARACTERS:
                 self._shapes, self._cached_characters = {}, 0
-            shape = self._shapes[fields] = Shape(fields, self._reading)
+            shape = self._shapes[fields] = Shape(fields, self._reading, self._distrusts_local)
             self._cached_characters += 100 + sum(len(name) + 10 for name in fields)
         return shape
 

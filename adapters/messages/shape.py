@@ -1,5 +1,6 @@
 """Decides which of a message's fields are its key, its time and its measurements."""
 
+import re
 from math import isfinite
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from .fields import Fields, Refused
 from .values import moment, number
 
 _RECORD_FIELDS = {"key", "seq", "step", "level", "ready"}
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?")  # has no zone, nor even a date
 TELEGRAF_PARTS = ("fields.", "tags.")
 
 
@@ -26,10 +28,10 @@ class Tick(Struct, gc=False):
 class Shape:
     """The roles in every message that has these field names."""
 
-    def __init__(self, fields: tuple[str, ...], reading: Reading) -> None:
+    def __init__(self, fields: tuple[str, ...], reading: Reading, distrusts_local: bool) -> None:
         if _RECORD_FIELDS.issubset(fields):
             raise Refused("a forecast record, which is never learnt")
-        self._time_format = reading.time_format
+        self._time_format, self._distrusts_local = reading.time_format, distrusts_local
         self.key = _role("--key", reading.key, fields) if reading.key else names.find("key", fields)
         if reading.time:
             self.time = _role("--time", reading.time, fields)
@@ -52,8 +54,8 @@ class Shape:
     def read(self, fields: Fields) -> Tick:
         time_field, time = self.time, None
         if time_field is not None and fields[time_field] is not None:
-            time = moment(fields[time_field], self._time_format)
-            if time is None:
+            time = moment(given := fields[time_field], self._time_format)
+            if time is None and not (self._distrusts_local and _TIME_OF_DAY.fullmatch(str(given))):
                 raise Refused("unreadable time; set --time-format, or --time none")
         numbers = {}
         for field, name in self.columns.items():

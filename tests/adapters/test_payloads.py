@@ -73,6 +73,15 @@ def test_telegraf_fields_that_come_one_by_one_are_one_tick():
     assert (first, later["fields.f5"]) == ({f"fields.f{i}": i for i in range(200)}, 5)
 
 
+def test_a_live_time_of_day_gives_way_to_arrival():
+    assert live({"time": "18:03:15", "value": 1}).rows == live({"value": 1}).rows != []
+
+
+def test_utc_may_be_spelt_out_or_in_lower_case():
+    rows = live(*({"time": f"2023-11-14 22:13:20{zone}", "value": 1} for zone in ("Z", "z", " UTC"))).rows
+    assert [time for _, time, _ in rows] == ["2023-11-14T22:13:20"] * 3
+
+
 def test_senml_carries_its_base_fields_forward_and_is_sorted():
     pack = [
         {"bn": "dev1:", "bt": 1.7e9, "bv": 20, "n": "temp", "u": "Cel", "v": 1.5},
