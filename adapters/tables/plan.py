@@ -111,9 +111,10 @@ def _default_channels(table: Table, numeric: list[Column], decimal: str) -> list
         and not (column.filled and len(numeric) > 1 and is_second_clock(table, column, decimal))
     ]
     if not measured:
+        last = next((column for column in reversed(table.columns) if column.filled), table.columns[0])
         raise UsageError(
-            f"no measurements found{_such_as(table.columns[-1])}; "
-            "name a column with --value, or save its numbers without units."
+            f"no measurements found{_such_as(last)}; "
+            "name a column with --value, or save plain numbers with one kind of separator."
         )
     kept = names.without_rest_of_bar([column.name for column in measured])
     if len(kept) == len(measured) and (close := close_of_bar(table, measured, decimal)):

@@ -8,12 +8,13 @@ from .numbers import looks_numeric
 from .text import Text, open_text
 
 _LINES = 200
+_SPACED = re.compile(r"[^\t;|,]+|(-?\d+,\d+ +)+-?\d+,\d+")  # no other separator, or only decimal commas
 
 
 def spaced_width(head: str) -> int | None:
     """How many columns there are, if only spaces part them."""
     lines = [line for line in map(str.strip, head.splitlines()[:_LINES]) if line and line[0] != "#"]
-    rows = [_cells(line) for line in lines if not re.search(r"[\t;|,]", line)]
+    rows = [_cells(line) for line in lines if _SPACED.fullmatch(line)]
     widths = Counter(len(row) for row in rows if any(map(looks_numeric, row)))
     if 2 * widths.total() < len(lines) or not widths or (width := widths.most_common(1)[0][0]) == 1:
         return None
