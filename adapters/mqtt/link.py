@@ -7,7 +7,7 @@ flag, and take a refusal for a confirmation.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
 from typing import Any
@@ -19,7 +19,7 @@ from paho.mqtt.client import MQTTv5
 from . import packets
 from .packets import FAILURE, PINGRESP, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Delivery
 
-_READ_BYTES = 1 << 17
+_READ_BYTES = 1 << 16
 
 
 class NoHandshake(aiomqtt.MqttError):
@@ -96,11 +96,11 @@ class Link:
             if self.up and self.busy:
                 asyncio.get_running_loop().add_writer(self._paho.socket().fileno(), self._write)
 
-    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
-        self._acknowledged += len(deliveries)
+    def acknowledge(self, receipts: list[bytes]) -> None:
+        self._acknowledged += len(receipts)
         if not self._receipts:  # one commit acknowledges many batches, which then share a write
             asyncio.get_running_loop().call_soon(self._send_receipts)
-        self._receipts += [packets.receipt(PUBACK if d.qos == 1 else PUBREC, d.packet) for d in deliveries]
+        self._receipts += receipts
 
     def _send_receipts(self) -> None:
         """A broker reads in order, so its answer to a ping after them shows that they are settled."""

@@ -20,7 +20,7 @@ from .address import Address
 from .connection import TIMEOUT, Connection, Session
 from .in_flight import InFlight
 from .link import Link
-from .packets import Delivery
+from .packets import PUBACK, PUBREC, Delivery, receipt
 from .port import MqttPort
 from .topics import check_filter, covered, overlap
 
@@ -28,12 +28,12 @@ log = logging.getLogger(__name__)
 
 # 3.1.1 cannot ask for a window. mosquitto stops at 20, or at any larger number once it has a queue.
 _OLD_WINDOW = 20
-_WINDOW = 8192  # MQTT 5 sends up to 65,535, which is too many to keep in memory until a commit
-_BATCH_VALUES = 4096  # as messages and as JSON, each costs kilobytes
+_WINDOW = 4096  # MQTT 5 sends up to 65,535, which is too many to keep in memory until a commit
+_BATCH_VALUES = 2048  # as messages and as JSON, each costs kilobytes
 _FILTER = 0  # its place in the cursor, where no packet id is
 
 Arrival = tuple[Link, Delivery, int]
-Receipts = dict[Link, list[Delivery]]
+Receipts = dict[Link, list[bytes]]
 
 
 class MqttSource(MqttPort, LiveSource[Arrival]):
@@ -100,9 +100,9 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
             safe = None
             while safe is not batch:
                 safe, receipts = self._waiting.popleft()
-                for link, deliveries in receipts.items():
-                    self.unacknowledged -= len(deliveries)
-                    link.acknowledge(deliveries)
+                for link, packets in receipts.items():
+                    self.unacknowledged -= len(packets)
+                    link.acknowledge(packets)
 
     def gather(self, items: Iterator[Arrival]) -> Batch:
         receipts: Receipts = {}
@@ -117,7 +117,8 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
     def _messages(self, items: Iterator[Arrival], receipts: Receipts) -> Iterator[Message]:
         for link, delivery, arrival in items:
             if delivery.qos:
-                receipts.setdefault(link, []).append(delivery)
+                kind = PUBACK if delivery.qos == 1 else PUBREC
+                receipts.setdefault(link, []).append(receipt(kind, delivery.packet))
                 if self._in_flight.is_repeat(link, delivery):
                     continue
             # A session may hold messages for a filter of the past.

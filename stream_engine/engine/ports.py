@@ -98,7 +98,8 @@ class Source(Port, ABC):
 
         `identity` is the same on every run with that state, and differs between states. `cursor` sums up
         those of this source's journalled batches, through MessagePack: dicts are merged, so each need hold
-        only what has changed, and of anything else the last counts. At first it is None.
+        only what has changed, with None for what is gone. Of anything else the last counts.
+        At first it is None.
         """
 
     async def acknowledge(self, batch: "Batch") -> None:

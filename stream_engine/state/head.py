@@ -24,7 +24,11 @@ class Origin(Struct):
         """As `Source.resume` describes."""
         if isinstance(cursor, dict):
             self.cursor = self.cursor if isinstance(self.cursor, dict) else {}
-            self.cursor.update(cursor)
+            for name, value in cursor.items():
+                if value is None:
+                    self.cursor.pop(name, None)
+                else:
+                    self.cursor[name] = value
         elif cursor is not None:
             self.cursor = cursor
 

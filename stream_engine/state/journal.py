@@ -26,6 +26,7 @@ from .warm_start import WarmStart
 from .writer import Writer
 
 CONFIRM_EVERY = 5.0  # seconds; about this much is published twice after a crash
+_READ_BYTES = 1 << 17  # of journal at once; decoded, they take twenty times as much
 
 
 class Journal(Inbox):
@@ -124,7 +125,7 @@ class Journal(Inbox):
             taken = min(max(epoch + logged.at, self._started), time.monotonic())
             published = logged.index <= directory.published
             found.append((Entry(logged.index, logged.batch(), logged.count, taken, published), logged, size))
-            if logged.index == last or (total := total + size) > GROUP_BYTES // 4:
+            if logged.index == last or (total := total + size) > _READ_BYTES:
                 break
         return found
 

@@ -13,7 +13,7 @@ from .tally import Tally
 from .worker import Worker
 
 _WAKING = 0.0005  # seconds that a lone small batch costs, and one of many merged ones does not
-_MERGED_FORECASTS = 50_000  # ticks x horizon
+_MERGED_FORECASTS = 25_000  # ticks x horizon
 
 
 class Recorder(Protocol):
