@@ -8,7 +8,8 @@ import numpy as np
 
 from ..numerics.arrays import Floats
 from .equations import write_equations
-from .forecast import CANDIDATES, RELATED, SEASON, SEASON_LEVEL, SKILL
+from .forecast import CANDIDATES, RELATED, SEASON, SEASON_LEVEL, SKILL, SOLO
+from .rrc import Rrc
 from .state import State
 
 _LISTED = 6  # loadings of a factor
@@ -69,8 +70,7 @@ def explain(state: State, names: Sequence[str]) -> Explanation:
     count, rrc = len(state.bridges), state.recursive
     logged = [f"ln({name})" if c < state.mode["logged"][0] else name for c, name in enumerate(names)]
     fitted = bool(rrc.plan["accepted"][0])
-    equations = [write_equations(rrc.model, logged, [c]) if fitted else None for c in range(count)]
-    channels = [_explain_channel(state, names, c, equations[c]) for c in range(count)]
+    channels = [_explain_channel(state, names, c, _equation(state, logged, c)) for c in range(count)]
 
     total = state.factors.leader.total
 
@@ -85,6 +85,13 @@ def explain(state: State, names: Sequence[str]) -> Explanation:
 
     factors, basis = describe(state.factors.leader.vectors), describe(rrc.model.projection) if fitted else []
     return Explanation(int(state.history.clock["ticks"][0]), channels, factors, basis)
+
+
+def _equation(state: State, names: Sequence[str], c: int) -> str | None:
+    """Of the joint RRC, unless the channel's own has most of the weight."""
+    if state.mixer.channels["share"][c, SOLO] > 0.5:
+        return write_equations(Rrc(*(part[c] for part in state.solos.model)), names[c : c + 1], [0])
+    return write_equations(state.recursive.model, names, [c]) if state.recursive.plan["accepted"][0] else None
 
 
 def _explain_channel(state: State, names: Sequence[str], c: int, equation: str | None) -> ChannelExplanation:

@@ -10,7 +10,7 @@ from ..numerics.arrays import Floats
 
 # The forecasts that are mixed, by slot. Variants of one method share its name.
 NAIVE, KALMAN, MEDIAN, LINEAR, RELATED = range(5)
-ANALOG, ANALOG_STEP, ANALOG_LEVEL, SEASON, SEASON_LEVEL, RRC = range(5, 11)
+ANALOG, ANALOG_STEP, ANALOG_LEVEL, SEASON, SEASON_LEVEL, SOLO, RRC = range(5, 12)
 CANDIDATES = (
     "naive",
     "kalman",
@@ -18,7 +18,7 @@ CANDIDATES = (
     *["linear"] * 2,
     *["analog"] * 3,
     *["seasonal"] * 2,
-    "rrc",
+    *["rrc"] * 2,
     "esn",
     "hammerstein",
     "river",

@@ -137,7 +137,8 @@ class Forecaster:
     @property
     def refits(self) -> int:
         """How many times the RRC has been refitted, whether or not the result went into service."""
-        return int(self._stream.state.recursive.plan["refits"][0]) if self._stream else 0
+        state = self._stream.state if self._stream else None
+        return int(state.recursive.plan["refits"][0] + state.solos.plan["refits"].sum()) if state else 0
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything learnt to a file. A crash part-way leaves the old file whole."""

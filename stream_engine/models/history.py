@@ -22,15 +22,15 @@ class History(NamedTuple):
     sums: Floats  # running sums of values - base, from the oldest
     observed: Flags
     raw: Floats  # (window, channels) a ring of the ticks as they came, from which all else can be rebuilt
-    extent: Records  # (channels,) base; low and high of what was observed
-    clock: Records  # (1,) head: the newest tick's index; ticks; regime: the tick of the last break
+    extent: Records  # (channels,) base; low and high of what was observed; regime: its last break
+    clock: Records  # (1,) head: the newest tick's index; ticks
     window: int
 
 
 def new_history(channels: int, window: int, horizon: int) -> History:
     shape = channels, max(window, horizon + 64) + LONGEST_MEAN + 1 + _SLACK
-    extent = records(channels, base=float, low=float, high=float)
-    clock = records(1, head=int, ticks=int, regime=int)
+    extent = records(channels, base=float, low=float, high=float, regime=int)
+    clock = records(1, head=int, ticks=int)
     clock["head"] = _SLACK
     raw = np.zeros((window, channels))
     return History(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), raw, extent, clock, window)
@@ -53,10 +53,17 @@ def past_observed(history: History, c: int) -> Flags:
 
 
 @inlined
-def usable_ticks(history: History) -> int:
-    """How far back learning may reach: within the window, and since the last break."""
-    clock = history.clock[0]
-    return int(min(clock.ticks - clock.regime, history.window))
+def usable_ticks(history: History, c: int) -> int:
+    """How far back learning may reach: within the window, and since the channel's last break."""
+    return int(min(history.clock[0].ticks - history.extent[c].regime, history.window))
+
+
+@kernel
+def usable_by_all(history: History) -> int:
+    ticks = history.window
+    for c in range(len(history.extent)):
+        ticks = min(ticks, usable_ticks(history, c))
+    return ticks
 
 
 @inlined

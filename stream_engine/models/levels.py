@@ -39,6 +39,8 @@ def _move(state: State, c: int, jump: float) -> None:
     history.shift(state.history, c, now - since + 1, jump)
     state.recursive.model.axes[c].centre += jump
     state.linear.units.axes[c].centre += jump
+    if c < len(state.solos.plan):
+        state.solos.model.axes[c, 0].centre += jump
     if c < len(state.bridges):
         ledger.shift(state.ledger, c, since, now, jump)
         state.medians[c].due = 0

@@ -42,6 +42,7 @@ def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
     fit = records(
         channels,
         related=int,  # slots in use
+        jointly=bool,  # the joint readout is the better, so its errors set the weights and the ridge
         learnt=int,  # the tick up to which rows have been learnt
         due=int,
         review=int,  # when to look for leading channels
@@ -102,7 +103,7 @@ def restart(linear: Linear, history: History, c: int) -> None:
         fill(linear.joint[c, feature], 0.0)
         if feature < OWN:
             copy(linear.joint[c, feature], linear.own[c, feature])
-    fit.learnt = ticks - min(window.usable_ticks(history), history.window // 2)
+    fit.learnt = ticks - min(window.usable_ticks(history, c), history.window // 2)
     fit.due = ticks
 
 
@@ -131,7 +132,7 @@ def learn(linear: Linear, history: History, c: int) -> None:
     # The ridge fades as rows gather and as the signal proves clean, so it never blurs an exact law.
     noise = min(fit.unexplained / (fit.total + TINY), 1.0)
     factor = scratch(size, size + linear.own.shape[2])
-    factorise(system, 1e-11 + noise * (3 + 20 * size / fit.rows) / fit.rows, factor)
+    factorise(system, 1e-11 + noise * (3 + 20 * (size if fit.jointly else OWN) / fit.rows) / fit.rows, factor)
     substitute(factor, linear.own[c])
     if size > OWN:
         substitute(factor, linear.joint[c, :size])
@@ -141,7 +142,8 @@ def learn(linear: Linear, history: History, c: int) -> None:
 def _load(linear: Linear, history: History, c: int, age: int, count: int, block: Floats) -> int:
     """Fill the block with weighted rows of [X | Y], from `age` ticks ago onwards. Returns how many."""
     fit, horizon, size, rows = linear.fit[c], linear.horizon, count_features(linear, c), 0
-    coefficients = linear.joint[c] if size > OWN else linear.own[c]
+    judged = size if fit.jointly else OWN
+    coefficients = linear.joint[c] if judged > OWN else linear.own[c]
     values, observed = window.past(history, c), window.past_observed(history, c)
     for origin in range(age, age - count, -1):
         # What stands in for a missing origin may have been mended with what followed it.
@@ -150,7 +152,7 @@ def _load(linear: Linear, history: History, c: int, age: int, count: int, block:
         row = block[rows]
         targets = row[len(linear.features) :]
         gather(linear, history, c, origin, row)
-        apply(coefficients, row[:size], 0.0, targets)
+        apply(coefficients, row[:judged], 0.0, targets)
         known, miss, travel, expected = 0, 0.0, 0.0, targets[0]
         for step in range(horizon):
             change = values[np.uint64(origin - 1 - step)] - values[np.uint64(origin)]

@@ -21,7 +21,7 @@ def new_medians(channels: int) -> Records:
 def measure(own: Record, history: History, c: int) -> None:
     """Take the median of a sample. It is spaced by the golden ratio, so it follows no season."""
     values, observed = window.past(history, c), window.past_observed(history, c)
-    span, sample, count = min(window.usable_ticks(history), _SPAN), np.empty(_SAMPLE), 0
+    span, sample, count = min(window.usable_ticks(history, c), _SPAN), np.empty(_SAMPLE), 0
     for k in range(min(span, _SAMPLE)):
         age = int(k * _GOLDEN % 1 * span) if span > _SAMPLE else k
         if observed[age]:

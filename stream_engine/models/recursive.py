@@ -77,6 +77,16 @@ def predicted(model: Rrc, path: Floats, c: int, step: int) -> float:
     return float(axis.centre + axis.spread * path[np.uint64(model.size[0].lags + step), c])
 
 
+@inlined
+def propose(recursive: Recursive, c: int, path: Floats) -> int:
+    """Write a channel's latest run, if there is one. Returns 1 if so."""
+    if not (recursive.plan[0].awake and recursive.plan[0].accepted):
+        return 0
+    for step in range(recursive.horizon):
+        path[step] = predicted(recursive.model, recursive.path, c, step)
+    return 1
+
+
 @kernel
 def held_back_error(recursive: Recursive, model: Rrc, history: History, held: int, steps: int) -> float:
     """Free-run from origins among the newest `held` ticks, and fill `recursive.errors`.

@@ -19,6 +19,8 @@ from .history import History
 from .recursive import HELD_BACK, NEARLY_EXACT, Recursive, held_back_error, standardise, trial
 from .rrc import Rrc, install, project, replace
 
+QUORUM = 16  # an RRC runs for all channels or none, so it must help one in this many
+
 _SHORTEST_WAIT, _LONGEST_WAIT_AWAKE, _LONGEST_WAIT = 48, 1536, 4096
 _BUDGET, _BUDGET_AWAKE = 1_500, 8_000  # multiply-adds that a tick of one channel pays toward refits
 _SAVINGS = 4096  # ticks of budget that can be saved up
@@ -37,11 +39,11 @@ def start_plan(plan: Records) -> None:
 
 @allocating
 def refit(recursive: Recursive, history: History, gates: Records, basis: Floats, skill: Floats) -> None:
-    """One attempt. The RRC wakes if it then has more skill on some channel than `skill`, the mix's."""
+    """One attempt. The RRC wakes if it then has more skill than `skill`, the mix's, on enough channels."""
     plan, model, sizes = recursive.plan[0], recursive.model, recursive.structures.sizes
     ticks, horizon = history.clock[0].ticks, recursive.horizon
     stored = min(ticks, history.window)
-    held = min(stored // 4, window.usable_ticks(history) // 2, HELD_BACK)
+    held = min(stored // 4, window.usable_by_all(history) // 2, HELD_BACK)
     steps = max(1, min(horizon, held // 3))
     before = best = trial(recursive, model, history, held, steps) if plan.accepted else np.inf
 
@@ -73,9 +75,11 @@ def refit(recursive: Recursive, history: History, gates: Records, basis: Floats,
 
     if plan.accepted:
         held_back_error(recursive, model, history, held, steps)
+        winning = 0
         for c in range(len(skill)):
-            if recursive.errors[0, c] < 0.9 * (1 - skill[c]) * recursive.errors[1, c]:
-                plan.awake, plan.woke = True, ticks
+            winning += recursive.errors[0, c] < 0.9 * (1 - skill[c]) * recursive.errors[1, c]
+        if winning * QUORUM >= len(skill):
+            plan.awake, plan.woke = True, ticks
     plan.skill = skill[0]
     if best < _SOUND and ticks < history.window:
         work /= _YOUTH_DISCOUNT
@@ -101,7 +105,7 @@ def _schedule(plan: Record, ticks: int, gained: bool, work: float) -> None:
 @kernel
 def _recent_ticks(plan: Record, history: History) -> int:
     """How many ticks to use. Some refits use only the newest, in case the law has changed."""
-    stored, since_break = min(history.clock[0].ticks, history.window), window.usable_ticks(history)
+    stored, since_break = min(history.clock[0].ticks, history.window), window.usable_by_all(history)
     if since_break < stored and plan.refits % 4 != 3:
         return since_break
     return int(max(stored // 3, min(stored, 256)) if plan.awake and plan.refits % 4 == 0 else stored)

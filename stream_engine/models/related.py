@@ -22,6 +22,7 @@ _SPAN = 768
 _LOOKED_AT = 16  # channels in one review, the nearest columns first
 # Between unrelated series the evidence is χ² with RELATED_STEPS degrees of freedom.
 _SIGNIFICANT = RELATED_STEPS + 4.5 * math.sqrt(2 * RELATED_STEPS)
+_FEWEST_MOVES = 16  # with fewer, one coincidence would pass that test
 _LOYALTY = 1.3  # a change of partner costs a rebuild
 
 
@@ -33,7 +34,7 @@ def count_slots(channels: int, inputs: int) -> int:
 def review(linear: Linear, history: History, c: int) -> None:
     """Choose the partners of channel `c` again, and restart its readouts if they changed."""
     fit, chosen, ticks = linear.fit[c], linear.related[c], history.clock[0].ticks
-    width, span = len(history.values), min(window.usable_ticks(history) - 1, _SPAN)
+    width, span = len(history.values), min(window.usable_ticks(history, c) - 1, _SPAN)
     fit.review = ticks + min(max(span, 64) if span < _SPAN else ticks, 2048)
     if span < 32:
         return
@@ -42,6 +43,8 @@ def review(linear: Linear, history: History, c: int) -> None:
     evidence, leads, strengths = np.zeros(width), np.empty(width, np.int64), np.zeros(LONGEST_LEAD)
     for other in range(width):
         if other == c or not _is_candidate(linear, c, other, width):
+            continue
+        if other < len(linear.fit) and _count_moves(window.past(history, other)[:span]) < _FEWEST_MOVES:
             continue
         _correlate(errors, window.past(history, other)[1:], steps, strengths)
         evidence[other], leads[other] = _strongest_stretch(strengths)
@@ -68,6 +71,14 @@ def _is_candidate(linear: Linear, c: int, other: int, width: int) -> bool:
     for slot in range(linear.fit[c].related):
         found |= linear.related[c, slot, 0] == other
     return bool(found)
+
+
+@kernel
+def _count_moves(values: Floats) -> int:
+    moves = 0
+    for age in range(len(values) - 1):
+        moves += values[age] != values[age + 1]
+    return moves
 
 
 @allocating

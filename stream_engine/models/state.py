@@ -25,6 +25,7 @@ from .recursive import Recursive, new_recursive
 from .refit import start_plan
 from .related import count_slots
 from .settings import Settings
+from .solos import MOST_CHANNELS, new_solos
 from .structures import list_structures
 from .surprise import new_tails
 from .trend import new_trends
@@ -42,6 +43,7 @@ class State(NamedTuple):
     analog: Analog
     factors: Factors
     recursive: Recursive
+    solos: Recursive
     ledger: Ledger
     mixer: Mixer
     intervals: Intervals
@@ -65,9 +67,8 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
     mode[0] = auto, model in ("auto", "kalman"), auto and not inputs, direct, recursive, False, joint, logged
 
     history = new_history(width, settings.window_length, horizon)
-    structures = (
-        list_structures(width, settings.lags, settings.degree) if recursive else list_structures(1, 1, 1)
-    )
+    shape, apart = (settings.lags, settings.degree), auto and width > 1 and channels <= MOST_CHANNELS
+    structures = list_structures(width, *shape) if recursive else list_structures(1, 1, 1)
     ledger = new_ledger(channels, horizon)
     report = np.full((channels, SUMMARY + 3 * horizon), np.nan)
     report[:, [READY, MODEL, SKILL]] = 0
@@ -80,6 +81,7 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         new_analog(channels * auto, history, horizon),
         new_factors(width, structures.factors * recursive, history.window),
         new_recursive(channels, inputs, horizon, structures),
+        new_solos(channels * apart, horizon, list_structures(1, *(shape if apart else (1, 1)))),
         ledger,
         new_mixer(channels, ledger.groups, horizon),
         new_intervals(channels, ledger.groups, horizon, float(settings.level)),

@@ -2,7 +2,7 @@
 
 import math
 
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Floats, Records
 from ..numerics.jit import entry, inlined, kernel
 from ..numerics.vectors import copy, fill
 from . import (
@@ -19,6 +19,7 @@ from . import (
     recursive,
     related,
     report,
+    solos,
     trend,
     units,
 )
@@ -30,9 +31,13 @@ from .forecast import (
     NAIVE,
     RELATED,
     RRC,
+    SOLO,
 )
 from .gate import LARGEST, SETTLING, SHIFTED
-from .refit import hasten, refit
+from .history import History
+from .mixer import Mixer
+from .recursive import Recursive
+from .refit import QUORUM, hasten, refit
 from .state import Handle, State, unbox
 
 _SLIP = 0.15  # of skill since the last refit, which brings the next one forward
@@ -71,7 +76,7 @@ def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
             for c in range(channels):
                 linear.restart(state.linear, state.history, c)
         if state.mode[0].recursive:
-            _run_rrc(state, present)
+            _run_rrcs(state, present)
         for c in range(channels):
             if state.gates[c].seen >= SETTLING:
                 mixer.enlist(state.mixer, c, _propose(state, c, slid))
@@ -124,44 +129,67 @@ def _observe(state: State, c: int, value: float) -> None:
 def _start_afresh(state: State, c: int) -> None:
     """The law has changed: learn only from what came after."""
     clock, plan = state.history.clock[0], state.recursive.plan[0]
-    clock.regime = max(0, clock.ticks - 16)
+    state.history.extent[c].regime = max(0, clock.ticks - 16)
     hasten(plan, clock.ticks)
+    if c < len(state.solos.plan):
+        hasten(state.solos.plan[c, 0], clock.ticks)
     if state.mode[0].direct:
         linear.restart(state.linear, state.history, c)
 
 
 @inlined
-def _run_rrc(state: State, present: bool) -> None:
-    """Refit when due, and free-run. In the default model, an RRC that earns no weight rests."""
-    rrc, ticks, horizon = state.recursive, state.history.clock[0].ticks, state.intervals.horizon
-    plan = rrc.plan[0]
+def _run_rrcs(state: State, present: bool) -> None:
     factors.observe(state.factors, state.history, state.gates)
-    if plan.awake and state.mixer.skill[0] < plan.skill - _SLIP:
+    basis, rests = state.factors.leader.vectors, state.mode[0].rests
+    _run_rrc(state.recursive, state.history, state.gates, basis, state.mixer, (0, RRC), present, rests)
+    for c in range(len(state.solos.plan)):
+        own, gates = solos.solo(state.solos, c), state.gates[c : c + 1]
+        _run_rrc(own, solos.alone(state.history, c), gates, basis[:0], state.mixer, (c, SOLO), present, True)
+
+
+@inlined
+def _run_rrc(
+    rrc: Recursive,
+    window: History,
+    gates: Records,
+    basis: Floats,
+    mix: Mixer,
+    place: tuple[int, int],
+    present: bool,
+    rests: bool,
+) -> None:
+    """Refit when due, and free-run. One that `rests` does so while it earns no weight.
+
+    `place` is its first channel, and its slot in the mix.
+    """
+    plan, ticks, (first, slot) = rrc.plan[0], window.clock[0].ticks, place
+    skill = mix.skill[first : first + rrc.errors.shape[1]]
+    if plan.awake and skill[0] < plan.skill - _SLIP:
         hasten(plan, ticks)
     if present and ticks >= plan.due:
-        plan.awake |= not state.mode[0].rests
-        refit(rrc, state.history, state.gates, state.factors.leader.vectors, state.mixer.skill)
-    elif plan.awake and present and ticks >= plan.woke + _PROBATION and state.mode[0].rests:
-        plan.awake, plan.woke = False, ticks
-        for c in range(len(state.bridges)):
-            plan.awake |= mixer.is_earning(state.mixer, c, RRC)
+        plan.awake |= not rests
+        refit(rrc, window, gates, basis, skill)
+    elif plan.awake and present and ticks >= plan.woke + _PROBATION and rests:
+        earning = 0
+        for c in range(len(skill)):
+            earning += mixer.is_earning(mix, first + c, slot)
+        plan.awake, plan.woke = earning * QUORUM >= len(skill), ticks
     if plan.awake and plan.accepted:
-        recursive.run(rrc.model, state.history, 0, horizon, rrc.path)
+        recursive.run(rrc.model, window, 0, rrc.horizon, rrc.path)
 
 
 @inlined
 def _propose(state: State, c: int, slid: bool) -> int:
     """Write the candidates' forecasts for one channel to `state.paths`. Returns a bit for each."""
-    paths, rrc, mode = state.paths, state.recursive, state.mode[0]
+    paths, mode = state.paths, state.mode[0]
     horizon, ticks, active = state.intervals.horizon, state.history.clock[0].ticks, 1 << NAIVE
     fill(paths[NAIVE], state.gates[c].last)
     if mode.kalman:
         trend.extrapolate(state.trends[c], paths[KALMAN, :horizon])
         active |= 1 << KALMAN
-    if rrc.plan[0].awake and rrc.plan[0].accepted:
-        for step in range(horizon):
-            paths[RRC, step] = recursive.predicted(rrc.model, rrc.path, c, step)
-        active |= 1 << RRC
+    active |= recursive.propose(state.recursive, c, paths[RRC]) << RRC
+    if c < len(state.solos.plan):
+        active |= recursive.propose(solos.solo(state.solos, c), 0, paths[SOLO]) << SOLO
     if not mode.direct:
         return active
 
@@ -169,6 +197,7 @@ def _propose(state: State, c: int, slid: bool) -> int:
     if readout.related.shape[1] and ticks >= fit.review and state.gates[c].gap == 0:
         related.review(readout, state.history, c)
     if ticks >= fit.due:
+        fit.jointly = not mode.auto or mixer.beats(state.mixer, c, RELATED, LINEAR)
         linear.learn(readout, state.history, c)
     origin, features = history.past(state.history, c)[0], readout.features
     linear.gather(readout, state.history, c, 0, features)

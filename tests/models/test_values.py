@@ -157,6 +157,14 @@ def test_the_default_model_finds_the_law_of_the_chaotic_financial_system():
     assert (forecast.model[1000:] == "rrc").mean() > 0.8
 
 
+@pytest.mark.parametrize("others", [3, 9])
+def test_a_channel_keeps_its_own_law_among_unrelated_ones(others):
+    series = np.column_stack([logistic([3.9] * 3000), *(ringing(3000, seed) for seed in range(others))])
+    forecaster = Forecaster()
+    assert relative_error(series, forecaster.update_many(series), 1000)[0] < 1e-9
+    assert forecaster.equations().startswith("x1[t+1] = 3.9·x1[t] - 3.9·x1[t]^2\n")
+
+
 @pytest.mark.parametrize("lead", [12, 40])
 def test_a_leading_channel_or_input_is_used(lead):
     leader = walk(4000 + lead)
