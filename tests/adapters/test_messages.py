@@ -178,3 +178,8 @@ def test_lines_do_not_depend_on_chunks(size):
 def test_an_endless_line_is_not_held():
     ((long, short),) = split_lines([b"x" * MAX_MESSAGE_BYTES] * 5 + [b"\n1\n"])
     assert (len(long), short) == (MAX_MESSAGE_BYTES + 1, b"1")
+
+
+def test_a_flood_of_keys_comes_in_several_batches():
+    batches = batches_of([{"key": f"k{number}", "value": 1} for number in range(12_000)])
+    assert [len(batch.ticks) for batch in batches] == [10_000, 2000]

@@ -13,6 +13,7 @@ from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.keys import roster
 from stream_engine.engine.options import DEFAULT_STATE
 from stream_engine.state import checkpoints, journal, pace
+from stream_engine.state.head import Origin
 from stream_engine.state.store import Store
 
 TICKS = sine_ticks(150, keys="ab")
@@ -197,3 +198,10 @@ async def test_a_flood_of_keys_that_are_seen_once_does_not_stay_in_memory(monkey
     async with running(Feed([*messages, messages[7]])) as run:
         assert [(record["key"], record["seq"]) for record in await run.finish()] == [("k7", 2)]
     assert len(run.engine.keys) == 1
+
+
+def test_what_is_gone_from_a_cursor_takes_no_room():
+    origin = Origin("broker", live=True)
+    for changes in ({1: 7, 2: 0}, None, {1: None, 3: 9}):
+        origin.advance(changes)
+    assert origin.cursor == {2: 0, 3: 9}
