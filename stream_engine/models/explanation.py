@@ -100,8 +100,8 @@ def _explain_channel(state: State, names: Sequence[str], c: int, equation: str |
     for slot in np.flatnonzero(shares):
         weights[CANDIDATES[state.mode["joint"][0] if slot == RELATED else slot]] += float(shares[slot])
     related, seasons = [], []
-    if c < len(state.linear.fit):
-        related = [names[other] for other in state.linear.related[c, : state.linear.fit["related"][c], 0]]
+    if c < len(state.joint.fit):
+        related = [names[other] for other in state.joint.related[c, : state.joint.fit["related"][c], 0]]
     if shares[SEASON] + shares[SEASON_LEVEL] > 0.1:
         seasons = list(dict.fromkeys(state.analog.match["seasons"][c].tolist()))[:3]
     ranked = dict(sorted(weights.items(), key=lambda item: -item[1])) or {"naive": 1.0}

@@ -38,7 +38,7 @@ def _move(state: State, c: int, jump: float) -> None:
     since, now = state.gates[c].moved_at, state.history.clock[0].ticks
     history.shift(state.history, c, now - since + 1, jump)
     state.recursive.model.axes[c].centre += jump
-    state.linear.units.axes[c].centre += jump
+    state.joint.units.axes[c].centre += jump
     if c < len(state.solos.plan):
         state.solos.model.axes[c, 0].centre += jump
     if c < len(state.bridges):

@@ -1,7 +1,8 @@
 """Direct linear readouts: one for each step ahead, so none can diverge.
 
-All steps share one Gram matrix and one Cholesky factor. A channel has two readouts, nested in that
-factor: on its own past, and a joint one that adds any nonlinear units and the channels that lead it.
+All steps share one Gram matrix and one Cholesky factor. A channel has a readout on its own past, and may have
+a joint one that adds nonlinear units and the channels that lead it. They are learnt apart, so that a change
+of partners leaves the first as it would be with none.
 """
 
 import math
@@ -25,8 +26,7 @@ _FEWEST_ROWS = 12
 
 class Linear(NamedTuple):
     system: Floats  # (channels, features, features + steps) [XᵀX | XᵀY]; steps is the horizon, padded
-    own: Floats  # (channels, OWN, steps) coefficients
-    joint: Floats  # (channels, features, steps) coefficients
+    coefficients: Floats  # (channels, features, steps)
     related: Ints  # (channels, slots, 2) each leading channel, and its lead
     fit: Records  # (channels,)
     features: Floats  # (features,) of the newest tick
@@ -42,7 +42,6 @@ def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
     fit = records(
         channels,
         related=int,  # slots in use
-        jointly=bool,  # the joint readout is the better, so its errors set the weights and the ridge
         learnt=int,  # the tick up to which rows have been learnt
         due=int,
         review=int,  # when to look for leading channels
@@ -55,8 +54,7 @@ def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
     )
     return Linear(
         zeros((channels, size, size + padded(horizon))),
-        zeros((channels, OWN, padded(horizon))),
-        zeros((channels, size if size > OWN else 0, padded(horizon))),
+        zeros((channels, size, padded(horizon))),
         np.zeros((channels, slots, 2), np.int64),
         fit,
         zeros((size,)),
@@ -93,16 +91,26 @@ def apply(coefficients: Floats, features: Floats, origin: float, path: Floats) -
     add_product(path, 1.0, features, coefficients, 0)
 
 
+@inlined
+def forecast(linear: Linear, history: History, c: int, path: Floats) -> None:
+    if history.clock[0].ticks >= linear.fit[c].due:
+        learn(linear, history, c)
+    gather(linear, history, c, 0, linear.features)
+    features = linear.features[: count_features(linear, c)]
+    apply(linear.coefficients[c], features, window.past(history, c)[0], path)
+
+
 @kernel
-def restart(linear: Linear, history: History, c: int) -> None:
+def restart(linear: Linear, own: Linear, history: History, c: int) -> None:
     """Forget what was learnt, and learn again from what is usable of the window."""
-    fit, ticks = linear.fit[c], history.clock[0].ticks
+    fit, coefficients, ticks = linear.fit[c], linear.coefficients[c], history.clock[0].ticks
     fit.rows = 0.0
-    # Until then, the joint readout stands on the features whose meaning cannot have changed.
-    for feature in range(linear.joint.shape[1]):
-        fill(linear.joint[c, feature], 0.0)
+    # Until then, it stands on the features whose meaning cannot have changed.
+    for feature in range(len(coefficients)):
         if feature < OWN:
-            copy(linear.joint[c, feature], linear.own[c, feature])
+            copy(coefficients[feature], own.coefficients[c, feature])
+        else:
+            fill(coefficients[feature], 0.0)
     fit.learnt = ticks - min(window.usable_ticks(history, c), history.window // 2)
     fit.due = ticks
 
@@ -131,19 +139,15 @@ def learn(linear: Linear, history: History, c: int) -> None:
 
     # The ridge fades as rows gather and as the signal proves clean, so it never blurs an exact law.
     noise = min(fit.unexplained / (fit.total + TINY), 1.0)
-    factor = scratch(size, size + linear.own.shape[2])
-    factorise(system, 1e-11 + noise * (3 + 20 * (size if fit.jointly else OWN) / fit.rows) / fit.rows, factor)
-    substitute(factor, linear.own[c])
-    if size > OWN:
-        substitute(factor, linear.joint[c, :size])
+    factor = scratch(size, size + linear.coefficients.shape[2])
+    factorise(system, 1e-11 + noise * (3 + 20 * size / fit.rows) / fit.rows, factor)
+    substitute(factor, linear.coefficients[c, :size])
 
 
 @kernel
 def _load(linear: Linear, history: History, c: int, age: int, count: int, block: Floats) -> int:
     """Fill the block with weighted rows of [X | Y], from `age` ticks ago onwards. Returns how many."""
     fit, horizon, size, rows = linear.fit[c], linear.horizon, count_features(linear, c), 0
-    judged = size if fit.jointly else OWN
-    coefficients = linear.joint[c] if judged > OWN else linear.own[c]
     values, observed = window.past(history, c), window.past_observed(history, c)
     for origin in range(age, age - count, -1):
         # What stands in for a missing origin may have been mended with what followed it.
@@ -152,7 +156,7 @@ def _load(linear: Linear, history: History, c: int, age: int, count: int, block:
         row = block[rows]
         targets = row[len(linear.features) :]
         gather(linear, history, c, origin, row)
-        apply(coefficients, row[:judged], 0.0, targets)
+        apply(linear.coefficients[c], row[:size], 0.0, targets)
         known, miss, travel, expected = 0, 0.0, 0.0, targets[0]
         for step in range(horizon):
             change = values[np.uint64(origin - 1 - step)] - values[np.uint64(origin)]

@@ -158,11 +158,3 @@ def is_earning(mixer: Mixer, c: int, candidate: int) -> bool:
     group = mixer.groups[c, 0]
     better = total(load(group.loss, candidate * WIDTH)) < total(load(group.error, 0))
     return bool(mixer.channels[c].share[candidate] > 0.2 or better)
-
-
-@inlined
-def beats(mixer: Mixer, c: int, candidate: int, rival: int) -> bool:
-    """Whether a candidate has lately been clearly the better of two, over the first steps."""
-    loss = mixer.groups[c, 0].loss
-    better = total(load(loss, candidate * WIDTH)) < 0.9 * total(load(loss, rival * WIDTH))
-    return bool(better and takes_part(mixer.channels[c].active, candidate))

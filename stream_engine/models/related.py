@@ -31,15 +31,15 @@ def count_slots(channels: int, inputs: int) -> int:
 
 
 @allocating
-def review(linear: Linear, history: History, c: int) -> None:
-    """Choose the partners of channel `c` again, and restart its readouts if they changed."""
+def review(linear: Linear, own: Linear, history: History, c: int) -> None:
+    """Choose the partners of channel `c` again, and restart its joint readout if they changed."""
     fit, chosen, ticks = linear.fit[c], linear.related[c], history.clock[0].ticks
     width, span = len(history.values), min(window.usable_ticks(history, c) - 1, _SPAN)
     fit.review = ticks + min(max(span, 64) if span < _SPAN else ticks, 2048)
     if span < 32:
         return
     errors, steps = np.zeros(span), np.zeros(span + LONGEST_LEAD)
-    _one_step_errors(linear, history, c, errors)
+    _one_step_errors(own, history, c, errors)
     evidence, leads, strengths = np.zeros(width), np.empty(width, np.int64), np.zeros(LONGEST_LEAD)
     for other in range(width):
         if other == c or not _is_candidate(linear, c, other, width):
@@ -57,7 +57,7 @@ def review(linear: Linear, history: History, c: int) -> None:
             evidence[other], leads[other] = _SIGNIFICANT + evidence[other] / 1000, 0
     fit.reviews += 1
     if _choose(linear, c, evidence, leads):
-        readout.restart(linear, history, c)
+        readout.restart(linear, own, history, c)
 
 
 @inlined
@@ -86,7 +86,7 @@ def _one_step_errors(linear: Linear, history: History, c: int, errors: Floats) -
     values, observed = window.past(history, c), window.past_observed(history, c)
     coefficients = np.zeros(OWN)
     for k in range(OWN):
-        coefficients[k] = linear.own[c, k, 0]
+        coefficients[k] = linear.coefficients[c, k, 0]
     for age in range(len(errors)):
         if observed[age]:
             readout.gather(linear, history, c, age + 1, linear.features)

@@ -40,6 +40,7 @@ class State(NamedTuple):
     trends: Records
     medians: Records
     linear: Linear
+    joint: Linear  # of no channels, unless there are units or other columns
     analog: Analog
     factors: Factors
     recursive: Recursive
@@ -69,6 +70,7 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
     history = new_history(width, settings.window_length, horizon)
     shape, apart = (settings.lags, settings.degree), auto and width > 1 and channels <= MOST_CHANNELS
     structures = list_structures(width, *shape) if recursive else list_structures(1, 1, 1)
+    has_joint = model in UNITS or (auto and width > 1)
     ledger = new_ledger(channels, horizon)
     report = np.full((channels, SUMMARY + 3 * horizon), np.nan)
     report[:, [READY, MODEL, SKILL]] = 0
@@ -77,7 +79,8 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
         new_gates(width),
         new_trends(width),
         new_medians(channels),
-        new_linear(channels * direct, horizon, count_slots(channels, inputs), new_units(settings, width)),
+        new_linear(channels * direct, horizon, 0, new_units(Settings(), 1)),
+        new_linear(channels * has_joint, horizon, count_slots(channels, inputs), new_units(settings, width)),
         new_analog(channels * auto, history, horizon),
         new_factors(width, structures.factors * recursive, history.window),
         new_recursive(channels, inputs, horizon, structures),

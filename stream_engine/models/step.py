@@ -72,9 +72,9 @@ def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
             _observe(state, c, value)
             if c < channels and report.score(state, c, value, reports[t, c]):
                 _start_afresh(state, c)
-        if state.linear.shared > OWN and units.observe(state.linear.units, state.history):
+        if state.joint.shared > OWN and units.observe(state.joint.units, state.history):
             for c in range(channels):
-                linear.restart(state.linear, state.history, c)
+                linear.restart(state.joint, state.linear, state.history, c)
         if state.mode[0].recursive:
             _run_rrcs(state, present)
         for c in range(channels):
@@ -120,7 +120,9 @@ def _observe(state: State, c: int, value: float) -> None:
             interval.start(state.intervals, c, mean_step)
         if c < len(state.linear.fit):
             state.linear.fit[c].learnt = max(1, ticks - SETTLING)
-            state.linear.fit[c].review = ticks + related.FIRST_REVIEW
+        if c < len(state.joint.fit):
+            state.joint.fit[c].learnt = state.linear.fit[c].learnt
+            state.joint.fit[c].review = ticks + related.FIRST_REVIEW
     elif own.seen > SETTLING and ticks >= filtered.due:
         trend.tune(filtered, history.past(state.history, c), history.past_observed(state.history, c), ticks)
 
@@ -134,7 +136,9 @@ def _start_afresh(state: State, c: int) -> None:
     if c < len(state.solos.plan):
         hasten(state.solos.plan[c, 0], clock.ticks)
     if state.mode[0].direct:
-        linear.restart(state.linear, state.history, c)
+        linear.restart(state.linear, state.linear, state.history, c)
+    if c < len(state.joint.fit):
+        linear.restart(state.joint, state.linear, state.history, c)
 
 
 @inlined
@@ -193,19 +197,14 @@ def _propose(state: State, c: int, slid: bool) -> int:
     if not mode.direct:
         return active
 
-    readout, fit = state.linear, state.linear.fit[c]
-    if readout.related.shape[1] and ticks >= fit.review and state.gates[c].gap == 0:
-        related.review(readout, state.history, c)
-    if ticks >= fit.due:
-        fit.jointly = not mode.auto or mixer.beats(state.mixer, c, RELATED, LINEAR)
-        linear.learn(readout, state.history, c)
-    origin, features = history.past(state.history, c)[0], readout.features
-    linear.gather(readout, state.history, c, 0, features)
-    linear.apply(readout.own[c], features[:OWN], origin, paths[LINEAR])
-    size = linear.count_features(readout, c)
-    if size > OWN:
-        linear.apply(readout.joint[c], features[:size], origin, paths[RELATED])
-        active |= 1 << RELATED
+    own, joint = state.linear, state.joint
+    linear.forecast(own, state.history, c, paths[LINEAR])
+    if c < len(joint.fit):
+        if joint.related.shape[1] and ticks >= joint.fit[c].review and state.gates[c].gap == 0:
+            related.review(joint, own, state.history, c)
+        if linear.count_features(joint, c) > OWN:
+            linear.forecast(joint, state.history, c, paths[RELATED])
+            active |= 1 << RELATED
     if not mode.auto:
         return active
 
@@ -214,4 +213,4 @@ def _propose(state: State, c: int, slid: bool) -> int:
     fill(paths[MEDIAN], state.medians[c].level)
     active |= 1 << LINEAR | 1 << MEDIAN
     analog.observe(state.analog, state.history, c, state.gates[c].peak, slid)
-    return active | analog.forecast(state.analog, state.history, c, readout.own[c], paths)
+    return active | analog.forecast(state.analog, state.history, c, own.coefficients[c], paths)

@@ -47,10 +47,7 @@ def factorise(system: Floats, ridge: float, factor: Floats) -> None:
 
 @kernel
 def substitute(factor: Floats, solution: Floats) -> None:
-    """The (features, targets) coefficients of as many leading features as `solution` has rows.
-
-    The factor of a leading block is the leading block of the factor, so nested models share one.
-    """
+    """The (features, targets) coefficients of as many leading features as `solution` has rows."""
     size = len(solution)
     for i in range(size - 1, -1, -1):
         for first in range(0, solution.shape[1], STRIP):

@@ -86,7 +86,7 @@ def direct_readouts(series, horizon):
 def test_direct_readouts_are_the_weighted_ridge_solution():
     series = ringing(1500)
     state, expected = state_after(series, horizon=5), direct_readouts(series, 5)
-    np.testing.assert_allclose(state.linear.own[0, :, :5], expected, atol=1e-6)
+    np.testing.assert_allclose(state.linear.coefficients[0, :, :5], expected, atol=1e-6)
     forecast = series[-1] + features(series, 1499) @ expected
     np.testing.assert_allclose(state.paths[slots.LINEAR, :5], forecast, atol=1e-5)
 
@@ -105,7 +105,7 @@ def test_analogs_are_the_nearest_lags_and_what_followed_them():
     best = np.argsort(groups.min(1))[:8]
     np.testing.assert_array_equal(match["near"], 16 + 16 * best + groups[best].argmin(1))
 
-    coefficients = state.linear.own[0, :, :12]
+    coefficients = state.linear.coefficients[0, :, :12]
     for lags, weights, slot in [
         (match["seasons"], match["fit"], slots.SEASON),
         (match["near"], 1 / distances[match["near"]], slots.ANALOG),
