@@ -5,9 +5,9 @@ FROM python:3.13-slim
 ARG EXTRAS=web,kafka,cluster
 RUN --mount=type=bind,target=/source,rw pip install --no-cache-dir "/source[${EXTRAS}]"
 
-# numba files compiled kernels under the CPU's exact model, so those of the build machine would be of no use
-# on any other. These are for a baseline that every CPU of the platform has. For more speed, name a CPU that
-# all of your machines can stand in for, such as x86-64-v3 or cortex-a72.
+# By default numba reuses a compiled kernel only on the exact CPU model that it was compiled on, so the build
+# machine's kernels would be of no use on any other. These are for a baseline that every CPU of the platform
+# has. For more speed, name a CPU whose instructions all of your machines have, such as x86-64-v3 or cortex-a72.
 ARG CPU=generic
 ENV NUMBA_CPU_NAME=${CPU} NUMBA_CPU_FEATURES=""
 RUN stream-engine warmup
