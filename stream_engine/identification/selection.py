@@ -59,13 +59,15 @@ def choose(families: Sequence[Family], record: Record) -> tuple[Fit, float]:
     for family, fits in enumerate(families):
         for member, fit in enumerate(fits(split)):
             entries.append(_Entry(measure(fit, record, split), family, member, fit))
-        if entries and _is_exact(min(entries).fit, record, split):
+        if entries and family + 1 < len(families) and _is_exact(min(entries).fit, record, split):
             break
     if not entries:
         raise UsageError(
             f"{len(known):,} complete ticks are too few for this model; give more, or use fewer lags or "
             "a lower degree"
         )
+    if len(entries) == 1:
+        return next(families[entries[0].family](len(record.table))), entries[0].error
     clean = min(entries).error < _CLEAN
 
     def charged(entry: _Entry) -> float:
@@ -89,9 +91,8 @@ def choose(families: Sequence[Family], record: Record) -> tuple[Fit, float]:
         finalists = iter(sorted(map(refitted, close[:_FINALISTS]), key=charged))
     else:
         finalists = (min(entry, refitted(entry), key=charged) for entry in close)
-    return next((entry.fit for entry in finalists if _is_stable(entry.fit, record)), entries[0].fit), entries[
-        0
-    ].error
+    stable = (entry.fit for entry in finalists if _is_stable(entry.fit, record))
+    return next(stable, entries[0].fit), entries[0].error
 
 
 def measure(fit: Fit, record: Record, start: int, longest: int = _LONGEST_RUN) -> float:

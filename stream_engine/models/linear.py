@@ -44,6 +44,7 @@ def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
         related=int,  # slots in use
         learnt=int,  # the tick up to which rows have been learnt
         due=int,
+        moved=bool,  # whether a row since the last solution had anything to forecast
         review=int,  # when to look for leading channels
         reviews=int,
         rows=float,  # their count, with forgetting
@@ -134,8 +135,9 @@ def learn(linear: Linear, history: History, c: int) -> None:
         fit.learnt += count
     # A solution costs the cube of the size, so larger readouts are solved less often.
     fit.due = ticks + min(BLOCK, max(8, int(fit.rows) // 4)) * max(1, size // 32 - 1)
-    if fit.rows < _FEWEST_ROWS:
+    if fit.rows < _FEWEST_ROWS or not fit.moved:
         return
+    fit.moved = False
 
     # The ridge fades as rows gather and as the signal proves clean, so it never blurs an exact law.
     noise = min(fit.unexplained / (fit.total + TINY), 1.0)
@@ -166,6 +168,7 @@ def _load(linear: Linear, history: History, c: int, age: int, count: int, block:
         if known:
             weight = _weigh(fit, fit.rows + rows, mean_abs(row[:STEPS]) + travel / known, miss / known)
             fit.unexplained += (weight * (targets[0] - expected)) ** 2
+            fit.moved |= travel > 0
             fit.total += (weight * targets[0]) ** 2
             scale(row[:size], weight)
             scale(targets, weight)
