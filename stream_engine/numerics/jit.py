@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic, register_jitable
 
 from .parts import PartCompiler
@@ -73,9 +74,11 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         self._cache_file._source_stamp = _sources_digest(Path(function.__code__.co_filename).parent)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first load all that compiling needs, which is 10 MB and a fifth of a start.
+        rtsys.initialize(context)
         with suppress(OSError):
             try:
-                return super().load_overload(signature, context)
+                return self._load_overload(signature, context)
             except (EOFError, pickle.UnpicklingError):
                 self.flush()
         return None
