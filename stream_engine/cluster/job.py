@@ -60,7 +60,7 @@ def _topics(addresses: Sequence[str], options: ClusterOptions) -> tuple[Address,
     if source.brokers != sink.brokers or source.topic == sink.topic:
         raise UsageError(f"--to must name another topic on the source's brokers, {source.brokers}.")
     for _, reading in options.sources:
-        names = [field.name for field in fields(ColumnOptions)] + ["items"]
+        names = [field.name for field in fields(ColumnOptions)]
         options = replace(options, **{name: getattr(reading, name) for name in names})
     for _, writing in options.sinks:
         options = replace(options, format=writing.format, publish=writing.publish)

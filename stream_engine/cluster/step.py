@@ -7,7 +7,6 @@ from dataclasses import fields
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 from quixstreams import message_context
 from quixstreams.core.stream import StreamFunction, VoidExecutor
 from quixstreams.dataframe import StreamingDataFrame
@@ -74,7 +73,7 @@ class _Step(StreamFunction):
 
     def __init__(self, frame: StreamingDataFrame, options: StepOptions, store: str, tally: Tally) -> None:
         plan = plan_for(options)
-        self._decoder = Decoder(replace(reading_for(options, plan), items=options.items))
+        self._decoder = Decoder(reading_for(options, plan))
         self._shards = Shards(frame, store, plan)
         self._format, self._tally = options.format or "nested", tally
         self._partitioned = any(topic.broker_config.num_partitions != 1 for topic in frame.topics)

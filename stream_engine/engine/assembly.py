@@ -61,7 +61,7 @@ def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
         timezone=options.timezone,
         name=options.name,
         subscribe=feed.subscribe,
-        items=feed.items,
+        items=options.items,
         speed=feed.speed,
         needs_times=plan.beat is not None,
         joined=bool(plan.joins or feed.speed),

@@ -20,11 +20,12 @@ class ColumnOptions:
     """How a source is read."""
 
     key: str | None = _option("COL", "The column that names each series, :file for a series a file, or none.")
-    name: str | None = _option("KEY", "The key of a file that has no key column; by default its own name.")
+    name: str | None = _option("KEY", "The key of a file, pipe or websocket whose ticks name none.")
     time: str | None = _option("COL", "The column of times, or none.")
     value: tuple[str, ...] = _option("COL", "A column to forecast; by default, every measurement.", ())
     input: tuple[str, ...] = _option("COL", "A column that helps, but is not forecast.", ())
-    time_format: str | None = _option("PATTERN", "How times are spelt, such as %d/%m/%Y.")
+    items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
+    time_format: str | None = _option("PATTERN", "How times are spelt, such as %d/%m/%Y; or days, or number.")
     timezone: str | None = _option("ZONE", "The zone of times that name none, such as Europe/Rome.")
     decimal: Literal[".", ","] | None = _option(".|,", "A CSV file's decimal mark.")
     encoding: str = _option("NAME", "A file's text encoding.", "utf-8")
@@ -35,7 +36,6 @@ class FeedOptions:
     """How a live source or a recording is followed."""
 
     subscribe: tuple[str, ...] = _option("JSON", "A message to send when a websocket opens.", ())
-    items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
     speed: float | None = _option("X", "Replay at X times the original pace; by default, flat out.")
 
 
@@ -50,8 +50,8 @@ class KeyOptions:
     degree: int | None = _option("N", "The degree of the polynomial features.")
     window: int | None = _option("N", "Ticks in the window that refits use.")
     units: int | None = _option("N", "Units in the random layer of esn and hammerstein.")
-    activation: str | None = _option("NAME", "Their function.")
-    seed: int = _option("N", "Their random seed.", _SETTINGS.seed)
+    activation: str | None = _option("NAME", "The function of those units, such as tanh or sine.")
+    seed: int = _option("N", "The seed that draws those units.", _SETTINGS.seed)
     transform: str | None = _option("log|log-all", "Model logarithms of the channels, or of the inputs too.")
     every: str = _option("auto|tick|DURATION", "What one step is. A duration makes bars.", "auto")
     agg: tuple[str, ...] = _option("[COL=]last|mean|sum", "A bar's value; by default the last.", ())
@@ -71,7 +71,9 @@ class EngineOptions(KeyOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SinkOptions:
-    format: Literal["nested", "flat"] | None = _option("nested|flat", "The shape of JSON records.")
+    format: Literal["nested", "flat"] | None = _option(
+        "nested|flat", "The shape of JSON records; by default nested."
+    )
     publish: Literal["every", "latest"] = _option(
         "every|latest", "latest sends only each key's newest forecast when the sink is behind.", "every"
     )
@@ -93,7 +95,7 @@ class RunOptions(SinkOptions, EngineOptions, SourceOptions):
     state: str | None = _option("DIR", f"Where state is kept; for a live source, ./{DEFAULT_STATE}.")
     no_state: bool = _option("", "Keep no state.", False)
     commit_interval: str | None = _option("DURATION", "The time between two commits; by default up to 1s.")
-    spill: int = _option("MB", "The most that may wait in the journal for a slow sink.", 1024)
+    spill: int = _option("MIB", "The most that may wait in the journal for a slow sink.", 1024)
     record: str | None = _option("FILE", "Keep the ticks in a recording, which run can replay.")
     http: str | None = _option("[HOST:]PORT", "Serve a live page, /healthz, /metrics and the forecasts.")
     drift: bool = _option("", "Log and count changes of regime.", False)
@@ -111,8 +113,9 @@ class ExplainOptions(EngineOptions, ColumnOptions):
 class StepOptions(EngineOptions, ColumnOptions):
     """Those of the step in a Quix Streams application."""
 
-    items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
-    format: Literal["nested", "flat"] | None = _option("nested|flat", "The shape of JSON records.")
+    format: Literal["nested", "flat"] | None = _option(
+        "nested|flat", "The shape of JSON records; by default nested."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
