@@ -2,11 +2,12 @@
 
 import os
 
+from stream_engine.engine.addresses import path_of
 from stream_engine.engine.ports import Reading, Sink, Source, Writing
 from stream_engine.errors import UsageError
 from stream_engine.state.recording import is_recording
 
-from .paths import JSON_LINES, PARQUET, find_files, path_of
+from .paths import JSON_LINES, PARQUET, find_files
 
 
 def file_source(address: str, reading: Reading, *more: str) -> Source:

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
+from stream_engine.engine.addresses import path_of
 from stream_engine.errors import UsageError
 
 JSON_LINES = {".jsonl", ".ndjson", ".json"}
@@ -20,11 +21,6 @@ PARQUET = {".parquet", ".pq"}
 _ARCHIVES = {".zip", ".xz", ".bz2"}  # DuckDB streams the other two
 _COMPRESSIONS = {".gz", ".zst", *_ARCHIVES}
 _UNREADABLE = {".xlsx", ".xlsm", ".xls", ".ods", ".7z", ".rar", ".tar", ".tgz", ".npy", ".npz"}
-
-
-def path_of(address: str) -> Path:
-    """No shell expands the ~ of a path in a TOML file."""
-    return Path(os.path.expanduser(address.removeprefix("file://")))  # noqa: PTH111 - this one never raises
 
 
 def is_pattern(address: str) -> bool:

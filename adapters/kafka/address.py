@@ -5,6 +5,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
+from stream_engine.engine.addresses import query_options
 from stream_engine.errors import UsageError
 
 Settings = dict[str, Any]
@@ -18,7 +19,7 @@ _URL = re.compile(
 _VARIABLES = "STREAM_ENGINE_KAFKA_"
 _SECRET = re.compile(r"password|passphrase|secret|\.pem$|(jaas|oauthbearer)\.config")
 _SECURITY = re.compile("security|sasl|ssl")
-_SETTING = re.compile(r"[a-z0-9]+([._][a-z0-9]+)+|acks|debug|retries|partitioner")
+_SETTING = re.compile(r"([a-z0-9]+([._][a-z0-9]+)+|acks|debug|retries|partitioner)=")
 _QUIET = {"log_level": 0, "enable.metrics.push": False}  # errors come through a callback instead
 
 
@@ -83,11 +84,10 @@ def _from_variables() -> dict[str, str]:
 
 
 def _from_query(query: str) -> dict[str, str]:
-    pairs = [pair.partition("=") for pair in query.split("&") if pair]
     # The text at fault could be the rest of a password that has an & in it, so it is not shown.
-    if not all(equals and _SETTING.fullmatch(name) for name, equals, _ in pairs):
+    if not all(_SETTING.match(pair) for pair in query.split("&") if pair):
         raise UsageError(
             "After the ? of a Kafka address come librdkafka's settings, as in "
             "?group.id=mine&security.protocol=ssl; in a value, write & as %26."
         )
-    return {name: unquote(value) for name, _, value in pairs}
+    return query_options(query)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from stream_engine.engine.addresses import query_options
 from stream_engine.errors import UsageError
 
 # Not urllib's parser: `#` is a wildcard here, and may be in a password.
@@ -59,9 +60,8 @@ class Address:
 
 
 def _options(query: str) -> Options:
-    pairs = (pair.partition("=") for pair in query.split("&") if pair)
     try:
-        return msgspec.convert({name: unquote(value) for name, _, value in pairs}, Options, strict=False)
+        return msgspec.convert(query_options(query), Options, strict=False)
     except msgspec.ValidationError:
         # The text at fault could be the rest of a password that has an & in it.
         raise UsageError(f"An MQTT address has an unknown option or value; it takes {_OPTIONS}.") from None

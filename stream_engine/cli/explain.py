@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from ..engine.addresses import path_of, scheme_of
 from ..engine.assembly import assemble
 from ..engine.batch import Remarks, quoted
 from ..engine.core import Engine
@@ -10,7 +11,6 @@ from ..engine.flow.pipeline import Pipeline
 from ..engine.flow.tally import Tally
 from ..engine.keys.series import Series
 from ..engine.options import ExplainOptions
-from ..engine.registry import scheme_of
 from ..errors import StreamEngineError, UsageError
 from ..models import storage
 from ..models.forecaster import Forecaster
@@ -24,7 +24,7 @@ from .signals import run_until_stopped
 def explain_job(addresses: Sequence[str], options: ExplainOptions) -> None:
     if not addresses or any(scheme_of(address) not in ("file", "stdio") for address in addresses):
         raise UsageError("Give a data file, a saved Forecaster, or the state directory of a live run.")
-    path = Path(addresses[0]).expanduser()
+    path = path_of(addresses[0])
     if len(addresses) == 1 and (path.is_dir() or path.name == FILE):
         with Store.snapshot(path if path.is_dir() else path.parent) as snapshot:
             view = View(snapshot, options.only, learn=True)

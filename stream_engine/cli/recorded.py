@@ -4,9 +4,9 @@ import dataclasses
 import logging
 import os
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import TypeVar
 
+from ..engine.addresses import path_of
 from ..engine.options import EngineOptions
 from ..state import recording
 
@@ -22,8 +22,8 @@ _GROUPS = {
 
 
 def with_recorded(options: Options, given: Collection[str], addresses: Sequence[str]) -> Options:
-    path = Path(os.path.expanduser(addresses[0])) if addresses else None  # noqa: PTH111 - it never raises
-    if not (path and os.path.isfile(path) and recording.is_recording(path)):  # noqa: PTH113
+    path = path_of(addresses[0]) if addresses else None
+    if not (path and os.path.isfile(path) and recording.is_recording(path)):  # noqa: PTH113 - it never raises
         return options
     with recording.mapped(path) as (_, recipe, _):
         recorded = recipe.options if recipe else EngineOptions()

@@ -11,11 +11,11 @@ from quixstreams.models import TopicConfig
 
 from ..adapters.kafka.address import Address
 from ..adapters.kafka.link import partitions_of
+from ..engine.addresses import scheme_of
 from ..engine.batch import Remarks
 from ..engine.durations import SECOND, parse_duration
 from ..engine.flow.tally import Tally
 from ..engine.options import ClusterOptions, ColumnOptions
-from ..engine.registry import scheme_of
 from ..errors import StreamEngineError, UsageError
 from .step import attach, plan_for
 from .worker import Worker

@@ -10,11 +10,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..errors import UsageError
+from .addresses import scheme_of
 from .durations import SECOND
 from .options import ColumnOptions, EngineOptions, FeedOptions
 from .plan import Plan, make_plan
 from .ports import Reading, Source
-from .registry import scheme_of, source_for
+from .registry import source_for
 
 _FORECASTS_PER_BATCH = 400_000  # ticks x channels x horizon: about 10 MB as arrays, and 30 MB as JSON
 

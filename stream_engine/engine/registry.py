@@ -1,10 +1,10 @@
 """Finds adapters by URL scheme, and other libraries' models by library, among installed entry points."""
 
-import re
 from importlib.metadata import entry_points
 from typing import Any, cast
 
 from ..errors import UsageError
+from .addresses import scheme_of
 from .learner import Family
 from .ports import Reading, Sink, Source, Writing
 
@@ -19,11 +19,6 @@ def sink_for(address: str, writing: Writing) -> Sink:
 
 def family_for(library: str, model: object) -> Family:
     return cast(Family, entry_points(group="stream_engine.models")[library].load()(model))
-
-
-def scheme_of(address: str) -> str:
-    url = re.match(r"([a-z][a-z0-9+.-]*)://", address, re.IGNORECASE)
-    return url[1].lower() if url else "stdio" if address == "-" else "file"
 
 
 def _adapter(kind: str, address: str) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ..engine.addresses import scheme_of
 from ..engine.assembly import assemble
 from ..engine.batch import Batch, Ticks
 from ..engine.core import Engine
@@ -14,7 +15,6 @@ from ..engine.options import BacktestOptions
 from ..engine.plan import Plan
 from ..engine.ports import Sink
 from ..engine.records import Records
-from ..engine.registry import scheme_of
 from ..engine.timing.joins import joined_name
 from ..errors import UsageError
 from .passages import Splitter

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from ..engine.addresses import path_of
 from ..engine.core import Engine
 from ..engine.durations import SECOND, parse_duration
 from ..engine.flow.forecasting import Recorder
@@ -38,11 +39,11 @@ def state_path(options: RunOptions, sources: Sequence[Source]) -> Path | None:
     if options.state == "":
         raise UsageError("--state is empty; give a directory, or --no-state.")
     by_default = not options.no_state and any(source.live for source in sources)
-    return Path(options.state or DEFAULT_STATE).expanduser() if options.state or by_default else None
+    return path_of(options.state or DEFAULT_STATE) if options.state or by_default else None
 
 
 def recording_path(options: RunOptions) -> Path | None:
-    return None if options.record is None else Path(options.record).expanduser()
+    return None if options.record is None else path_of(options.record)
 
 
 def open_storage(

@@ -142,3 +142,10 @@ async def test_the_commands_take_the_recorded_options_unless_others_are_given():
     assert (len(other), len(other[0]["channels"]["value"]["value"])) == (len(TICKS), 12)
     assert b"Key 'a' (bars of 2m), after 49 ticks" in run("explain", RECORDING).stdout
     assert run("backtest", RECORDING, "--json").returncode == 0
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name():
+    done = run("run", "-", "--model", "naive", "--state", "~no-one", "--record", "~no-one.rec", stdin=b"1\n")
+    assert done.returncode == 0, done.stderr
+    assert "Key 'stdin'" in run("explain", "~no-one").stdout.decode()
+    assert run("run", "file://~no-one.rec").stdout == done.stdout
