@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from stream_engine.engine.batch import quoted
+from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 
 NONE = "none"  # as --key or --time: there is no such column

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Literal
 
-from stream_engine.engine.batch import quoted
+from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 
 from . import names

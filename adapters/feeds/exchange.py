@@ -10,8 +10,9 @@ from urllib.parse import unquote
 
 import msgspec
 
-from stream_engine.engine.batch import Batch, Remarks, quoted
+from stream_engine.engine.batch import Batch, Remarks
 from stream_engine.engine.ports import Reading
+from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 
 from ..messages.decoder import Decoder, Message

@@ -5,8 +5,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
-from stream_engine.engine.batch import Batch, quoted
+from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Reading
+from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 
 from ..messages.decoder import Decoder, Message

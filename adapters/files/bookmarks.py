@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_engine.engine.batch import Batch, Ticks, cut
-
-_NO_TIME = np.iinfo(np.int64).min
+from stream_engine.engine.batch import NO_TIME, Batch, Ticks, cut
 
 
 class Mark(NamedTuple):
@@ -20,7 +18,7 @@ class Mark(NamedTuple):
 
     ticks: int = 0
     checksum: int = 0
-    time: int = _NO_TIME  # of the last one, if that is a date
+    time: int = NO_TIME  # of the last one, if that is a date
     ties: int = 0  # how many at the end have that time
 
     def after(self, ticks: Ticks) -> "Mark":
@@ -30,7 +28,7 @@ class Mark(NamedTuple):
         # A sum, because which missing fields a message's row has depends on the batch that it is in.
         numbers = np.where(np.isnan(ticks.values), 0.0, ticks.values).view(np.int64).sum(axis=1)
         checksum = zlib.crc32(np.column_stack([times, numbers]).tobytes(), self.checksum)
-        time = int(times[-1]) if ticks.times.dtype.kind == "M" else _NO_TIME
+        time = int(times[-1]) if ticks.times.dtype.kind == "M" else NO_TIME
         ties = int((times == time).sum()) + self.ties * (time == self.time)
         return Mark(self.ticks + len(times), checksum, time, ties)
 
@@ -48,7 +46,7 @@ class Bookmarks:
         """
         seen = dict.fromkeys(self._marks, Mark())
         dated = dict.fromkeys(self._marks, 0)
-        ties = {key: mark.ties for key, mark in self._marks.items() if mark.time != _NO_TIME}
+        ties = {key: mark.ties for key, mark in self._marks.items() if mark.time != NO_TIME}
         for ticks in (ticks for batch in (batches if seen else ()) for ticks in batch.ticks):
             key = ticks.key
             if key not in seen:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stream_engine.engine.batch import Batch, Remarks, quoted
+from stream_engine.engine.batch import Batch, Remarks
 from stream_engine.engine.ports import Reading
+from stream_engine.engine.wording import quoted
 
 from .. import names
 from ..tables.layout import NoRows

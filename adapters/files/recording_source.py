@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from stream_engine.engine.batch import Batch, quoted
+from stream_engine.engine.batch import Batch
 from stream_engine.engine.flow.merging import merge, plain
 from stream_engine.engine.ports import Reading
+from stream_engine.engine.wording import quoted
 from stream_engine.state import recording
 from stream_engine.state.logged import Logged
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_engine.engine.batch import Batch, Remarks, quoted
+from stream_engine.engine.batch import Batch, Remarks
 from stream_engine.engine.ports import Reading
+from stream_engine.engine.wording import quoted
 
 from ..blocking import BlockingSource
 from . import paths

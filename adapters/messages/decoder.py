@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import length_hint
 
-from stream_engine.engine.batch import Batch, Remarks, Ticks
+from stream_engine.engine.batch import NO_TIME, Batch, Remarks, Ticks
 from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 
 from .. import names
 from ..zones import WallClock
 from .fields import Fields, Refused
-from .runs import NO_TIME, Run, roles
+from .runs import Run, roles
 from .shape import Shape, Tick
 from .uniform import read_uniform
 from .unpacking import Message, unpack

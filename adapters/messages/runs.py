@@ -8,8 +8,6 @@ import numpy as np
 from stream_engine.engine.batch import Ticks, Times
 from stream_engine.engine.keys.columns import Names
 
-NO_TIME = np.iinfo(np.int64).min  # NaT
-
 
 class Run:
     """Consecutive ticks of one key that bring no new field and no other kind of time."""

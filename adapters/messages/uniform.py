@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_engine.engine.batch import Ticks
+from stream_engine.engine.batch import NO_TIME, Ticks
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
@@ -15,7 +15,7 @@ from stream_engine.numerics.arrays import Floats
 
 from .dialects import is_housekeeping
 from .fields import CONTAINERS, UNREADABLE, Refused, decode
-from .runs import NO_TIME, as_times, roles
+from .runs import as_times, roles
 from .shape import Shape
 from .unpacking import Message
 from .values import Local, moment, number

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from stream_engine.engine.batch import Batch, Positions, Ticks
+from stream_engine.engine.batch import NO_TIME, Batch, Positions, Ticks
 from stream_engine.engine.ports import Reading
 
 from ..formats.buffers import from_numpy, to_numpy
@@ -23,7 +23,6 @@ _FAULTS = {
     5: "unreadable cell taken as missing",
 }
 _KEPT = (0, 5)
-_NO_TIME = np.iinfo(np.int64).min
 
 
 def read_batches(table: Table, plan: Plan, default_key: str, reading: Reading) -> Iterator[Batch]:
@@ -46,7 +45,7 @@ def _query(table: Table, plan: Plan, *, zoned: bool) -> str:
         f"CASE WHEN {v} IS NULL THEN {is_filled_sql(column.text)} ELSE false END"
         for v, column in columns.items()
     )
-    time = plan.time.spelling.sql if plan.time else f"({_NO_TIME})::BIGINT"
+    time = plan.time.spelling.sql if plan.time else f"({NO_TIME})::BIGINT"
     key = f"nullif(nfc_normalize({plan.key.text}), '')" if plan.key else "true"
     local = plan.time.spelling.local if plan.time and zoned else "false"
     fault = f"""CASE

@@ -39,8 +39,7 @@ def run_backtest(
         _check_report(report, files)
     first, *others = planned = trials(files, options, models, CHARTED if report else 0)
     _run(first, tally := Tally())
-    for line in tally.totals():
-        log.warning("%s", line)
+    tally.log_totals()
     if not first.scorer.cards:
         raise StreamEngineError(
             "Nothing in the file could be forecast; see what it holds with run --dry-run."

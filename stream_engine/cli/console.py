@@ -37,7 +37,3 @@ def _say(line: str) -> None:
     # Looked up each time, because a live display swaps it to keep the log above itself.
     with suppress(OSError):
         sys.stderr.write(printable(line) + "\n")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

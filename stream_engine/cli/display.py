@@ -14,8 +14,9 @@ from rich.text import Text
 from ..engine.flow.tally import Tally
 from ..engine.ports import Sink
 from ..engine.records import Records
+from ..engine.wording import counted
 from ..models.forecast import CANDIDATES
-from .console import counted, printable
+from .console import printable
 
 _MOST_ROWS = 200
 

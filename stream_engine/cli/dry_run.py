@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from ..engine.batch import Batch, quoted
+from ..engine.batch import Batch
 from ..engine.core import Engine
 from ..engine.flow.inbox import Inbox
 from ..engine.flow.pipeline import Pipeline
@@ -12,6 +12,7 @@ from ..engine.flow.tally import Tally
 from ..engine.plan import Plan
 from ..engine.ports import Source
 from ..engine.records import Records
+from ..engine.wording import quoted
 from .console import printable
 from .signals import run_until_stopped
 

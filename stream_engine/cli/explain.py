@@ -5,12 +5,13 @@ from pathlib import Path
 
 from ..engine.addresses import path_of, scheme_of
 from ..engine.assembly import assemble
-from ..engine.batch import Remarks, quoted
+from ..engine.batch import Remarks
 from ..engine.core import Engine
 from ..engine.flow.pipeline import Pipeline
 from ..engine.flow.tally import Tally
 from ..engine.keys.series import Series
 from ..engine.options import ExplainOptions
+from ..engine.wording import quoted
 from ..errors import StreamEngineError, UsageError
 from ..models import storage
 from ..models.forecaster import Forecaster

@@ -11,9 +11,9 @@ from ..engine.durations import duration_text
 from ..engine.flow.tally import Tally
 from ..engine.options import RunOptions
 from ..engine.plan import Plan
+from ..engine.wording import counted
 from ..errors import StreamEngineError
 from ..jobs.job import Job
-from .console import counted
 from .display import LatestForecasts, show
 from .dry_run import dry_run
 from .footprint import share_heap, skip_blas_probe
@@ -55,8 +55,7 @@ def _report_totals(tally: Tally, engine: Engine, stored: bool) -> None:
     if tally.records:
         keys = "" if stored else f" for {counted(len(engine.keys), 'key')}"  # most may have left memory
         log.info("%s%s.", counted(tally.records, "record"), keys)
-    for line in tally.totals():
-        log.warning("%s", line)
+    tally.log_totals()
 
 
 def _report_steps(plan: Plan) -> None:

@@ -16,6 +16,7 @@ from ..engine.batch import Remarks
 from ..engine.durations import SECOND, parse_duration
 from ..engine.flow.tally import Tally
 from ..engine.options import ClusterOptions, ColumnOptions
+from ..engine.wording import counted
 from ..errors import StreamEngineError, UsageError
 from .step import attach, plan_for
 from .worker import Worker
@@ -45,9 +46,8 @@ def work(addresses: Sequence[str], options: ClusterOptions) -> None:
         raise StreamEngineError(f"The worker on {source} failed: {cause}.") from None
     finally:
         if tally.records:
-            log.info("%s records.", f"{tally.records:,}")
-        for line in tally.totals():
-            log.warning("%s", line)
+            log.info("%s.", counted(tally.records, "record"))
+        tally.log_totals()
 
 
 def _topics(addresses: Sequence[str], options: ClusterOptions) -> tuple[Address, Address, ClusterOptions]:

@@ -27,9 +27,7 @@ def keyed_batches(decoder: Decoder, messages: list[Message]) -> Iterator[Batch]:
 def _gather(whole: Batch, part: Batch, key: str) -> None:
     remarks = whole.remarks
     if part.remarks.faults or part.remarks.notes:
-        remarks.faults += part.remarks.faults
-        remarks.examples |= part.remarks.examples
-        remarks.notes += part.remarks.notes
+        remarks.add(part.remarks)
     for ticks in part.ticks:
         if key and ticks.key == key:
             whole.ticks.append(ticks)

@@ -53,7 +53,7 @@ def plan_for(options: StepOptions) -> Plan:
             "--join cannot work in a cluster, where its keys may be with different workers; "
             "send their values as the fields of one key, or use `stream-engine run`."
         )
-    plan = make_plan(options, options.value + options.input if options.value else None)
+    plan = make_plan(options, options.named_columns)
     reading_for(options, plan)
     return plan
 

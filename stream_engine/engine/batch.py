@@ -1,7 +1,6 @@
 """What a source hands to the engine: ticks in columns, grouped by key, and what it could not read."""
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..numerics.arrays import Floats
 Positions = NDArray[np.intp]
 # datetime64[ns] in UTC, NaT where there is no time; or float64, if the clock is a plain number.
 Times = NDArray[Any]
+NO_TIME = np.iinfo(np.int64).min  # NaT, as an integer
 
 
 class Ticks(Struct, frozen=True):
@@ -79,10 +79,3 @@ class Batch(Struct):
     @property
     def count(self) -> int:
         return sum(len(ticks.positions) for ticks in self.ticks)
-
-
-def quoted(names: Iterable[str], most: int = 12) -> str:
-    """Names from users' data, safe to print on one line."""
-    shown = [repr(name) for name in names]
-    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest

@@ -9,6 +9,7 @@ from .limits import Capacity
 DEFAULT_STATE = "stream-engine-state"
 
 _SETTINGS, _CAPACITY = Settings(), Capacity()
+_FORMAT = "nested|flat", "The shape of JSON records; by default nested."
 
 
 def _option(metavar: str, help: str, default: object = None) -> Any:
@@ -29,6 +30,11 @@ class ColumnOptions:
     timezone: str | None = _option("ZONE", "The zone of times that name none, such as Europe/Rome.")
     decimal: Literal[".", ","] | None = _option(".|,", "A CSV file's decimal mark.")
     encoding: str = _option("NAME", "A file's text encoding.", "utf-8")
+
+    @property
+    def named_columns(self) -> tuple[str, ...] | None:
+        """All that may be channels or inputs, unless the channels are left for the source to find."""
+        return self.value + self.input if self.value else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +77,7 @@ class EngineOptions(KeyOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SinkOptions:
-    format: Literal["nested", "flat"] | None = _option(
-        "nested|flat", "The shape of JSON records; by default nested."
-    )
+    format: Literal["nested", "flat"] | None = _option(*_FORMAT)
     publish: Literal["every", "latest"] = _option(
         "every|latest", "latest sends only each key's newest forecast when the sink is behind.", "every"
     )
@@ -113,9 +117,7 @@ class ExplainOptions(EngineOptions, ColumnOptions):
 class StepOptions(EngineOptions, ColumnOptions):
     """Those of the step in a Quix Streams application."""
 
-    format: Literal["nested", "flat"] | None = _option(
-        "nested|flat", "The shape of JSON records; by default nested."
-    )
+    format: Literal["nested", "flat"] | None = _option(*_FORMAT)
 
 
 @dataclass(frozen=True, kw_only=True)

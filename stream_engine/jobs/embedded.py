@@ -64,7 +64,7 @@ def _assemble(source: object, options: RunOptions) -> tuple[list[Source], Plan]:
             f"forecasts takes an async iterable, a path or an address, not {type(source).__name__}; "
             "for values in memory, use Forecaster.update_many."
         )
-    plan = make_plan(options, options.value + options.input if options.value else None)
+    plan = make_plan(options, options.named_columns)
     return [IteratorSource(source, reading_for(options, plan))], plan
 
 

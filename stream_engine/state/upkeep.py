@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..engine.batch import Remarks, quoted
+from ..engine.batch import Remarks
 from ..engine.core import Engine
 from ..engine.keys.saved import summarise
 from ..engine.keys.series import Series
+from ..engine.wording import quoted
 from ..errors import UsageError
 from . import database, store
 from .directory import Directory

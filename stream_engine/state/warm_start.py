@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..engine.batch import Remarks, quoted
+from ..engine.batch import Remarks
 from ..engine.flow.inbox import Entry
 from ..engine.flow.tally import Tally
 from ..engine.keys.saved import summarise
+from ..engine.wording import quoted
 from .store import Store
 
 _FREE_LINES = 10  # later ones share a rate limit

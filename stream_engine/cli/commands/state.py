@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ...engine.options import DEFAULT_STATE
+from ...engine.wording import counted
 from ...errors import UsageError
 from ..arguments import option
 from ..console import printable
@@ -63,7 +64,7 @@ def reset(
     if bool(keys) == everything:
         raise UsageError("Name the keys to forget, or give --all; `state list` shows them.")
     count = upkeep.reset(state or Path(DEFAULT_STATE), keys or None)
-    print(f"Forgot {count:,} key{'s' * (count != 1)}.")
+    print(f"Forgot {counted(count, 'key')}.")
 
 
 @app.command()

@@ -42,6 +42,10 @@ class Tally:
     def totals(self) -> list[str]:
         return [f"{count:,} x {reason}" for reason, count in self.faults.most_common()]
 
+    def log_totals(self) -> None:
+        for line in self.totals():
+            log.warning("%s", line)
+
     def _due(self, subject: str) -> bool:
         now = self._now()
         until, pause = self._quiet.get(subject, (now, FIRST_PAUSE))

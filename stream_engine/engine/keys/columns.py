@@ -4,7 +4,8 @@ import numpy as np
 
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Floats
-from ..batch import Remarks, Ticks, quoted
+from ..batch import Remarks, Ticks
+from ..wording import quoted
 
 Names = tuple[str, ...]
 

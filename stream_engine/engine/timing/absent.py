@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..batch import Remarks, quoted
+from ..batch import Remarks
 from ..plan import Plan, spellings
+from ..wording import quoted
 
 
 def note_absent(plan: Plan, key: str, names: Sequence[str], remarks: Remarks) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Ints, Record, Records, records
 from ...numerics.jit import entry, kernel
-from ..batch import Times
+from ..batch import NO_TIME, Times
 from ..durations import SECOND
 from .fields import restore_fields, save_fields
 
@@ -17,8 +17,6 @@ JITTER = 0.1  # how far an interval may be from the step, as a share of it
 MAX_JITTER = 3600.0  # admits days across a change to summer time, but not calendar months
 TRUSTED_GAP = 100  # a longer gap may be a wrong date, so it is bridged once the next tick confirms it
 LONGEST_GAP = 1e15  # steps; keeps the count inside an integer
-
-_NO_TIME = np.iinfo(np.int64).min
 
 
 class Timing(NamedTuple):
@@ -97,7 +95,7 @@ def _advance(
 def _elapsed(bits: int, origin: int, dated: bool) -> float:
     if not dated:
         return float(np.int64(bits).view(np.float64) - np.int64(origin).view(np.float64))
-    if bits == _NO_TIME:
+    if bits == NO_TIME:
         return math.nan
     return (bits // SECOND - origin // SECOND) + (bits % SECOND - origin % SECOND) / SECOND
 
