@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from stream_engine.engine.batch import Batch
-from stream_engine.engine.flow.inbox import Changes
+from stream_engine.engine.flow.changes import Changes
 from stream_engine.engine.ports import Reading, Sink, Source
 from stream_engine.engine.records import Records
 

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.errors import StreamEngineError, UsageError, needs_extra
 
-from ..live import Backoff, Item, LiveSource
+from ..backoff import Backoff
+from ..live import Item, LiveSource
 
 with needs_extra("web", "A websocket feed"):
     import aiohttp

@@ -12,6 +12,7 @@ from stream_engine.errors import StreamEngineError, UsageError
 
 from ..tables.database import scratch_folder
 from . import paths
+from .archives import is_archive, unpack
 from .reader import FileReader
 
 
@@ -19,8 +20,8 @@ def read_file(path: Path, default_key: str, reading: Reading) -> Generator[Batch
     """The first batch has no ticks: it says what was decided. The ticks follow, oldest first."""
     with explained(repr(str(path)), reading), ExitStack() as resources:
         paths.format_of(path)
-        if paths.is_archive(path):
-            path = paths.unpack(path, scratch_folder(resources))
+        if is_archive(path):
+            path = unpack(path, scratch_folder(resources))
         reader = _reader(path, default_key, reading)
         if (order := reader.inspect(resources)) != "oldest first":
             reader.remarks.note("order", f"The rows are {order}, so they are replayed by time.")

@@ -16,7 +16,7 @@ from paho.mqtt.properties import Properties
 
 from stream_engine.errors import StreamEngineError
 
-from ..live import Backoff
+from ..backoff import Backoff
 from .address import Address
 from .link import Link, NoHandshake
 

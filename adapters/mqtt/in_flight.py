@@ -31,13 +31,8 @@ class InFlight:
         if link is not self._link:
             self._forget_settled()
             self._earlier.update(self._order)
-            self._link, self._order, self._latest, self._forgotten, self._last_packet = (
-                link,
-                deque(),
-                {},
-                0,
-                0,
-            )
+            self._link, self._order, self._latest = link, deque(), {}
+            self._forgotten = self._last_packet = 0
         packet, mark = entry = delivery.packet, crc32(delivery.payload, crc32(delivery.topic))
         repeat = self._earlier.pop(packet, None) == mark and delivery.again
         if self._earlier and not delivery.again:  # a broker sends what is due again before anything new

@@ -17,12 +17,8 @@ class PartitionLost(StreamEngineError):
 
 class Shards:
     def __init__(self, frame: StreamingDataFrame, name: str, plan: Plan) -> None:
-        self._context, self._stream, self._name, self._plan = (
-            frame.processing_context,
-            frame.stream_id,
-            name,
-            plan,
-        )
+        self._context, self._stream = frame.processing_context, frame.stream_id
+        self._name, self._plan = name, plan
         stores = self._context.state_manager
         if name in stores.stores.get(self._stream, ()):
             raise UsageError(

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..engine.flow.inbox import Changes, Entry
+from ..engine.flow.changes import Changes
+from ..engine.flow.inbox import Entry
 from ..engine.ports import Source
 from ..errors import StreamEngineError
 from . import store

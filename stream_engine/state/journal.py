@@ -44,11 +44,8 @@ class Journal(Inbox):
         self._warm_start = WarmStart(directory.store, tally)
         self.load = self._warm_start.load
         self.numbers = directory.resume(sources)
-        self.last, self._bytes, tally.waiting = (
-            directory.last,
-            directory.backlog_bytes,
-            directory.backlog_ticks,
-        )
+        self.last, self._bytes = directory.last, directory.backlog_bytes
+        tally.waiting = directory.backlog_ticks
         self.warm = self.last > 0  # an earlier run has fed this state
         self._spill = spill
         self._writer = Writer(directory, tally)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from ..engine.addresses import path_of
 from ..engine.core import Engine
 from ..engine.durations import SECOND, parse_duration
-from ..engine.flow.forecasting import Recorder
 from ..engine.flow.tally import Tally
 from ..engine.learner import own_family
 from ..engine.options import DEFAULT_STATE, RunOptions
@@ -17,10 +16,10 @@ from ..engine.plan import Plan
 from ..engine.ports import Source
 from ..errors import UsageError
 from ..models.settings import check_count
-from . import recording
 from .directory import Directory
 from .journal import Journal
 from .recipe import Recipe
+from .recorder import Recorder
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +64,7 @@ def open_storage(
     def patient() -> bool:
         return any((source.live or journal) and not source.stopping for source in sources)
 
-    recorder = recording.Recorder(record, recipe, directory, resources, patient) if record else None
+    recorder = Recorder(record, recipe, directory, resources, patient) if record else None
     return Storage(Engine(plan, journal.load if journal else None), journal, recorder)
 
 

@@ -1,15 +1,15 @@
 """The batches that have been taken in and wait for the engine. With state, a journal stands in for it."""
 
-import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from ..batch import Batch, Remarks
 from ..ports import Source
+from .changes import Changes
 from .tally import Tally
 
 if TYPE_CHECKING:
@@ -26,21 +26,6 @@ class Entry(Struct):
     ticks: int
     taken: float  # by `time.monotonic`
     published: bool = False  # before a restart, so it is only to be learnt again
-
-
-class Changes:
-    """A condition variable with no lock, which one event loop does not need."""
-
-    def __init__(self) -> None:
-        self._event = asyncio.Event()
-
-    def announce(self) -> None:
-        self._event.set()
-
-    async def until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            self._event.clear()
-            await self._event.wait()
 
 
 class Inbox:

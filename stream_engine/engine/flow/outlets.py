@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from ...errors import StreamEngineError
 from ..ports import Sink
 from ..records import Records, count, newest
-from .inbox import QUEUE_BATCHES, Changes, Entry
+from .changes import Changes
+from .inbox import QUEUE_BATCHES, Entry
 from .tally import Tally
 
 # While ticks wait, a sink that wants only the latest records rests after a write, and leaves them the CPU.
