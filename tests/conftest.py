@@ -1,4 +1,5 @@
 import pytest
+from support.browser import page  # noqa: F401 - a fixture
 from support.kafka import kafka, mock_kafka  # noqa: F401 - fixtures
 
 

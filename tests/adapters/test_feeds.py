@@ -2,16 +2,16 @@
 
 import asyncio
 import json
-import signal
 import ssl
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 import trustme
 from aiohttp import web
-from stream_engine.adapters import live
+from stream_engine.adapters import backoff, live
 from stream_engine.adapters.feeds import exchange, generic, websocket
-from support.command import PATIENCE, records_in, run, started
+from support.command import PATIENCE, finish, records_in, run, started
 from support.live import Follower, until
 from support.venue import CLOSE, CUT, SILENCE, Venue, trade
 
@@ -134,12 +134,11 @@ async def test_attempts_back_off_and_wait_as_long_as_the_venue_asks(monkeypatch)
     async def sleep(seconds):
         pauses.append(seconds)
 
-    monkeypatch.setattr(live, "asyncio", type("Quick", (), {"sleep": sleep, "Event": asyncio.Event}))
+    monkeypatch.setattr(backoff, "asyncio", SimpleNamespace(sleep=sleep))
     banned = web.HTTPTooManyRequests(headers={"Retry-After": "300"})
     with Venue(*[[CLOSE]] * 12, banned, KRAKEN.trades(1)) as server:
         async with Follower(KRAKEN.address(server)) as feed:
             await feed.up_to(1)
-    pauses = [pause for pause in pauses if pause]
     assert (len(pauses), pauses[-1]) == (13, 300)
     assert all(min(2**n, 60) / 2 <= pause <= min(2**n, 60) for n, pause in enumerate(pauses[:-1]))
 
@@ -222,9 +221,7 @@ def test_a_run_from_a_feed_gives_the_records_of_its_ticks_and_logs_no_secret():
         address = server.url.replace("//", "//me:s3cret@") + "/s3cret?key=s3cret"
         with started("run", address, "--subscribe", '{"key": "s3cret"}', *options) as process:
             assert [json.loads(process.stdout.readline()) for _ in ticks] == expected
-            process.send_signal(signal.SIGTERM)
-            log = process.stderr.read().decode()
-            assert process.wait(PATIENCE) == 0, log
+            log = finish(process)
     assert "reconnecting" in log
     assert "s3cret" not in log
 

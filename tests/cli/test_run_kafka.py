@@ -1,19 +1,10 @@
 """The whole command between Kafka topics."""
 
-import signal
-
 import pytest
 from support.brokers import free_port
-from support.command import PATIENCE, records_in, run, started, wait_for_log
+from support.command import finish, records_in, run, started, wait_for_log
 from support.runs import without_repeats
 from support.streams import json_lines, sine_ticks
-
-
-def finish(process):
-    process.send_signal(signal.SIGTERM)
-    log = process.stderr.read().decode()
-    assert process.wait(PATIENCE) == 0, log
-    return log
 
 
 def test_ticks_through_kafka_give_the_forecasts_of_a_pipe(kafka):

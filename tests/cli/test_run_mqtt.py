@@ -1,20 +1,12 @@
 """The whole command between real brokers."""
 
-import signal
 import subprocess
 
 import pytest
 import trustme
 from support.brokers import KINDS, Broker, free_port
-from support.command import PATIENCE, records_in, run, started, wait_for_log
+from support.command import finish, records_in, run, started, wait_for_log
 from support.streams import save, sine_ticks
-
-
-def finish(process):
-    process.send_signal(signal.SIGTERM)
-    log = process.stderr.read().decode()
-    assert process.wait(PATIENCE) == 0, log
-    return log
 
 
 @pytest.mark.parametrize(

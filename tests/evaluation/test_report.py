@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from histories import backtest, minutes, noisy_wave, saved
-from support.browser import page  # noqa: F401
 from support.command import run
 
 from stream_engine.evaluation.report.page import render
@@ -9,7 +8,7 @@ from stream_engine.evaluation.report.page import render
 MARKUP = "<img src=x onerror=alert(1)>$title\"'&amp;"
 
 
-def test_the_page_works_offline_and_names_stay_text(tmp_path, page):  # noqa: F811
+def test_the_page_works_offline_and_names_stay_text(tmp_path, page):
     values = np.concatenate([noisy_wave(1500), noisy_wave(1500, noise=2)])
     path = saved(tmp_path, "<b>.csv", time=minutes(3000), key=MARKUP, **{"</svg><u>heat": values})
     report = tmp_path / "report.html"

@@ -3,8 +3,10 @@
 import asyncio
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from stream_engine.adapters.files import pacing
 from support.command import records_in, run
 from support.runs import Collector, Feed, completed, running, without_repeats
 from support.streams import forecasts, save, sine_ticks
@@ -105,15 +107,16 @@ async def test_another_file_is_never_recorded_over():
     assert RECORDING.read_text() == "SERC,b\n1,2\n"
 
 
-async def test_speed_keeps_the_recorded_pauses():
+async def test_speed_keeps_the_recorded_pauses(monkeypatch):
     async with running(Feed(TICKS[:10]), record=str(RECORDING)) as live:
         await live.until(lambda: len(live.sink.records) == 10)
         await asyncio.sleep(0.2)
         live.source.messages += TICKS[10:20]
         records = await live.finish()
-    began = time.monotonic()
+    naps = []
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: sum(naps), sleep=naps.append))
     assert await replayed(speed=0.5) == records
-    assert time.monotonic() - began > 0.35  # a loaded machine only makes it longer
+    assert sum(naps) > 0.35
 
 
 async def test_speed_paces_a_file_by_its_times_and_a_crash_repeats_no_tick(tmp_path):

@@ -1,7 +1,6 @@
-"""Headless Chromium. Import `page` into a test module to use it as a fixture."""
+"""Headless Chromium, as a fixture."""
 
 import shutil
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -10,11 +9,12 @@ from playwright.sync_api import sync_playwright
 PATIENCE = 120_000  # milliseconds
 
 
-@contextmanager
-def open_page(**options):
+@pytest.fixture
+def page():
     """A page that may ask only for the origin it was first sent to; for a file, only for that file.
 
     Anything else is blocked, and fails the test, as do console errors, exceptions and dialogs.
+    For synchronous tests only: Playwright runs an event loop of its own until the test ends.
     """
     faults, home = [], []
 
@@ -35,7 +35,7 @@ def open_page(**options):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on the PATH")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page = browser.new_page(**{"viewport": {"width": 1280, "height": 900}} | options)
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.set_default_timeout(PATIENCE)
         page.route("**/*", guard)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
@@ -44,10 +44,3 @@ def open_page(**options):
         yield page
         page.unroute_all(behavior="ignoreErrors")
     assert not faults, faults
-
-
-@pytest.fixture
-def page():
-    """For synchronous tests only: Playwright runs an event loop of its own until the test ends."""
-    with open_page() as opened:
-        yield opened

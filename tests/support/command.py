@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -49,3 +50,11 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
+
+
+def finish(process):
+    """Stop it cleanly, and give the rest of its log."""
+    process.send_signal(signal.SIGTERM)
+    log = process.stderr.read().decode()
+    assert process.wait(PATIENCE) == 0, log
+    return log

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import PATIENCE, open_page
+from support.browser import PATIENCE
 from support.served import served
 from support.streams import sine_ticks
 
@@ -17,12 +17,6 @@ MARKUP = "<img src=x onerror=alert(1)></a><script>alert(2)</script> &amp; #?%/..
 def server():
     with served("run", "-", "--no-state", "--model", "kalman") as running:
         yield running
-
-
-@pytest.fixture
-def page():
-    with open_page() as opened:
-        yield opened
 
 
 def test_the_demo_shows_a_moving_fan_and_an_equation(page):
