@@ -14,6 +14,7 @@ import pyarrow.parquet
 from stream_engine.engine.flow.room import Room
 from stream_engine.engine.records import Records
 from stream_engine.errors import UsageError
+from stream_engine.state.database import sync_directory
 
 from ..formats import arrow
 from .parquet_sink import ParquetSink, RowGroups
@@ -74,6 +75,7 @@ class LiveParquetSink(ParquetSink):
             stream.flush()
             os.fsync(stream.fileno())
             draft.replace(target)
+        sync_directory(target.parent)  # before the pending records go
 
     def _earlier(self) -> Generator[pa.RecordBatch]:
         if _size(self.file):
