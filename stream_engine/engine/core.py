@@ -14,7 +14,9 @@ from .timing.absent import note_absent
 from .timing.joins import join
 from .timing.timers import Timers
 
-_LESSON_WEIGHT = 250  # the objects around one key's records, counted as forecasts
+# The objects around one key's records, counted as forecasts. Sinks restore the order of ticks within one
+# list, so a file's batch of 10,000 keys must fit in one.
+_LESSON_WEIGHT = 50
 _ARRIVALS_AT_ONCE = 32  # keys that come into memory before those that it has no room for are packed away
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.streams import batches_of, engine_for, forecasts, processed, sine_ticks, stamp
+from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks, stamp
 
 from stream_engine import Forecaster
 from stream_engine.engine.core import Engine
@@ -24,6 +24,14 @@ def test_interleaved_keys_each_equal_their_run_alone():
         alone = forecasts([tick for tick in ticks if tick["key"] == key])
         assert [record for record in together if record["key"] == key] == alone
         assert [record["seq"] for record in alone] == list(range(1, 201))
+
+
+def test_thousands_of_keys_keep_the_order_of_their_ticks():
+    ticks = [{"key": f"k{i % 5000}", "time": i, "value": 1} for i in range(10_000)]
+    engine = engine_for(model="naive", window=64)
+    (batch,) = batches_of(ticks)
+    times = [record["time"] for part in engine.process(batch) for record in as_json(part)]
+    assert times == list(range(10_000))
 
 
 messy_ticks = st.fixed_dictionaries(
