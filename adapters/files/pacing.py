@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from stream_engine.engine.batch import Batch, Ticks, cut
+from stream_engine.engine.batch import Batch, Ticks, cut, in_seconds
 from stream_engine.engine.ports import Port
 from stream_engine.errors import UsageError
 from stream_engine.numerics.arrays import Floats
@@ -71,7 +71,4 @@ def in_grains(batches: Iterable[Batch], speed: float) -> Iterator[Batch]:
 
 def _seconds(ticks: Ticks) -> Floats:
     """NaN where a tick has no time of its own."""
-    if not ticks.own_times:
-        return np.full(len(ticks.times), np.nan)
-    dated = ticks.times.dtype.kind == "M"
-    return (ticks.times - np.datetime64(0, "ns")) / np.timedelta64(1, "s") if dated else ticks.times
+    return in_seconds(ticks.times) if ticks.own_times else np.full(len(ticks.times), np.nan)

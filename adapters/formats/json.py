@@ -7,20 +7,17 @@ from itertools import chain, repeat
 from typing import Any
 
 import msgspec
-import numpy as np
 import orjson
 
 from stream_engine.engine.ports import Format
 from stream_engine.engine.records import Records, concatenated, source_order
-from stream_engine.models.forecast import CANDIDATES
 
-from .flat import column_names, python_columns, time_text
+from .flat import MODEL_NAMES, column_names, python_columns, time_text
 from .templates import fill
 
 # The numbered bytes stand for the columns that `_spell` lists.
 _RECORD = b'{"key":%b,"seq":\0,"time":\1,"step":\2,"level":%b,"ready":\3,"channels":{%b}}'
 _CHANNEL = b':{"observed":\4,"value":[\5],"lower":[\6],"upper":[\7],"skill":\10,"surprise":\11,"model":\12}'
-_MODELS = np.array(CANDIDATES, object)
 _NUMBERS_AT_ONCE = 16_384  # whose text stays in the processor's cache
 
 _encode = msgspec.json.Encoder().encode
@@ -83,7 +80,7 @@ def _in_order(rows: list[Any], batch: Sequence[Records]) -> list[Any]:
 
 
 def _spell(group: list[Records]) -> list[bytes]:
-    whole = concatenated(group) if len(group) > 1 else group[0]
+    whole = concatenated(group)
     forecast, steps = whole.forecast, whole.forecast.value.shape[1]
     columns = [
         list(chain.from_iterable(records.seqs for records in group)),
@@ -92,7 +89,7 @@ def _spell(group: list[Records]) -> list[bytes]:
         *(ahead.swapaxes(1, 2).ravel() for ahead in (forecast.value, forecast.lower, forecast.upper)),
         forecast.skill.ravel(),
         forecast.surprise.ravel(),
-        _MODELS[forecast.model_index.ravel()].tolist(),
+        MODEL_NAMES[forecast.model_index.ravel()].tolist(),
     ]
     return fill(
         [_template(records.key, records.level, records.channels) for records in group],

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ..errors import UsageError
 from .addresses import scheme_of
+from .batch import in_seconds
 from .durations import SECOND
 from .options import ColumnOptions, EngineOptions, FeedOptions
 from .plan import Plan, make_plan
@@ -92,9 +93,6 @@ async def _spacing(source: Source) -> int | None:
     async with source, aclosing(source.batches()) as batches:
         async for batch in batches:
             if batch.ticks:
-                gaps = [np.diff(ticks.times) for ticks in batch.ticks]
-                seconds = np.concatenate(
-                    [g / (np.timedelta64(1, "s") if g.dtype.kind == "m" else 1) for g in gaps]
-                )
+                seconds = np.concatenate([in_seconds(np.diff(ticks.times)) for ticks in batch.ticks])
                 return int(np.median(seconds[seconds > 0]) * SECOND) if (seconds > 0).any() else None
     return None

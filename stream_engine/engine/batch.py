@@ -36,6 +36,13 @@ def cut(ticks: Ticks, rows: slice) -> Ticks:
     return replace(ticks, positions=ticks.positions[rows], times=ticks.times[rows], values=ticks.values[rows])
 
 
+def in_seconds(times: Times) -> Floats:
+    """Dates since 1970, or the spans between dates. A plain clock's numbers stay as they are."""
+    if times.dtype.kind == "M":
+        times = times - np.datetime64(0, "ns")
+    return times / np.timedelta64(1, "s") if times.dtype.kind == "m" else times
+
+
 class Remarks:
     """What the user should hear about a batch. It travels as data, because the core keeps no log."""
 

@@ -53,11 +53,10 @@ class Engine:
         for placed in self.place(batch):
             if placed:
                 lessons.append(placed)
-                if placed[1].first_seq == 1 and placed[0].bars:
-                    note_absent(
-                        self.plan, placed[0].key, placed[1].channels + placed[1].inputs, batch.remarks
-                    )
-                size += placed[1].steps.values.size * placed[0].horizon + _LESSON_WEIGHT
+                series, lesson = placed
+                if lesson.first_seq == 1 and series.bars:
+                    note_absent(self.plan, series.key, lesson.channels + lesson.inputs, batch.remarks)
+                size += lesson.steps.values.size * series.horizon + _LESSON_WEIGHT
                 if size > FORECASTS_AT_ONCE:
                     yield records + teach(lessons)
                     lessons, records, size = [], [], 0

@@ -46,8 +46,15 @@ def newest(records: Records, position: int) -> Records:
     )
 
 
+def shape(records: Records) -> object:
+    """Equal for a key's records that can be `concatenated`."""
+    return records.channels, records.times.dtype
+
+
 def concatenated(parts: Sequence[Records]) -> Records:
     """Records with one shape and kind of time as one, under the key and first `seq` of the first."""
+    if len(parts) == 1:
+        return parts[0]
     times = np.concatenate([part.times for part in parts])
     return replace(
         parts[0],

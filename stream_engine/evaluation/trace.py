@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..engine.batch import in_seconds
 from ..models.forecast import CANDIDATES
 from ..numerics.arrays import Floats, Ints
 from .drift import Detector
@@ -37,9 +38,7 @@ class Trace:
 
     def add(self, passage: Passage, held: Floats) -> None:
         self.dated = passage.times.dtype.kind == "M"
-        times = (
-            (passage.times - np.datetime64(0, "s")) / np.timedelta64(1, "s") if self.dated else passage.times
-        )
+        times = in_seconds(passage.times)
         rows = self.rows + np.arange(len(times))
         for row, change in self._detector.add(passage.observed, passage.fans[:, 0, 0]):
             self.change_count += 1

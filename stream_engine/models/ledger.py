@@ -17,7 +17,7 @@ from .forecast import SLOTS
 from .history import History
 
 _PENDING = 16  # forecasts that a group holds, about
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 
 
 class Ledger(NamedTuple):
@@ -69,7 +69,7 @@ def turn(ledger: Ledger, tick: int) -> None:
         if group.count and ledger.ticks[group.first + group.oldest] + group.delay == tick:
             group.due = group.first + group.oldest
             group.oldest, group.count = _wrap(group, group.oldest + 1), group.count - 1
-        group.phase += _GOLDEN - (group.phase + _GOLDEN >= 1)
+        group.phase += GOLDEN - (group.phase + GOLDEN >= 1)
         if group.phase < group.share and group.count < group.size:
             group.fresh = group.first + _wrap(group, group.oldest + group.count)
             ledger.ticks[group.fresh], group.count = tick, group.count + 1

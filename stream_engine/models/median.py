@@ -7,10 +7,10 @@ from ..numerics.jit import allocating
 from ..numerics.vectors import median
 from . import history as window
 from .history import History
+from .ledger import GOLDEN
 
 _SAMPLE, _SPAN = 47, 512
 _LONGEST_WAIT = 64
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def new_medians(channels: int) -> Records:
@@ -23,7 +23,7 @@ def measure(own: Record, history: History, c: int) -> None:
     values, observed = window.past(history, c), window.past_observed(history, c)
     span, sample, count = min(window.usable_ticks(history, c), _SPAN), np.empty(_SAMPLE), 0
     for k in range(min(span, _SAMPLE)):
-        age = int(k * _GOLDEN % 1 * span) if span > _SAMPLE else k
+        age = int(k * GOLDEN % 1 * span) if span > _SAMPLE else k
         if observed[age]:
             sample[count], count = values[age], count + 1
     own.level = median(sample[:count]) if count else values[0]

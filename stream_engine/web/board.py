@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from ..engine.limits import Capacity
-from ..engine.records import Records
-from .trail import Trail, shape
+from ..engine.records import Records, shape
+from .trail import Trail
 
 # numpy costs as much for one record as for dozens, so a key's records wait to be taken in together.
 _MOST_PARTS = 64

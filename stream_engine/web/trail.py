@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ..engine.batch import in_seconds
 from ..engine.records import Records, concatenated, count, newest
 
 LENGTH = 120  # values kept for the chart
 _MEMORY = 500  # records over which an outcome's weight in the coverage falls by e
 _LONGEST_STEP = 1.5  # in steps; a later tick is not the one that the first interval was for
 _LONG_PART = 200  # records; shorter parts are cheaper to copy into one than to score one by one
-_SECOND = np.timedelta64(10**9, "ns")
 
 
 class Trail:
@@ -54,14 +54,8 @@ class Trail:
         return [hits / trials if trials else math.nan for hits, trials in counts]
 
 
-def shape(records: Records) -> object:
-    """Equal for records that can share a trail."""
-    return records.channels, records.times.dtype
-
-
 def _follows_a_gap(parts: Sequence[Records]) -> NDArray[np.bool_]:
     """For each record but the first."""
     times = np.concatenate([part.times for part in parts])
     steps = np.concatenate([part.steps for part in parts])
-    gaps = times[1:] - times[:-1]
-    return np.asarray((gaps / _SECOND if gaps.dtype.kind == "m" else gaps) > _LONGEST_STEP * steps[:-1])
+    return np.asarray(in_seconds(np.diff(times)) > _LONGEST_STEP * steps[:-1])

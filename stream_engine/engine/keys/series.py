@@ -72,7 +72,7 @@ class Series:
                 yield self._lesson(steps)
                 return
             for start in range(0, len(values), most):  # many narrow ticks of a wide key
-                yield self._lesson(Steps._make(a if a is None else a[start : start + most] for a in steps))
+                yield self._lesson(steps.cut(start, start + most))
 
     @property
     def _most_steps(self) -> int:

@@ -40,9 +40,7 @@ class Student:
         records = []
         for start, end in pairwise([0, *(steps.gaps[1:].nonzero()[0] + 1).tolist(), len(steps.gaps)]):
             self.learner.skip(int(steps.gaps[start]))
-            positions, times, values, _, spacing = steps
-            part = Steps(positions[start:end], times[start:end], values[start:end], None, spacing[start:end])
-            records.append(self._records(part, first_seq + start))
+            records.append(self._records(steps.cut(start, end), first_seq + start))
         return records
 
     def arrange(self, channels: Names, inputs: Names) -> None:

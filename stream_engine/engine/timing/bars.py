@@ -33,6 +33,9 @@ class Steps(NamedTuple):
     gaps: Ints | None  # the steps missing before each row, if any are
     spacing: Floats  # NaN while a tick is a step
 
+    def cut(self, start: int, end: int) -> "Steps":
+        return Steps._make(None if column is None else column[start:end] for column in self)
+
 
 class Bars:
     """One key's open bar."""
