@@ -53,10 +53,11 @@ def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
     if feed.speed is not None and not feed.speed > 0:
         raise UsageError("--speed must be above 0; leave it out to replay flat out.")
     return Reading(
-        key=options.key,
+        keys=options.key,
         time=options.time,
         values=options.value,
         inputs=options.input,
+        ignored=options.ignore,
         time_format=options.time_format,
         decimal=options.decimal,
         encoding=options.encoding,

@@ -20,11 +20,14 @@ def _option(metavar: str, help: str, default: object = None) -> Any:
 class ColumnOptions:
     """How a source is read."""
 
-    key: str | None = _option("COL", "The column that names each series, :file for a series a file, or none.")
+    key: tuple[str, ...] = _option(
+        "COL", "A column that names each series, :file for a series a file, or none.", ()
+    )
     name: str | None = _option("KEY", "The key of a file, pipe or websocket whose ticks name none.")
     time: str | None = _option("COL", "The column of times, or none.")
     value: tuple[str, ...] = _option("COL", "A column to forecast; by default, every measurement.", ())
     input: tuple[str, ...] = _option("COL", "A column that helps, but is not forecast.", ())
+    ignore: tuple[str, ...] = _option("COL", "A column to leave out.", ())
     items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
     time_format: str | None = _option("PATTERN", "How times are spelt, such as %d/%m/%Y; or days, or number.")
     timezone: str | None = _option("ZONE", "The zone of times that name none, such as Europe/Rome.")

@@ -18,10 +18,11 @@ Format = Literal["nested", "flat"]
 class Reading(Struct, frozen=True):
     """What the user said about a source's columns or fields; the rest is for the source to find."""
 
-    key: str | None = None
+    keys: tuple[str, ...] = ()  # the columns whose values, joined with "/", name a series
     time: str | None = None
     values: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
     time_format: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8"
@@ -34,6 +35,10 @@ class Reading(Struct, frozen=True):
     joined: bool = False  # keys are joined or paced, so all keys' ticks must come in the order of their times
     beside: "tuple[tuple[tuple[str, ...], Reading], ...]" = ()  # files with other options, to merge by time
     batch_values: int = 32_768  # a batch holds about this many numbers at most
+
+    @property
+    def key(self) -> str | None:
+        return self.keys[-1] if self.keys else None
 
 
 class Writing(Struct, frozen=True):

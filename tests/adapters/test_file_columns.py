@@ -74,7 +74,7 @@ def test_defaults(tmp_path, content, time, first):
 
 def test_options_in_any_case_and_a_note_on_what_was_taken(tmp_path):
     path = save(tmp_path, "Site,When,A,B,C\nx,5,1,2,3\n")
-    result = read_file(path, key="site", time="WHEN", values=("c",), inputs=("a",))
+    result = read_file(path, keys=("site",), time="WHEN", values=("c",), inputs=("a",))
     assert result.rows == [("x", "5.0", {"C": 3, "A": 1})]
     assert result.notes == "Time: 'When' (a plain number); key: column 'Site'; channels: 'C'; inputs: 'A'."
 
@@ -138,8 +138,8 @@ def test_several_series_need_a_key(tmp_path, content, name, column):
     path = save(tmp_path, content, name)
     with pytest.raises(UsageError, match=f"--key '{column}'"):
         read_file(path)
-    assert {key for key, _, _ in read_file(path, key=column).rows} == {"a", "b"}
-    assert {key for key, _, _ in read_file(path, key="none").rows} == {"a"}
+    assert {key for key, _, _ in read_file(path, keys=(column,)).rows} == {"a", "b"}
+    assert {key for key, _, _ in read_file(path, keys=("none",)).rows} == {"a"}
 
 
 @pytest.mark.parametrize("option", [{"key": "z"}, {"time": "z"}, {"values": ("z",)}, {"inputs": ("z",)}])

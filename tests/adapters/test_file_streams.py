@@ -57,7 +57,7 @@ def test_files_side_by_side_are_a_series_each_in_the_order_of_time(tmp_path, for
     pattern = save_all(tmp_path, {form.format(*name): minutes for name, minutes in files.items()})
     assert ticks(read_file(pattern)) == [(f"s{1 + x % 2}", x) for x in range(8)]
     assert ticks(read_file(pattern, name="all")) == [("all", x) for x in range(8)]
-    assert len({key for key, _ in ticks(read_file(pattern, key=":file"))}) == 4
+    assert len({key for key, _ in ticks(read_file(pattern, keys=(":file",)))}) == 4
 
 
 def test_a_series_is_the_same_beside_another_as_alone(tmp_path):

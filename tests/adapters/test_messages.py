@@ -62,7 +62,7 @@ def test_an_unquoted_fraction_of_a_second_keeps_every_digit():
 
 def test_options_name_fields_in_any_case():
     message = {"Tags": {"Host": 7}, "at": "14/01/2024", "A": 1, "b": 2, "c": 3}
-    result = read(message, key="tags.host", time="AT", time_format="%d/%m/%Y", values=("a",), inputs=("c",))
+    result = read(message, keys=("tags.host",), time="AT", time_format="%d/%m/%Y", values=("a",), inputs=("c",))
     assert result.rows == [("7", "2024-01-14T00:00:00", {"a": 1, "c": 3})]
 
 

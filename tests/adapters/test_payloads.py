@@ -62,7 +62,7 @@ def test_a_telegraf_series_is_its_name_and_tags():
         (f"cpu,cpu={cpu},host=a", "2023-11-14T22:13:20", {"fields.usage": usage})
         for cpu, usage in [(0, 1), (1, 2), (0, 3)]
     ]
-    ((key, _, fields),) = live(metric("0", 1), key="host", values=("usage",)).rows
+    ((key, _, fields),) = live(metric("0", 1), keys=("host",), values=("usage",)).rows
     assert (key, fields) == ("a", {"usage": 1})
 
 

@@ -63,7 +63,7 @@ def test_run_logs_a_change_on_request(tmp_path):
 def test_the_watcher_counts_every_change_and_logs_a_few(tmp_path, caplog):
     values, keys = CHANGED["level shifts"][1500:2200], [f"k{n}" for n in range(30)]
     path = saved(tmp_path, key=keys * len(values), value=values.repeat(30))
-    options = BacktestOptions(key="key", horizon=1)
+    options = BacktestOptions(key=("key",), horizon=1)
     (sources, plan), tally = assemble([(str(path), options)], options), Tally()
     caplog.set_level("INFO", "stream_engine")
     asyncio.run(Pipeline(sources, Engine(plan), [DriftWatcher(tally, 100)], tally).run())

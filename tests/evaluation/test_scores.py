@@ -97,7 +97,7 @@ def test_batches_do_not_change_the_scores():
 def test_random_walks_are_not_said_to_be_beaten(tmp_path):
     walks = 100 + np.random.default_rng(5).normal(size=(100, 1000)).cumsum(axis=1)
     path = saved(tmp_path, key=np.repeat([f"walk{n}" for n in range(100)], 1000), value=walks.ravel())
-    verdicts = [channel.models[0].verdict for channel in backtest(path, key="key")[0].channels]
+    verdicts = [channel.models[0].verdict for channel in backtest(path, key=("key",))[0].channels]
     assert verdicts.count("better") <= 5
     assert verdicts.count("noise") >= 88
 
