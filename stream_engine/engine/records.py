@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..models.forecast import Forecast
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Flags, Floats
 from .batch import Positions, Times
 
 
@@ -23,10 +23,15 @@ class Records(Struct, frozen=True):
     channels: tuple[str, ...]
     observed: Floats  # (ticks, channels)
     forecast: Forecast
+    last_seen: Times  # of the key's latest real tick as of each record, on the clock of `times`
+    filled: Flags  # no tick fell in the record's bar
 
     @property
     def seqs(self) -> range:
         return range(self.first_seq, self.first_seq + len(self.times))
+
+
+_ARRAYS = ("times", "steps", "observed", "last_seen", "filled")
 
 
 def count(batch: Iterable[Records]) -> int:
@@ -39,10 +44,8 @@ def newest(records: Records, position: int) -> Records:
         records,
         positions=np.array([position], np.intp),
         first_seq=records.seqs[-1],
-        times=records.times[-1:].copy(),
-        steps=records.steps[-1:].copy(),
-        observed=records.observed[-1:].copy(),
         forecast=records.forecast.cut(slice(-1, None), slice(None)),
+        **{name: getattr(records, name)[-1:].copy() for name in _ARRAYS},
     )
 
 
@@ -55,14 +58,11 @@ def concatenated(parts: Sequence[Records]) -> Records:
     """Records with one shape and kind of time as one, under the key and first `seq` of the first."""
     if len(parts) == 1:
         return parts[0]
-    times = np.concatenate([part.times for part in parts])
     return replace(
         parts[0],
-        positions=np.arange(len(times)),
-        times=times,
-        steps=np.concatenate([part.steps for part in parts]),
-        observed=np.concatenate([part.observed for part in parts]),
+        positions=np.arange(count(parts)),
         forecast=Forecast.concatenate([part.forecast for part in parts]),
+        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS},
     )
 
 

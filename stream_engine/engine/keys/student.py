@@ -78,7 +78,17 @@ class Student:
         if len(channels) > 1:
             self._blank_stale(observed, forecast)
         return Records(
-            self._key, positions, first_seq, times, spacing, self._level, channels, observed, forecast
+            self._key,
+            positions,
+            first_seq,
+            times,
+            spacing,
+            self._level,
+            channels,
+            observed,
+            forecast,
+            last_seen=times,
+            filled=np.zeros(len(times), bool),
         )
 
     def _blank_stale(self, observed: Floats, forecast: Forecast) -> None:
