@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from stream_engine.engine.wording import quoted
@@ -12,8 +13,15 @@ NONE = "none"  # as --key or --time: there is no such column
 _CLOCKS = {"time", "timestamp", "datetime", "date", "ts", "epoch", "datum", "zeit", "zeitstempel"}
 _CLOCK_WORDS = _CLOCKS | {"t", "at", "seen", "unix", "utc", "created", "updated", "year", "day", "step"}
 _CALENDAR = {"year", "month", "day", "hour", "minute", "weekday"}
-_ROW_NUMBERS = {"", "index", "idx", "row", "rownumber", "rownum", "seq", "sequence", "no", "nr"}
+_ROW_NUMBERS = {"", "index", "idx", "row", "rownames", "no", "nr"}
 _ROW_NUMBERS |= {"unnamed0", "indexlevel0", "table"}  # from pandas and InfluxDB
+_COUNTER = re.compile(
+    r"seq(uence)?|f(rame)?(cnt|count|counter)(up|down)?|(up|down)link(cnt|count|counter)"
+    r"|(row|rec|record|sample|scan|frame|seq|sequence|msg|message|packet|pkt)(no|nr|num|number|idx|index|counter)"
+)
+_COUNTING_WORDS = {"n", "i", "k", "no", "nr", "num", "number", "count", "counter", "cnt", "index", "idx"}
+_COUNTING_WORDS |= {"row", "line", "rec", "record", "sample", "scan", "frame", "packet", "obs", "observation"}
+_ABOUT_THE_LINK = {"linkquality", "fport"}  # from Zigbee2MQTT and LoRaWAN
 _IDS = {"id", "uuid", "serial"}
 _SERIES = {"key", "series", "symbol", "ticker", "stock", "instrument", "pair", "product", "stream"}
 _SERIES |= {"sensor", "device", "station", "machine", "host", "topic", "metric", "entity", "unique"}
@@ -45,9 +53,27 @@ def is_id(name: str) -> bool:
 
 
 def is_bookkeeping(name: str) -> bool:
-    """An id, a row number or a piece of a clock: a number, but not a measurement."""
-    whole = "".join(words(name))
-    return is_id(name) or is_clock(name) or (whole in _CALENDAR | _ROW_NUMBERS and name != "NO")  # the gas
+    """An id, a counter, a piece of a clock or a device's upkeep: a number, but not a measurement."""
+    whole, bare = "".join(words(name)), _bare(name)
+    return (
+        is_id(name)
+        or is_clock(name)
+        or (whole in _CALENDAR | _ROW_NUMBERS and name != "NO")  # the gas
+        or any(map(_COUNTER.fullmatch, (whole, bare)))
+        or bare in _ABOUT_THE_LINK
+        or "update" in name.casefold().split(".")[:-1]  # of its firmware
+    )
+
+
+def may_count_rows(name: str) -> bool:
+    """Only the values can tell: `count` may go 1, 2, 3, or be that of the bicycles that passed."""
+    return _COUNTING_WORDS.issuperset(words(name))
+
+
+def is_ignored(name: str, ignored: Sequence[str]) -> bool:
+    """Whether --ignore has the name, or a parent of it, in any letter case. `*` and `?` are wildcards."""
+    patterns = (pattern.strip().casefold().replace("[", "[[]") for pattern in ignored)
+    return any(fnmatchcase(f"{name.strip().casefold()}.", f"{pattern}.*") for pattern in patterns)
 
 
 def names_a_series(name: str) -> bool:

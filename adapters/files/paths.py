@@ -12,6 +12,7 @@ from stream_engine.errors import UsageError
 from .archives import ARCHIVES
 
 JSON_LINES = {".jsonl", ".ndjson", ".json"}
+LINE_PROTOCOL = {".lp", ".influx", ".line"}
 PARQUET = {".parquet", ".pq"}
 _COMPRESSIONS = {".gz", ".zst", *ARCHIVES}
 _UNREADABLE = {".xlsx", ".xlsm", ".xls", ".ods", ".7z", ".rar", ".tar", ".tgz", ".npy", ".npz"}
