@@ -23,6 +23,7 @@ from ..estimation.eigen_tracker import EigenTracker
 from ..estimation.kalman_filter import KalmanFilter
 from ..evaluation.scorecard import Scorecard
 from ..identification.model import identify
+from ..models.forecaster import Forecaster
 from ..models.step import advance
 from ..numerics import jit
 
@@ -50,6 +51,7 @@ def warm_up() -> None:
 
 def _engine() -> None:
     ticks = Ticks("key", np.arange(len(_TIMES)), _TIMES, _VALUES, ("a", "b"))
+    Forecaster().update(0.0)  # a young stream has a kernel of its own
     for every in ("auto", "2s"):
         engine = Engine(make_plan(EngineOptions(every=every)))
         for batch in (Batch([ticks]), Batch(down=True, end=True)):

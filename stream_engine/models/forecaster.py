@@ -16,11 +16,12 @@ from . import storage
 from .analog import shortest_season
 from .explanation import Explanation, explain
 from .forecast import Forecast
-from .history import stored_ticks
 from .lookahead import look_ahead
 from .settings import MAX_CHANNELS, MAX_LOOKAHEAD, Settings, check_count
-from .stream import Stream, open_stream
-from .values import as_floats, name_columns
+from .stream import Stream, grown_bytes
+from .values import as_floats, mark, name_columns
+
+__all__ = ["Forecaster", "grown_bytes"]
 
 _ALL = slice(None)
 _LONGEST_BRIDGE = 256
@@ -79,10 +80,16 @@ class Forecaster:
         given = None if inputs is None else as_floats("inputs", inputs, 0)[None]
         return self._learn(as_floats("value", value, 0)[None], given, 0)
 
-    def update_many(self, values: ArrayLike, inputs: ArrayLike | None = None) -> Forecast:
-        """Learn (ticks,) or (ticks, channels), with the same result as `update` on each tick in turn."""
+    def update_many(
+        self, values: ArrayLike, inputs: ArrayLike | None = None, *, filled: ArrayLike | None = None
+    ) -> Forecast:
+        """Learn (ticks,) or (ticks, channels), with the same result as `update` on each tick in turn.
+
+        `filled` is true for each tick, or tick and channel, whose value was not measured but stands in for
+        a measurement. Such a value is learnt, but does not narrow the interval.
+        """
         given = None if inputs is None else as_floats("inputs", inputs, 1)
-        return self._learn(as_floats("values", values, 1), given, _ALL)
+        return self._learn(as_floats("values", values, 1), given, _ALL, filled)
 
     def forecast(self, horizon: int | None = None, inputs: ArrayLike | None = None) -> Forecast:
         """The latest forecast, cut or extended to `horizon` steps. The forecaster does not change.
@@ -94,13 +101,13 @@ class Forecaster:
             horizon = self.settings.horizon if future is None else len(future)
         check_count("horizon", horizon, 1, MAX_LOOKAHEAD)
         with self._lock:
-            stream = self._stream or open_stream(self.settings, 1, 0)
+            stream = self._stream or Stream(self.settings, 1, 0)
             return Forecast(look_ahead(stream, horizon, future)[None], 0, self._channel_axis)
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
         """The mix's weights, the RRC's equations and any factors. Name the channels, then the inputs."""
         with self._lock:
-            stream = self._stream or open_stream(self.settings, 1, 0)
+            stream = self._stream or Stream(self.settings, 1, 0)
             return explain(stream.state, name_columns(names, stream.channels, stream.width - stream.channels))
 
     def equations(self, names: Sequence[str] | None = None) -> str:
@@ -124,21 +131,30 @@ class Forecaster:
         """
         with self._lock:
             old, columns = self._stream, [*channels, *inputs]
-            stream = open_stream(self.settings, len(channels), len(inputs))
-            kept = stored_ticks(old.state.history) if old else np.empty((0, MAX_CHANNELS))
-            ticks = np.full((len(kept), stream.width), np.nan)
+            stream = Stream(self.settings, len(channels), len(inputs))
+            kept = old.window().reshape(-1, 2, old.width) if old else np.empty((0, 2, MAX_CHANNELS))
+            ticks = np.full((len(kept), 2, stream.width), [[np.nan], [0.0]])
             for place, column in enumerate(columns):
                 if column is not None:
-                    check_count("a column's index", column, 0, kept.shape[1] - 1)
-                    ticks[:, place] = kept[:, column]
-            stream.run_unreported(ticks)
+                    check_count("a column's index", column, 0, kept.shape[2] - 1)
+                    ticks[..., place] = kept[..., column]
+            stream.run_unreported(ticks.reshape(-1, 2 * stream.width))
             self._stream, self._channel_axis = stream, _ALL
 
     @property
     def refits(self) -> int:
         """How many times the RRC has been refitted, whether or not the result went into service."""
-        state = self._stream.state if self._stream else None
-        return int(state.recursive.plan["refits"][0] + state.solos.plan["refits"].sum()) if state else 0
+        return self._stream.refits if self._stream else 0
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory that it holds. That is little until its 32nd tick, and constant from then on."""
+        return self._stream.nbytes if self._stream else 0
+
+    def history(self) -> Floats:
+        """The window's ticks as they came, oldest first: (ticks, channels and then inputs)."""
+        with self._lock:
+            return self._stream.window()[:, : self._stream.width] if self._stream else np.empty((0, 0))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything learnt to a file. A crash part-way leaves the old file whole."""
@@ -163,7 +179,9 @@ class Forecaster:
         forecaster._channel_axis = _ALL if saved.channel_axis else 0
         return forecaster
 
-    def _learn(self, values: Floats, inputs: Floats | None, tick_axis: int | slice) -> Forecast:
+    def _learn(
+        self, values: Floats, inputs: Floats | None, tick_axis: int | slice, filled: ArrayLike | None = None
+    ) -> Forecast:
         channel_axis = 0 if values.ndim == 1 else _ALL
         ticks = values[:, None] if values.ndim == 1 else values
         channels = ticks.shape[1]
@@ -177,6 +195,8 @@ class Forecaster:
             stream = self._stream
             if stream is None or stream.channels != channels or stream.width != ticks.shape[1]:
                 stream, ticks = self._reconcile(channels, ticks)
+            if filled is not None:
+                ticks = mark(ticks, channels, filled)
             self._channel_axis = channel_axis
             return Forecast(stream.run(np.ascontiguousarray(ticks)), tick_axis, channel_axis)
 
@@ -190,7 +210,7 @@ class Forecaster:
                 f"expected {stream.channels} channel(s) and {stream.width - stream.channels} input(s), as "
                 f"before, but got {channels} and {inputs}; pass NaN for a missing value, or use rearrange"
             )
-        self._stream = open_stream(self.settings, channels, inputs)
+        self._stream = Stream(self.settings, channels, inputs)
         return self._stream, ticks
 
     def __getstate__(self) -> dict[str, Any]:

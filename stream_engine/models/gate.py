@@ -24,11 +24,13 @@ _PEAK_DECAY = 1 - 1 / 1024
 _GLITCH = 256.0  # a lone spike of this many peaks is never signal
 
 
-def new_gates(channels: int) -> Records:
+def new_gates(channels: int, closed: bool) -> Records:
+    """A gate that is not `closed` takes every value for a true one."""
     gates = records(
         channels,
         last=float,  # the last value that was learnt
         latest=float,  # the last value, outlier or not
+        highest=float,  # of all values
         peak=float,
         jump=float,  # the innovation of the latest outlier
         moved=float,  # the latest shift of the past, while it may yet be undone; from what level, and when
@@ -38,10 +40,12 @@ def new_gates(channels: int) -> Records:
         gap=int,  # ticks since `last`
         bridged=int,  # ticks since the forecast that bridges the gap was made
         verdict=int,
+        closed=bool,
         suspect=bool,  # the latest value was an outlier
         lasting=bool,  # the outlier before it proved to be a new level
     )
     gates["last"] = gates["latest"] = np.nan
+    gates["closed"], gates["highest"] = closed, -np.inf
     return gates
 
 
@@ -53,6 +57,7 @@ def admit(gate: Record, trend: Record, value: float) -> None:
         filtering.start(trend, value if present else 0.0)
     kalman.predict(trend)
     gate.latest = value if present else gate.latest
+    gate.highest = max(gate.highest, value) if present else gate.highest
     gate.verdict = _judge(gate, trend, value) if present else MISSING
     if gate.verdict == SHIFTED:
         trend.mean[0] = value
@@ -70,7 +75,7 @@ def is_learnt(gate: Record) -> bool:
 
 @inlined
 def _judge(gate: Record, trend: Record, value: float) -> int:
-    if gate.seen < SETTLING:
+    if gate.seen < SETTLING or not gate.closed:
         return LEARNT
     innovation = value - trend.mean[0]
     size, step = abs(innovation) / filtering.spread(trend), abs(value - gate.last)
@@ -104,7 +109,7 @@ def settle(gate: Record, trend: Record, history: History, c: int) -> float:
     centre = median(sample[:count])
     for i in range(count):
         sample[i] = abs(sample[i] - centre)
-    limit = 50 * median(sample[:count])
+    limit = 50 * median(sample[:count]) if gate.closed else np.inf
 
     previous, travelled = centre, 0.0
     for age in range(oldest, -1, -1):

@@ -21,6 +21,7 @@ class History(NamedTuple):
     values: Floats  # (channels, capacity)
     sums: Floats  # running sums of values - base, from the oldest
     observed: Flags
+    filled: Flags  # the caller made the value up, as for a bar with no tick
     raw: Floats  # (window, channels) a ring of the ticks as they came, from which all else can be rebuilt
     extent: Records  # (channels,) base; low and high of what was observed; regime: its last break
     clock: Records  # (1,) head: the newest tick's index; ticks
@@ -33,13 +34,15 @@ def new_history(channels: int, window: int, horizon: int) -> History:
     clock = records(1, head=int, ticks=int)
     clock["head"] = _SLACK
     raw = np.zeros((window, channels))
-    return History(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), raw, extent, clock, window)
+    observed, filled = np.zeros(shape, bool), np.zeros(shape, bool)
+    return History(np.zeros(shape), np.zeros(shape), observed, filled, raw, extent, clock, window)
 
 
 def stored_ticks(history: History) -> Floats:
-    """The window as (ticks, channels), oldest first."""
-    ticks = int(history.clock["ticks"][0])
-    return np.roll(history.raw, -ticks, axis=0) if ticks > history.window else history.raw[:ticks].copy()
+    """The window as marked ticks, oldest first."""
+    head, ticks = history.clock[0].item()
+    values = np.roll(history.raw, -ticks, axis=0) if ticks > history.window else history.raw[:ticks]
+    return np.hstack([values, history.filled[:, head : head + len(values)].T[::-1]])
 
 
 @slicing
@@ -50,6 +53,11 @@ def past(history: History, c: int) -> Floats:
 @slicing
 def past_observed(history: History, c: int) -> Flags:
     return history.observed[c, history.clock[0].head :]
+
+
+@inlined
+def is_filled(history: History, c: int) -> bool:
+    return bool(history.filled[c, history.clock[0].head])
 
 
 @inlined
@@ -84,16 +92,20 @@ def bounds(history: History, c: int) -> tuple[float, float]:
 
 @inlined
 def open_tick(history: History, tick: Floats) -> bool:
-    """Make room for one more tick. Returns whether the buffer had to slide."""
-    clock = history.clock[0]
+    """Make room for one more tick. Returns whether the buffer had to slide.
+
+    A tick is a value for each column. A *marked* tick then has a 1 for each that was filled in, or a 0.
+    """
+    clock, width = history.clock[0], len(history.values)
     full = bool(clock.head == 0)
     if full:
         _slide(history)
     row = np.uint64(clock.ticks) % np.uint64(history.window)
-    for c in range(len(tick)):
-        history.raw[row, c] = tick[c]
     clock.head -= 1
     clock.ticks += 1
+    for c in range(width):
+        history.raw[row, c] = tick[c]
+        history.filled[c, clock.head] = len(tick) > width and tick[width + c] > 0
     return full
 
 
@@ -146,11 +158,12 @@ def restate(history: History, c: int, start: int, value: float) -> None:
 def _slide(history: History) -> None:
     history.clock[0].head = _SLACK
     for c in range(len(history.values)):
-        values, observed = history.values[c], history.observed[c]
+        values, observed, filled = history.values[c], history.observed[c], history.filled[c]
         for i in range(len(values) - _SLACK - 1, -1, -1):
             source = np.uint64(i)
             values[source + np.uint64(_SLACK)] = values[source]
             observed[source + np.uint64(_SLACK)] = observed[source]
+            filled[source + np.uint64(_SLACK)] = filled[source]
         _measure(history, c)
 
 

@@ -19,6 +19,9 @@ _RECENT, _RECENT_SHARE = 1 / 10, 0.6
 _SPELL = 24  # ticks over which roughness is expected to last
 _PRIOR = 8  # the first guess at a step's error counts as this many errors
 _STRAINED = 0.75
+# The recent error takes in a shock at once, and the mean only when its group of steps is scored. After a
+# flat spell the mean is then still zero, so their ratio is held to what it would come to.
+_ROUGHEST = 256 * _RECENT
 _MATERIAL = 0.02  # of the change: a smaller error is no sign of a break, however unusual
 
 
@@ -26,6 +29,7 @@ class Intervals(NamedTuple):
     groups: Records  # (channels, groups of steps)
     channels: Records  # (channels,)
     miss_rate: float
+    normal: float  # the level's quantile of the standard normal distribution
     horizon: int
 
 
@@ -38,9 +42,11 @@ def new_intervals(channels: int, groups: Records, horizon: int, level: float) ->
         lasting=lanes,  # and a longer one
         factor=lanes,
         pace=lanes,
+        width=lanes,  # the latest half-width
     ).reshape(channels, -1)
     ahead = steps["ahead"] = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH)
-    steps["factor"] = NormalDist().inv_cdf((1 + level) / 2) * math.sqrt(math.pi / 2)
+    normal = NormalDist().inv_cdf((1 + level) / 2)
+    steps["factor"] = normal * math.sqrt(math.pi / 2)
     # Misses far ahead come in runs, so each says less.
     steps["pace"] = 0.008 / math.sqrt(level * (1 - level)) / (ahead * groups["share"][:, None]) ** 0.4
     next_tick = records(
@@ -52,7 +58,7 @@ def new_intervals(channels: int, groups: Records, horizon: int, level: float) ->
         recent=float,  # the last few one-step errors
         strain=float,  # the share of very large ones
     )
-    return Intervals(steps, next_tick, 1 - level, horizon)
+    return Intervals(steps, next_tick, 1 - level, normal, horizon)
 
 
 @kernel
@@ -98,15 +104,22 @@ def note(intervals: Intervals, c: int, error: float, change: float) -> bool:
 
 
 @inlined
-def measure(intervals: Intervals, c: int, g: int, gap: int, entry: Record) -> None:
-    """Write the half-widths of a group of steps, after `gap` missing ticks."""
+def measure(intervals: Intervals, c: int, g: int, gap: int, span: float, filled: bool, entry: Record) -> None:
+    """Write the half-widths of a group of steps, after `gap` missing ticks.
+
+    None is wider than that of a random walk whose every step crosses `span`, the range of the window.
+    A `filled` value is no news, so it narrows none.
+    """
     group = intervals.groups[c, g]
     store(entry.stretch, 0, repeat(1.0))
     if gap:
         _stretch(intervals, c, g, gap, entry)
-    rough = intervals.channels[c].recent / intervals.groups[c, 0].error[0] - 1
+    rough = min(intervals.channels[c].recent / intervals.groups[c, 0].error[0], _ROUGHEST) - 1
     spell = 1.0 + rough * _RECENT_SHARE * _SPELL / (load(group.ahead, 0) + (_SPELL - 1.0 + gap))
-    store(entry.width, 0, load(group.factor, 0) * load(group.error, 0) * spell * load(entry.stretch, 0))
+    width = load(group.factor, 0) * load(group.error, 0) * spell * load(entry.stretch, 0)
+    width = min(width, max(intervals.normal, 1.0) * span * root(load(group.ahead, 0) + float(gap)))
+    store(group.width, 0, max(width, load(group.width, 0)) if filled else width)
+    store(entry.width, 0, load(group.width, 0))
 
 
 @kernel

@@ -24,7 +24,7 @@ class Ledger(NamedTuple):
     groups: Records
     ticks: Ints  # (the queues of all groups,) when each entry was made
     entries: Records  # (channels, the same and a spare)
-    outcome: Floats  # (2, WIDTH) of the entry in hand: the changes, and 1 where they were observed
+    outcome: Floats  # (3, WIDTH) of the entry in hand: the changes; 1 where observed; and where not filled
 
 
 def new_ledger(channels: int, horizon: int) -> Ledger:
@@ -56,7 +56,7 @@ def new_ledger(channels: int, horizon: int) -> Ledger:
         changes=(float, SLOTS * WIDTH),
     )
     return Ledger(
-        groups, np.zeros(sizes.sum(), np.int64), entries.reshape(channels, -1), np.zeros((2, WIDTH))
+        groups, np.zeros(sizes.sum(), np.int64), entries.reshape(channels, -1), np.zeros((3, WIDTH))
     )
 
 
@@ -84,13 +84,12 @@ def _wrap(group: Record, place: int) -> int:
 def look_up(ledger: Ledger, history: History, c: int, g: int, anchor: float) -> None:
     """Fill `ledger.outcome` with what followed the entry that is due."""
     values, observed = window.past(history, c), window.past_observed(history, c)
-    steps = ledger.groups[g].delay - g * WIDTH
+    steps, filled = ledger.groups[g].delay - g * WIDTH, history.filled[c, history.clock[0].head :]
     for lane in range(WIDTH):
         age = np.uint64(max(steps - 1 - lane, 0))
-        ledger.outcome[0, lane], ledger.outcome[1, lane] = (
-            values[age] - anchor,
-            observed[age] & (lane < steps),
-        )
+        known = observed[age] & (lane < steps)
+        ledger.outcome[0, lane], ledger.outcome[1, lane] = values[age] - anchor, known
+        ledger.outcome[2, lane] = known & (not filled[age])
 
 
 @inlined

@@ -52,6 +52,5 @@ def solo_model(stack: Rrc, c: int) -> Rrc:
 def alone(history: History, c: int) -> History:
     """The window of one channel."""
     values, sums, observed = history.values[c : c + 1], history.sums[c : c + 1], history.observed[c : c + 1]
-    return History(
-        values, sums, observed, history.raw, history.extent[c : c + 1], history.clock, history.window
-    )
+    filled, extent = history.filled[c : c + 1], history.extent[c : c + 1]
+    return History(values, sums, observed, filled, history.raw, extent, history.clock, history.window)

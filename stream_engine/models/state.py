@@ -1,5 +1,6 @@
 """Everything that a stream has learnt, stage by stage, and the one handle that carries it into numba."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.runtime.context import NRTContext
 from numba.experimental import structref
+from numpy.typing import NDArray
 
 from ..numerics.arrays import Floats, Records, records, zeros
 from ..numerics.jit import entry, primitive
@@ -26,7 +28,7 @@ from .refit import start_plan
 from .related import count_slots
 from .settings import Settings
 from .solos import MOST_CHANNELS, new_solos
-from .structures import list_structures
+from .structures import Structures, list_structures
 from .surprise import new_tails
 from .trend import new_trends
 from .units import UNITS, new_units
@@ -56,6 +58,13 @@ class State(NamedTuple):
     report: Floats  # (channels, report) the latest forecast
 
 
+def choose_structures(settings: Settings, width: int) -> Structures:
+    """Raises a `UsageError` if the RRC would be too large."""
+    if settings.model in ("auto", "rrc"):
+        return list_structures(width, settings.lags, settings.degree)
+    return list_structures(1, 1, 1)
+
+
 def new_state(settings: Settings, channels: int, inputs: int) -> State:
     width, horizon, model = channels + inputs, int(settings.horizon), settings.model
     auto, recursive = model == "auto", model in ("auto", "rrc")
@@ -69,14 +78,14 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
 
     history = new_history(width, settings.window_length, horizon)
     shape, apart = (settings.lags, settings.degree), auto and width > 1 and channels <= MOST_CHANNELS
-    structures = list_structures(width, *shape) if recursive else list_structures(1, 1, 1)
+    structures = choose_structures(settings, width)
     has_joint = model in UNITS or (auto and width > 1)
     ledger = new_ledger(channels, horizon)
     report = np.full((channels, SUMMARY + 3 * horizon), np.nan)
     report[:, [READY, MODEL, SKILL]] = 0
     state = State(
         history,
-        new_gates(width),
+        new_gates(width, model != "naive"),
         new_trends(width),
         new_medians(channels),
         new_linear(channels * direct, horizon, 0, new_units(Settings(), 1)),
@@ -97,6 +106,15 @@ def new_state(settings: Settings, channels: int, inputs: int) -> State:
     )
     start_plan(state.recursive.plan)
     return state
+
+
+def arrays_of(stage: tuple[Any, ...]) -> Iterator[NDArray[Any]]:
+    """Those that belong to this stream alone."""
+    for part in stage:
+        if isinstance(part, np.ndarray):
+            yield part
+        elif isinstance(part, tuple) and not isinstance(part, Structures):
+            yield from arrays_of(part)
 
 
 @structref.register

@@ -53,10 +53,10 @@ def advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
 @inlined
 def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
     state = unbox(handle)
-    channels, clock = len(state.report), state.history.clock[0]
+    channels, width, clock = len(state.report), len(state.gates), state.history.clock[0]
     for t in range(len(ticks)):
         tick, present = ticks[t], False
-        for c in range(len(tick)):
+        for c in range(width):
             present |= abs(tick[c]) <= LARGEST
         if not present and clock.ticks == 0:
             # A stream begins with its first value, however many empty ticks came before.
@@ -65,7 +65,7 @@ def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
 
         slid = history.open_tick(state.history, tick)
         ledger.turn(state.ledger, clock.ticks)
-        for c in range(len(tick)):
+        for c in range(width):
             value = tick[c]
             if c < state.mode[0].logged:
                 value = math.log(value) if 0 < value <= LARGEST else math.nan

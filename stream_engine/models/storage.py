@@ -10,7 +10,6 @@ import os
 import struct
 import sys
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import StreamEngineError
-from .history import stored_ticks
 from .settings import Settings
-from .state import State
-from .stream import Stream, open_stream
-from .structures import Structures
+from .state import State, arrays_of
+from .stream import Stream
 
-FORMAT = 1
+FORMAT = 2
 MAGIC = b"SEFC"
 _HEADER = struct.Struct("<4sHI")
 _REVISION = 1  # raise it when a learnt array changes its meaning but not its shape
@@ -38,6 +35,7 @@ class Saved(msgspec.Struct):
     channels: int = 0
     inputs: int = 0
     window: bytes = b""  # (ticks, channels + inputs) little-endian doubles, oldest first
+    filled: bytes = b""  # a byte for each of those: 1 if it was filled in. Empty if none was
     layout: bytes = b""
     arrays: bytes = b""
 
@@ -46,7 +44,9 @@ def encode(settings: Settings, stream: Stream | None, channel_axis: bool) -> byt
     saved = Saved(settings, channel_axis)
     if stream:
         saved.channels, saved.inputs = stream.channels, stream.width - stream.channels
-        saved.window = stored_ticks(stream.state.history).astype("<f8").tobytes()
+        values, filled = np.hsplit(stream.window(), 2)
+        saved.window = values.astype("<f8").tobytes()
+        saved.filled = filled.astype(bool).tobytes() if filled.any() else b""
         if stream.ticks > _YOUNG:
             arrays = _learnt_arrays(stream.state)
             saved.layout, saved.arrays = _layout(arrays), b"".join(array.tobytes() for array in arrays)
@@ -76,17 +76,18 @@ def restore(saved: Saved, settings: Settings) -> tuple[Stream | None, bool]:
     """The stream, and whether it had to be rebuilt from the window rather than carry on exactly."""
     if not saved.channels:
         return None, False
-    stream = open_stream(settings, saved.channels, saved.inputs)
+    stream = Stream(settings, saved.channels, saved.inputs)
     window = np.frombuffer(saved.window, "<f8").astype(np.float64).reshape(-1, stream.width)
-    arrays = _learnt_arrays(stream.state)
-    if settings != saved.settings or saved.layout != _layout(arrays):
-        stream.run_unreported(window)
+    state = stream.grow() if saved.arrays and settings == saved.settings else None
+    if state is None or saved.layout != _layout(arrays := _learnt_arrays(state)):
+        filled = np.frombuffer(saved.filled or bytes(window.size), bool).reshape(window.shape)
+        stream.run_unreported(np.hstack([window, filled]))
         return stream, settings != saved.settings or bool(saved.arrays)
     offset = 0
     for array in arrays:
         array.reshape(-1).view(np.uint8)[:] = np.frombuffer(saved.arrays, np.uint8, array.nbytes, offset)
         offset += array.nbytes
-    history = stream.state.history
+    history = state.history
     history.raw[(stream.ticks - len(window) + np.arange(len(window))) % history.window] = window
     return stream, False
 
@@ -105,15 +106,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def _learnt_arrays(state: State) -> list[NDArray[Any]]:
-    return [array for array in _arrays(state) if array.size and array is not state.history.raw]
-
-
-def _arrays(stage: tuple[Any, ...]) -> Iterator[NDArray[Any]]:
-    for part in stage:
-        if isinstance(part, np.ndarray):
-            yield part
-        elif isinstance(part, tuple) and not isinstance(part, Structures):
-            yield from _arrays(part)
+    return [array for array in arrays_of(state) if array.size and array is not state.history.raw]
 
 
 def _layout(arrays: list[NDArray[Any]]) -> bytes:

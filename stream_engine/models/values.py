@@ -38,6 +38,15 @@ def _refuse_times(name: str, frame: Any) -> None:
         raise UsageError(f"{name} has a column of times; select the columns of measurements")
 
 
+def mark(ticks: Floats, channels: int, filled: ArrayLike) -> Floats:
+    """The ticks, with a flag after them for each column that was filled in."""
+    flags, marked = np.asarray(filled, bool), np.hstack([ticks, np.zeros(ticks.shape)])
+    if flags.shape not in ((len(ticks),), (len(ticks), channels)):
+        raise UsageError(f"filled must have a flag for each tick, or tick and channel, not {flags.shape}")
+    marked[:, ticks.shape[1] :][:, :channels] = flags[:, None] if flags.ndim == 1 else flags
+    return marked
+
+
 def name_columns(names: Sequence[str] | None, channels: int, inputs: int) -> list[str]:
     """The given names of the channels and then the inputs, or else x1, x2, … and u1, u2, …"""
     if names is None:

@@ -4,12 +4,12 @@ import copy
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from series import assert_same, error, noise, ringing, sine, walk
 
 from stream_engine import Forecaster
-from stream_engine.models.settings import MODELS
+from stream_engine.models.settings import MODELS, Settings
 
 pytestmark = pytest.mark.parametrize("model", MODELS)
 seeded = settings(derandomize=True, deadline=None, max_examples=12)
@@ -83,6 +83,34 @@ def test_any_floats_give_finite_ordered_forecasts(model, values, runs):
     assert np.isfinite(forecast.skill).all()
     assert (forecast.lower[50:] <= forecast.value[50:]).all()
     assert (forecast.value[50:] <= forecast.upper[50:]).all()
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(
+    levels=st.lists(st.sampled_from([0, 0, 0, 1, 2, 3, 100, 101, 102, 1e6, np.nan]), min_size=2, max_size=30),
+    runs=st.lists(st.integers(1, 40), min_size=30, max_size=30),
+    horizon=st.sampled_from([1, 2, 12, 40]),
+    transform=st.sampled_from([None, "log"]),
+)
+@example(levels=[100, 101, 102], runs=[20, 12, 1], horizon=2, transform=None)
+def test_a_bound_stays_within_a_multiple_of_what_was_seen(model, levels, runs, horizon, transform):
+    series = np.repeat(levels, runs[: len(levels)]).astype(float)
+    forecast = Forecaster(horizon, model=model, transform=transform).update_many(series)
+    seen = np.fmax.accumulate(series)[:, None]
+    missing = np.cumsum(~(series > 0) if transform else np.isnan(series))[:, None]
+    limit = (30.01 if transform else 5) * seen * (missing + 2 + np.arange(1, horizon + 1)) + 1e-9
+    assert not (np.abs([forecast.lower, forecast.upper]) > limit).any()
+
+
+def test_filled_values_do_not_narrow_the_band(model):
+    series, filled = np.r_[walk(500), np.full(300, walk(500)[-1])], np.arange(800) >= 500
+    forecaster = Forecaster(model=model)
+    forecast = forecaster.update_many(series, filled=filled)
+    widths = forecast.upper - forecast.lower
+    assert (widths[500:] >= widths[499] * (1 - 1e-9)).all()
+    assert (widths[500:] <= 1.5 * widths[499]).all()
+    rebuilt = Forecaster.from_bytes(forecaster.to_bytes(), Settings(model=model, level=0.95)).forecast()
+    assert (rebuilt.upper - rebuilt.lower > 0.9 * widths[499]).all()
 
 
 def test_a_long_forecast_of_explosive_growth_is_bounded(model):

@@ -1,5 +1,6 @@
 """The public interface: shapes, errors, and saved files."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -77,6 +78,27 @@ def test_widening_keeps_what_was_learnt():
     forecast = forecaster.update_many(series[2500:])
     assert forecast.ready.all()
     assert relative_error(series[2500:], forecast, 0, 50)[0] < 0.15
+
+
+def test_a_young_forecaster_is_small_whatever_its_horizon():
+    forecaster, series = Forecaster(horizon=2000), np.c_[sine(32), walk(32)]
+    Forecaster().update_many(series[:1])  # loads the kernel
+    tracemalloc.start()
+    forecaster.update_many(series[:31])
+    forecaster.explain()
+    forecaster = Forecaster.from_bytes(forecaster.to_bytes())
+    np.testing.assert_array_equal(forecaster.history(), series[:31])
+    young, _ = tracemalloc.get_traced_memory()
+    assert forecaster.nbytes < 4000
+    forecaster.update(series[31])
+    grown, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert grown - young == pytest.approx(forecaster.nbytes, rel=0.1)
+
+
+def test_naive_is_the_last_value_even_after_a_spike():
+    series = walk(500) + 100 * (np.arange(500) % 97 == 5)
+    np.testing.assert_array_equal(Forecaster(model="naive").update_many(series).value[:, 3], series)
 
 
 def test_threads_sharing_a_forecaster_take_turns():
