@@ -13,6 +13,23 @@ NONE = "none"  # as --key or --time: there is no such column
 _CLOCKS = {"time", "timestamp", "datetime", "date", "ts", "epoch", "datum", "zeit", "zeitstempel"}
 _CLOCK_WORDS = _CLOCKS | {"t", "at", "seen", "unix", "utc", "created", "updated", "year", "day", "step"}
 _CALENDAR = {"year", "month", "day", "hour", "minute", "weekday"}
+_SPANS = _CALENDAR | {"quarter", "qtr", "week", "period", "interval", "slot", "block", "season", "shift"}
+_SPANS |= {
+    "mo",
+    "hr",
+    "hh",
+    "he",
+    "h",
+    "min",
+    "second",
+    "sec",
+    "ms",
+    "msec",
+    "millis",
+    "stunde",
+    "hora",
+    "heure",
+}
 _ROW_NUMBERS = {"", "index", "idx", "row", "rownames", "no", "nr"}
 _ROW_NUMBERS |= {"unnamed0", "indexlevel0", "table"}  # from pandas and InfluxDB
 _COUNTER = re.compile(
@@ -68,6 +85,11 @@ def is_bookkeeping(name: str) -> bool:
 def may_count_rows(name: str) -> bool:
     """Only the values can tell: `count` may go 1, 2, 3, or be that of the bicycles that passed."""
     return _COUNTING_WORDS.issuperset(words(name))
+
+
+def divides_time(name: str) -> bool:
+    """Such a column tells apart the rows of one date, though they are one series."""
+    return may_be_clock(name) or may_count_rows(name) or not _SPANS.isdisjoint(words(name))
 
 
 def is_ignored(name: str, ignored: Sequence[str]) -> bool:

@@ -42,11 +42,11 @@ def refuse_mixed_series(labels: Mapping[str, Sequence[str]], times: Sequence[Mom
         pairs = {pair for pair in zip(cells, times, strict=False) if pair[1] is not None}
         explains_repeats = times_repeat and len(pairs) >= 0.99 * len(timed)
         named = names.names_a_series(name) and (names.is_id(name) or not any(map(looks_numeric, distinct)))
-        if len(distinct) > 1 and (named or explains_repeats or _restarts(cells, times)):
+        if len(distinct) > 1 and (named or explains_repeats or restarts(cells, times)):
             raise several_series(name, distinct)
 
 
-def _restarts(cells: Sequence[str], times: Sequence[Moment]) -> bool:
+def restarts(cells: Sequence[str], times: Sequence[Moment]) -> bool:
     """Whether the rows come in one block a label, and time goes one way in each and back between them."""
     rows = [(cell, time) for cell, time in zip(cells, times, strict=False) if time is not None]
     within = Counter(b > a for (x, a), (y, b) in pairwise(rows) if x == y and a != b)

@@ -24,8 +24,8 @@ class Merger:
 
     def __init__(self, files: Sequence[Path], reading: Reading, resources: ExitStack) -> None:
         self._files = files
-        self._by_file = reading.key == BY_FILE
-        self._reading = replace(reading, key=names.NONE) if self._by_file else reading
+        self._by_file = reading.keys == (BY_FILE,)
+        self._reading = replace(reading, keys=(names.NONE,)) if self._by_file else reading
         self._remarks = Remarks()
         self._spool = Spool(resources)
         self._parts: list[Part] = []

@@ -75,7 +75,7 @@ class FileReplay(BlockingSource):
     def _replay(self, resources: ExitStack) -> Callable[[], Generator[Batch]]:
         reading, path = self._reading, self.files[0]
         key = reading.name or paths.without_suffixes(Path(path.name))
-        if not (self._several or reading.joined or reading.key == BY_FILE):
+        if not (self._several or reading.joined or reading.keys == (BY_FILE,)):
             return partial(read_file, path, key, reading)
         merger = Merger(self._own, reading if self._several else replace(reading, name=key), resources)
         merger.fill(self._until_stopped)

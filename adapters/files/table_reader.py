@@ -24,13 +24,15 @@ class TableReader(FileReader):
     def inspect(self, resources: ExitStack) -> Order:
         self._table = table = Table(self.file, self.reading, resources, parquet=self._parquet)
         self._plan = plan = make_plan(table, self.reading)
+        keys = [repr(column.name) for column in plan.keys]
         taken = names.describe(
-            key=f"column {plan.key.name!r}" if plan.key else repr(self.default_key),
+            key=f"column{'s' * (len(keys) > 1)} {' / '.join(keys)}" if keys else repr(self.default_key),
             time=plan.time.describe() if plan.time else "none",
             channels=[column.name for column in plan.channels],
             inputs=[column.name for column in plan.inputs],
         )
         self.remarks.note("columns", taken)
+        self.remarks.add(table.remarks)
         if plan.order != "oldest first":
             self._spool = Spool(resources)
         return plan.order

@@ -1,24 +1,27 @@
 """Gives each column of a table its role: key, time, channel, input, or none."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_engine.engine.ports import Reading
+from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 from stream_engine.models.settings import MAX_CHANNELS
 
 from .. import names
-from ..sampling import Order, refuse_mixed_series, row_order, several_series
+from ..sampling import Order, row_order
 from .bars import close_of_bar
 from .clock import TimeColumn, choose_time, is_second_clock
-from .numbers import decimal_mark
-from .table import SAMPLE_ROWS, Column, Table
+from .keys import find_keys
+from .numbers import decimal_mark, is_filled_sql
+from .table import Column, Table
 
 
 class Plan(NamedTuple):
-    key: Column | None
+    keys: list[Column]
     time: TimeColumn | None
     channels: list[Column]
     inputs: list[Column]
@@ -29,85 +32,92 @@ class Plan(NamedTuple):
 def make_plan(table: Table, reading: Reading) -> Plan:
     by_name = {column.name: column for column in table.columns}
 
-    def chosen(option: str, wanted: str | None) -> Column | None:
-        if wanted is None or (wanted == names.NONE and not names.find(wanted, list(by_name))):
-            return None
-        return by_name[names.require(option, wanted, list(by_name))]
+    def chosen(option: str, wanted: Iterable[str | None]) -> list[Column]:
+        named = (name for name in wanted if name is not None)
+        meant = (name for name in named if name != names.NONE or names.find(name, list(by_name)))
+        return [*dict.fromkeys(by_name[names.require(option, name, list(by_name))] for name in meant)]
 
-    key = chosen("--key", reading.key or names.find("key", list(by_name)))
-    clock = chosen("--time", reading.time)
-    channels = [column for name in reading.values if (column := chosen("--value", name))]
-    inputs = [column for name in reading.inputs if (column := chosen("--input", name))]
-    free = [column for column in table.columns if column not in (key, clock, *channels, *inputs)]
+    for pattern in reading.ignored:
+        if not {"*", "?"} & set(pattern) and not any(names.is_ignored(name, [pattern]) for name in by_name):
+            names.require("--ignore", pattern, list(by_name))
+    kept = [name for name in by_name if not names.is_ignored(name, reading.ignored)]
+    keys = chosen("--key", reading.keys or [names.find("key", kept)])
+    clock = next(iter(chosen("--time", [reading.time])), None)
+    channels, inputs = chosen("--value", reading.values), chosen("--input", reading.inputs)
+    free = [by_name[name] for name in kept if by_name[name] not in (*keys, clock, *channels, *inputs)]
 
-    numeric = (column.filled for column in (*(channels or free), *inputs) if column.numeric)
-    dotted = any(re.match(r"\d\d?\.\d\d?\.\d\d", c.sample[-1]) for c in table.columns)
-    decimal = reading.decimal or decimal_mark(numeric, table.layout and table.layout.separator, dotted)
+    decimal = reading.decimal or _decimal_mark(table, channels or free, [*channels, *inputs])
     time = choose_time(table, free, clock, reading, decimal) if clock or not reading.time else None
     if reading.needs_times and not time:
         raise UsageError(
             "bars (--every, or a --horizon such as 2h) need times; name their column with --time."
         )
     free = [column for column in free if not time or column not in time.columns]
+    times = table.sampled(time.spelling.sql if time else "NULL")
 
-    numbers, labels = _survey(table, free, [*channels, *inputs], decimal)
+    if keys or not reading.keys:
+        found = find_keys(table, keys, free, time, times)
+        free = [column for column in free if column not in found]
+        if found:
+            table.remarks.note("keys", _about_keys(found, taken=not keys))
+        keys = keys or found
+
+    numbers = _with_numbers(table, free, [*channels, *inputs], keys, decimal)
     for column in (*channels, *inputs):
         if column not in numbers:
             raise UsageError(f"column {column.name!r} holds no numbers{_such_as(column)}; choose another.")
-    times = table.sampled(time.spelling.sql if time else "NULL")
-    if not reading.key and not key:
-        refuse_mixed_series(labels, times)
-        _refuse_long_blocks(table, [column for column in free if _is_label(column)], time)
     channels = channels or _default_channels(table, [column for column in free if column in numbers], decimal)
     if len(channels) + len(inputs) > MAX_CHANNELS:
         raise UsageError(
             f"it has {len(channels) + len(inputs)} numeric columns, and a key takes at most {MAX_CHANNELS}; "
             "choose some with --value."
         )
-    order = row_order(key.sample if key else [None] * len(times), times)
-    return Plan(key, time, channels, inputs, decimal, order)
+    return Plan(keys, time, channels, inputs, decimal, row_order(_sampled_keys(table, keys), times))
 
 
-def _survey(
-    table: Table, free: list[Column], chosen: list[Column], decimal: str
-) -> tuple[list[Column], dict[str, list[str]]]:
-    """One pass for what a sample can miss: a column that starts late, and a second symbol further down."""
-    late = [c for c in (*free, *chosen) if not c.numeric and (c in chosen or not c.filled)]
-    named = [column for column in free if names.names_a_series(column.name) and _is_label(column)]
-    questions = [f"count_if(isfinite({column.number(decimal)}))" for column in late]
-    questions += [f"approx_top_k({column.text}, 2)" for column in named]
-    found = table.one(questions) if questions else ()
-    started = [column for column, count in zip(late, found, strict=False) if count]
-    labels = {c.name: c.sample for c in free if _is_label(c) or names.names_a_series(c.name)}
-    for column, commonest in zip(named, found[len(late) :], strict=True):
-        further = commonest if table.length > len(column.sample) + 100 else []
-        labels[column.name] = column.sample + 2 * further
-    return [column for column in (*free, *chosen) if column.numeric or column in started], labels
+def _decimal_mark(table: Table, columns: list[Column], chosen: list[Column]) -> str:
+    voters = dict.fromkeys(c for c in (*columns, *chosen) if c.numeric or c in chosen or c.has_numbers)
+    dotted = any(re.match(r"\d\d?\.\d\d?\.\d\d", column.sample[-1]) for column in table.columns)
+    return decimal_mark((c.filled for c in voters), table.layout and table.layout.separator, dotted)
 
 
-def _refuse_long_blocks(table: Table, labels: list[Column], time: TimeColumn | None) -> None:
-    """A file sorted by series may show only the first in its sample. Then the others repeat its times."""
-    for column in labels:
-        if time and table.length > SAMPLE_ROWS and len(set(column.sample)) == 1 and column.filled:
-            (commonest,) = table.one([f"approx_top_k({column.text}, 3)"])
-            if len(commonest) > 1:
-                pairs = f"(SELECT DISTINCT {time.spelling.sql} AS time, {column.text} FROM rows)"
-                if table.one(["count(time) > 1.3 * count(DISTINCT time)"], pairs)[0]:
-                    raise several_series(column.name, commonest)
+def _about_keys(found: list[Column], *, taken: bool) -> str:
+    columns = quoted(column.name for column in found)
+    if taken:
+        return f"The rows are several series, told apart by {columns}; --key none learns them as one."
+    return f"A key's times repeat, and its rows differ in {columns}; repeat --key to learn them apart."
 
 
-def _is_label(column: Column) -> bool:
-    """Numbers under `sensor` may be its readings; under `sensor_id` they cannot."""
-    return not column.numeric or names.is_id(column.name)
+def _sampled_keys(table: Table, keys: list[Column]) -> list[tuple[str, ...]]:
+    return [tuple(key.sample[row] for key in keys) for row in range(len(table.columns[0].sample))]
+
+
+def _with_numbers(
+    table: Table, free: list[Column], chosen: list[Column], keys: list[Column], decimal: str
+) -> list[Column]:
+    """A sample can miss a column that starts late, or one with words for some keys and numbers for others."""
+    doubtful = [column for column in (*free, *chosen) if not column.numeric]
+    late = [column for column in doubtful if column in chosen or not column.filled]
+    found = table.one([f"count_if(isfinite({c.number(decimal)}))" for c in late]) if late else ()
+    numeric = [column for column, count in zip(late, found, strict=True) if count]
+
+    measured = any(column.numeric and not names.is_bookkeeping(column.name) for column in free)
+    mixed = [c for c in doubtful if keys and not chosen and c not in late and (c.has_numbers or not measured)]
+    if mixed:
+        counts = (f"count({c.number(decimal)}) / count_if({is_filled_sql(c.text)})" for c in mixed)
+        shares = ", ".join(f"coalesce({share} BETWEEN 0.5 AND 2, false)" for share in counts)
+        by_key = f"SELECT {shares} FROM {'sample' if measured else 'rows'} GROUP BY "
+        found = table.one(["bool_or(COLUMNS(*))"], f"({by_key} {', '.join(key.raw for key in keys)})")
+        numeric += [column for column, some in zip(mixed, found, strict=True) if some]
+    return [column for column in (*free, *chosen) if column.numeric or column in numeric]
 
 
 def _default_channels(table: Table, numeric: list[Column], decimal: str) -> list[Column]:
-    headerless = table.headerless
     measured = [
         column
         for column in numeric
         if not names.is_bookkeeping(column.name)
-        and not (headerless and len(numeric) > 1 and _numbers_the_rows(column))
+        and not (len(numeric) > 1 and _counts_rows(table, column))
         and not (column.filled and len(numeric) > 1 and is_second_clock(table, column, decimal))
     ]
     if not measured:
@@ -126,6 +136,13 @@ def _such_as(column: Column) -> str:
     return f", only cells such as {column.filled[0][:40]!r}" if column.filled else ""
 
 
-def _numbers_the_rows(column: Column) -> bool:
+def _counts_rows(table: Table, column: Column) -> bool:
+    """A disk fills and a meter climbs as steadily, so the name or the place must fit too."""
     numbers = [int(cell) for cell in column.filled if cell.isdecimal() and len(cell) < 19]
-    return len(numbers) == len(column.sample) > 2 and set(np.diff(numbers).tolist()) in ({1}, {-1})
+    if not len(numbers) == len(column.sample) > 2:
+        return False
+    steps = np.diff(numbers)
+    if set(steps.tolist()) in ({1}, {-1}):
+        leads = column is table.columns[0] and min(numbers) <= 1 and len(numbers) >= 10
+        return leads or table.headerless or names.may_count_rows(column.name)
+    return names.may_count_rows(column.name) and bool((steps == 1).mean() >= 0.9)  # it restarts, or skips

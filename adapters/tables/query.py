@@ -46,7 +46,8 @@ def _query(table: Table, plan: Plan, *, zoned: bool) -> str:
         for v, column in columns.items()
     )
     time = plan.time.spelling.sql if plan.time else f"({NO_TIME})::BIGINT"
-    key = f"nullif(nfc_normalize({plan.key.text}), '')" if plan.key else "true"
+    parts = " || '/' || ".join(f"coalesce({column.text}, '')" for column in plan.keys)
+    key = f"nullif(nfc_normalize({parts}), '{'/' * (len(plan.keys) - 1)}')" if plan.keys else "true"
     local = plan.time.spelling.local if plan.time and zoned else "false"
     fault = f"""CASE
         WHEN CASE WHEN v0 IS NULL THEN trim({table.cells}) = '' END THEN {_BLANK}
@@ -79,7 +80,7 @@ def _batch(rows: pa.RecordBatch, plan: Plan, default_key: str, wall: WallClock |
     clock, local = to_numpy(rows["time"]), to_numpy(rows["local"]).view(bool)
     kind = float if plan.time and not plan.time.spelling.dated else "M8[ns]"
     channels, inputs = (tuple(column.name for column in group) for group in (plan.channels, plan.inputs))
-    for key, where in _by_key(rows["key"]) if plan.key else [(default_key, np.arange(rows.num_rows))]:
+    for key, where in _by_key(rows["key"]) if plan.keys else [(default_key, np.arange(rows.num_rows))]:
         times = clock[where]
         if wall and (shifted := local[where]).any():
             times[shifted] = wall.to_utc(key, times[shifted], batch.remarks)

@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 
+from stream_engine.engine.batch import Remarks
 from stream_engine.engine.ports import Reading
 
 from .database import connect, literal, path_sql, scratch_folder
@@ -31,9 +32,17 @@ class Column:
         self._native = native
 
     @cached_property
-    def numeric(self) -> bool:
+    def _share_of_numbers(self) -> float:
         cells = self.filled[:: 1 + len(self.filled) // 200]
-        return bool(cells) and 2 * sum(map(looks_numeric, cells)) >= len(cells)
+        return sum(map(looks_numeric, cells)) / max(1, len(cells))
+
+    @property
+    def numeric(self) -> bool:
+        return self._share_of_numbers >= 0.5
+
+    @property
+    def has_numbers(self) -> bool:
+        return self._share_of_numbers > 0
 
     def number(self, decimal: str) -> str:
         return f"{self.raw}::DOUBLE" if self._native else number_sql(f"{self.raw}::VARCHAR", decimal)
@@ -50,6 +59,7 @@ class Table:
         self.database = connect(resources)
         self._copy = scratch_folder(resources) / "copy"
         self.layout: Layout | None = None
+        self.remarks = Remarks()
         self.length = 0  # about how many rows there are
         names, types = self._view_parquet(path) if parquet else self._view_csv(path, reading)
         self.cells = "concat_ws(' ', " + ", ".join(f"c{index}" for index in range(len(names))) + ")"

@@ -53,16 +53,16 @@ def _variables(form: type[Any]) -> Table:
     for field in dataclasses.fields(form):
         variable = f"STREAM_ENGINE_{field.name.upper()}"
         if field.metadata and (text := os.environ.get(variable)):
-            value = _items(text) if get_origin(field.type) is tuple else text
+            value = _items(text, spaced=field.name != "key") if get_origin(field.type) is tuple else text
             table[field.name] = _value(field, value, variable)
     return table
 
 
-def _items(text: str) -> list[str]:
-    """Spaces separate them, unless they are a JSON array of texts or one JSON object."""
+def _items(text: str, *, spaced: bool = True) -> list[str]:
+    """A JSON array of texts, or one JSON object; otherwise spaces separate them, if they are `spaced`."""
     with suppress(msgspec.DecodeError):
         return msgspec.json.decode(text, type=list[str])
-    return [text] if text.lstrip().startswith("{") else text.split()
+    return [text] if text.lstrip().startswith("{") or not spaced else text.split()
 
 
 def _section(entry: Any, head: str, form: type[Any], shared: Table, where: str) -> tuple[str, Any]:

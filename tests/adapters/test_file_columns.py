@@ -4,7 +4,7 @@ import random
 
 import pytest
 from stream_engine.adapters.tables.table import SAMPLE_ROWS
-from support.streams import json_lines, read_file, save, stamp
+from support.streams import read_file, save, stamp
 
 from stream_engine import UsageError
 
@@ -130,19 +130,18 @@ def test_shuffled_rows_are_sorted_but_one_late_row_stays(tmp_path):
         (csv("Symbol,x", [("a", 1)] * (2 * SAMPLE_ROWS) + [("b", 2)]), "a.csv", "Symbol"),
         (csv("time,room,x", ((stamp(i), "ab"[i < 3], i) for i in (3, 4, 5, 0, 1, 2))), "a.csv", "room"),
         (csv("t,firm,x", ((i, firm, 1) for firm in "ab" for i in range(SAMPLE_ROWS + 9))), "a.csv", "firm"),
-        (json_lines({"sensor_id": "ab"[i % 2], "x": i} for i in range(9)), "a.jsonl", "sensor_id"),
     ],
-    ids=["interleaved", "in blocks", "time restarts", "below the sample", "json"],
+    ids=["interleaved", "in blocks", "time restarts", "below the sample"],
 )
-def test_several_series_need_a_key(tmp_path, content, name, column):
+def test_several_series_get_a_key_each(tmp_path, content, name, column):
     path = save(tmp_path, content, name)
-    with pytest.raises(UsageError, match=f"--key '{column}'"):
-        read_file(path)
+    assert read_file(path).rows == read_file(path, keys=(column,)).rows
+    assert f"told apart by '{column}'" in read_file(path).notes
     assert {key for key, _, _ in read_file(path, keys=(column,)).rows} == {"a", "b"}
     assert {key for key, _, _ in read_file(path, keys=("none",)).rows} == {"a"}
 
 
-@pytest.mark.parametrize("option", [{"key": "z"}, {"time": "z"}, {"values": ("z",)}, {"inputs": ("z",)}])
+@pytest.mark.parametrize("option", [{"keys": ("z",)}, {"time": "z"}, {"values": ("z",)}, {"inputs": ("z",)}])
 @pytest.mark.parametrize(("content", "name"), [("a,b\n1,2\n", "t.csv"), ('{"a":1,"b":2}', "t.jsonl")])
 def test_a_wrong_column_lists_the_right_ones(tmp_path, content, name, option):
     with pytest.raises(UsageError, match="'z' is not a column; choose from 'a', 'b'"):
@@ -153,3 +152,62 @@ def test_names_and_paths_stay_text(tmp_path):
     save(tmp_path, "other\n9\n", "it's 1.csv")
     path = save(tmp_path, '"x\'); DROP TABLE sample; --"\n1\n', "it's [1].csv")
     assert read_file(path).rows == [("it's [1]", "NaT", {"x'); DROP TABLE sample; --": 1})]
+
+
+def sales(days, shops=(1, 2), items=(1, 2, 3)):
+    return [
+        (stamp(1440 * d), s, i, 100 * s + 10 * i + d % 7) for s in shops for i in items for d in range(days)
+    ]
+
+
+@pytest.mark.parametrize("header", ["date,store,item,sales", "date,branch,article,sales"])
+@pytest.mark.parametrize("order", [list, sorted])
+@pytest.mark.parametrize("days", [20, SAMPLE_ROWS + 50])
+def test_a_key_of_two_columns_is_given_or_found(tmp_path, header, order, days):
+    rows = order(sales(days))
+    path = save(tmp_path, csv(header, rows))
+    expected = [(f"{shop}/{item}", day[:-1], {"sales": sold}) for day, shop, item, sold in rows]
+    assert read_file(path).rows == read_file(path, keys=tuple(header.split(",")[1:3])).rows == expected
+
+
+def test_more_keys_at_one_time_than_the_sample_has_rows(tmp_path):
+    path = save(tmp_path, csv("date,store,item,sales", sorted(sales(3, range(60), range(50)))))
+    assert len({key for key, _, _ in read_file(path).rows}) == 3000
+
+
+def test_half_of_a_key_is_pointed_out(tmp_path):
+    result = read_file(save(tmp_path, csv("date,store,item,sales", sales(9))), keys=("store",))
+    assert "its rows differ in 'item'" in result.notes
+    assert (result.rows[0][0], result.rows[0][2]) == ("1", {"sales": 110})
+
+
+@pytest.mark.parametrize("name", ["size", "order_id", "sensor", "period"])
+def test_numbers_that_tell_rows_of_one_time_apart_need_not_be_a_key(tmp_path, name):
+    noise = random.Random(1)
+    rows = ((stamp(i // 4), i % 4 if name == "period" else noise.randrange(900), i / 2) for i in range(400))
+    assert {key for key, _, _ in read_file(save(tmp_path, csv(f"time,{name},x", rows))).rows} == {"data"}
+
+
+@pytest.mark.parametrize("keys", [(), ("entity_id",)])
+@pytest.mark.parametrize("switchings", [30, SAMPLE_ROWS + 30])
+def test_a_key_with_words_is_skipped_and_one_with_numbers_is_read(tmp_path, keys, switchings):
+    rows = [("door", ["open", "shut"][i % 2], stamp(i)) for i in range(switchings)]
+    rows += [("attic", i / 2, stamp(i + 0.5)) for i in range(5)]
+    result = read_file(save(tmp_path, csv("entity_id,state,last_changed", rows)), keys=keys)
+    assert [(key, fields) for key, _, fields in result.rows] == [
+        ("attic", {"state": i / 2}) for i in range(5)
+    ]
+    assert result.faults == {"row skipped: no readable number": switchings}
+
+
+def test_counters_are_left_out_and_ramps_stay(tmp_path):
+    rows = ((i + 1, stamp(i), 700 + i, i % 16, 40 + i, 9 + i, i * i % 5) for i in range(40))
+    path = save(tmp_path, csv("Lfd,time,RECORD,counter,disk_gb,energy_counter,count", rows))
+    assert list(read_file(path).rows[0][2]) == ["disk_gb", "energy_counter", "count"]
+
+
+def test_ignored_columns(tmp_path):
+    path = save(tmp_path, "Key,Time,a,RSSI,qc_1,qc_2\nk,5,1,2,3,4\n")
+    assert read_file(path, ignored=("rssi", "QC_*", "key", "time", "z*")).rows == [("data", "NaT", {"a": 1})]
+    with pytest.raises(UsageError, match="--ignore 'rsi' is not a column; choose from 'Key', "):
+        read_file(path, ignored=("rsi",))
