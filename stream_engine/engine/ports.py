@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from msgspec import Struct
 
 if TYPE_CHECKING:
-    from .batch import Batch
+    from .batch import Batch, Remarks
     from .plan import Plan
     from .records import Records
 
@@ -120,6 +120,7 @@ class Source(Port, ABC):
 
 class Sink(Port, ABC):
     watcher = False  # it only observes: it keeps no run going, and no checkpoint waits for it
+    remarks: "Remarks | None" = None  # left by a write, for the run to log and count
 
     @abstractmethod
     async def write(self, batch: Sequence["Records"]) -> None:

@@ -156,6 +156,9 @@ class Outlets:
             self._stop()
             return failure
         finally:
+            if sink.remarks:
+                self._tally.add(sink.remarks)
+                sink.remarks = None
             self._tally.writing_since.pop(sink.label, None)
             self._changes.announce()
         outlet.delivered, now = through, time.monotonic()
