@@ -14,7 +14,7 @@ from stream_engine.engine.flow.changes import Changes
 from stream_engine.engine.ports import Reading, Sink, Source
 from stream_engine.engine.records import Records
 
-from .formats.objects import Record, objects
+from .formats.fields import Record, objects
 from .messages.decoder import Decoder, Message
 from .messages.fields import numbered
 

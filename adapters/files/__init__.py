@@ -37,8 +37,7 @@ def file_sink(address: str, writing: Writing) -> Sink:
 
         return CsvSink(path, writing)
     if suffix in PARQUET:
-        from .live_parquet_sink import LiveParquetSink
-        from .parquet_sink import ParquetSink
+        from .parquet_sink import LiveParquetSink, ParquetSink
 
         return (LiveParquetSink if writing.live else ParquetSink)(path, writing)
     raise UsageError(f"Cannot tell the format of {str(path)!r}; end the name in .jsonl, .csv or .parquet.")

@@ -1,22 +1,32 @@
-"""The base of sinks that add lines to a file or a descriptor."""
+"""The bases of sinks that write a file, and of those that add lines to a file or a descriptor."""
 
+import fcntl
 import mmap
 import os
 import stat
+from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 from stream_engine.engine.flow.room import Room
 from stream_engine.engine.ports import Writing
+from stream_engine.engine.records import Records
+from stream_engine.errors import UsageError
+from stream_engine.state.output import OutputFile, lock
 
 from ..blocking import BlockingSink
 
+_LONGEST_LINE = 1 << 28  # bytes; no more of a first line is read
 
-class ByteSink(BlockingSink):
-    """Nothing is buffered: a reader sees each batch at once, and closing cannot fail on a broken pipe."""
+
+class FileSink(BlockingSink):
+    """`prepare` only takes hold of the file, and checks it. It is first changed by `begin`.
+
+    A run that adds to it begins once it has started. One that replaces it begins with its first record, or
+    when it has ended well with none.
+    """
 
     file: Path | int
 
@@ -25,35 +35,84 @@ class ByteSink(BlockingSink):
         self.file = file
         self.label = str(file) if isinstance(file, Path) else "standard output"
         self.writing = writing
-        self._room = Room(self.label, lambda: self.stopping or not (writing.live and self._on_disk))
+        self._begun = False
 
-    @property
-    def _on_disk(self) -> bool:
-        return stat.S_ISREG(os.fstat(self._descriptor).st_mode)
+    @abstractmethod
+    def begin(self) -> None:
+        """Make the file ready for records."""
 
+    @abstractmethod
+    def add(self, batch: Sequence[Records]) -> None:
+        """Like `write`."""
+
+    def put(self, batch: Sequence[Records]) -> None:
+        if not self._begun:
+            self.begin()
+            self._begun = True
+        if batch:
+            self.add(batch)
+
+    async def start(self) -> None:
+        if self.writing.live:
+            await self.write([])
+
+    async def __aexit__(self, failure: object = None, *_: object) -> None:
+        try:
+            if not (failure or self.stopping or self._begun):
+                await self.write([])
+        finally:
+            await self.close()
+
+    def not_ours(self) -> UsageError:
+        return UsageError(
+            f"{self.label!r} exists and holds something other than forecast records; "
+            "write to a new file, or delete this one first."
+        )
+
+    def other_columns(self) -> UsageError:
+        return UsageError(f"{self.label!r} has other columns than this run's; write to a new file.")
+
+
+class ByteSink(FileSink):
+    """Nothing is buffered: a reader sees each batch at once, and closing cannot fail on a broken pipe."""
+
+    @abstractmethod
+    def check(self, first: bytes, last: bytes) -> None:
+        """Raise unless this run may write to a file with this first line, and this last whole one."""
+
+    @abstractmethod
     def is_torn(self, line: bytes) -> bool:
         """Whether a last line with no end is what a killed run left of a record."""
-        try:
-            msgspec.json.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return line.startswith((b"{", b"\0"))
-        return False
 
     def prepare(self, resources: ExitStack) -> None:
-        if isinstance(self.file, int):
+        self._output = self._readable = None
+        if isinstance(self.file, Path):
+            self._output = resources.enter_context(OutputFile(self.file, appending=self.writing.live))
+            self._descriptor = self._readable = self._output.file.fileno()
+        else:
             self._descriptor = self.file
-            if self.writing.live and self._on_disk:  # as with `>>`, which opens it for writing only
-                with suppress(OSError), Path(f"/dev/fd/{self.file}").open("rb") as earlier:
-                    self._mend(earlier.fileno())
-            return
-        stream = resources.enter_context(self.file.open("a+b" if self.writing.live else "wb", buffering=0))
-        self._descriptor = stream.fileno()
-        self._mend(self._descriptor)
+        self._on_disk = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
+        self._room = Room(self.label, lambda: self.stopping or not (self.writing.live and self._on_disk))
+        if self._output and self._output.size:
+            with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content:
+                first = content[: content.find(b"\n", 0, _LONGEST_LINE) + 1 or _LONGEST_LINE]
+                end = content.rfind(b"\n")
+                self.check(first, content[content.rfind(b"\n", 0, max(end, 0)) + 1 : end + 1])
+        elif self._on_disk and not self._output:
+            # The shell opened it, perhaps for writing only, and may give it to several runs with `>>`.
+            with suppress(OSError):
+                self._readable = os.open(f"/dev/fd/{self.file}", os.O_RDONLY)
+                resources.callback(os.close, self._readable)
+                lock(self._readable, self.label, fcntl.LOCK_SH)
+
+    def begin(self) -> None:
+        if self._output:
+            self._output.use(keep=None if self.writing.live else 0)
+        if self.writing.live and self._readable is not None and os.fstat(self._readable).st_size:
+            self._mend(self._readable)
 
     def _mend(self, readable: int) -> None:
         """A torn record was never confirmed, so with state it is about to be written again."""
-        if not os.fstat(readable).st_size:
-            return
         with mmap.mmap(readable, 0, access=mmap.ACCESS_READ) as content:
             end = content.rfind(b"\n") + 1
             line = content[end:]
@@ -69,3 +128,8 @@ class ByteSink(BlockingSink):
 
     def send(self, data: bytes) -> None:
         self._room.write(partial(os.write, self._descriptor), data)
+
+
+def is_zeroed(line: bytes) -> bool:
+    """A power cut leaves zeros where a file had grown, and its data had not yet been stored."""
+    return bool(line) and not any(line[:16])

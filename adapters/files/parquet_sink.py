@@ -1,95 +1,237 @@
 """Writes flat records as Parquet."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from io import FileIO
+from itertools import count
 from pathlib import Path
-from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet
 
-from stream_engine.engine.ports import Writing
+from stream_engine.engine.flow.room import FULL, Room
 from stream_engine.engine.records import Records
+from stream_engine.engine.wording import counted
+from stream_engine.errors import UsageError
+from stream_engine.state.database import sync_directory
+from stream_engine.state.output import OutputFile, write_all
 
-from ..blocking import BlockingSink
 from ..formats import arrow
+from ..formats.flat import horizon_of, layout
+from . import parquet_file, pending
+from .byte_sink import FileSink
+from .parquet_file import Footer
 
 log = logging.getLogger(__name__)
 
 _ROW_GROUP_BYTES = 16 << 20
 _ROW_GROUP_BATCHES = 4096  # a slow stream's batches are tiny, but each has its overhead
+_PENDING_BYTES = 1 << 17  # of rows; or a sixteenth of the file, if that is more
+_PENDING_BATCHES = 64  # in memory; then they are joined
+_FEW_ROW_GROUPS = 64  # and one for each megabyte; many short runs leave more, and then they are joined
 
 
-class RowGroups:
-    """A Parquet file that gathers batches into row groups. It can be read only once it is closed."""
-
-    def __init__(self, stream: IO[bytes], layout: pa.Schema) -> None:
-        counters = [name for name, kind in zip(layout.names, layout.types, strict=True) if _counts(kind)]
-        repeating = [*arrow.TEXT_COLUMNS, "step", "level"]
-        # Forecasts hardly ever repeat, so a dictionary or a compressor would only cost time.
-        self._writer = pyarrow.parquet.ParquetWriter(
-            stream,
-            layout,
-            use_dictionary=repeating,
-            column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
-            compression="none",
-            write_statistics=["key", "seq", "time"],
-        )
-        self._batches: list[pa.RecordBatch] = []
-        self._bytes = 0
-
-    def write_batch(self, rows: pa.RecordBatch) -> None:
-        self._batches.append(rows)
-        self._bytes += 8 * rows.num_rows * rows.num_columns
-        if self._bytes >= _ROW_GROUP_BYTES or len(self._batches) >= _ROW_GROUP_BATCHES:
-            self._flush()
-
-    def close(self) -> None:
-        with self._writer:
-            self._flush()
-
-    def _flush(self) -> None:
-        batches, self._batches, self._bytes = self._batches, [], 0
-        if batches:
-            self._writer.write_table(pa.Table.from_batches(batches))
-
-
-def _counts(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_integer(kind))
-
-
-class ParquetSink(BlockingSink):
-    """The first record decides whether the time columns hold timestamps or plain numbers."""
+class ParquetSink(FileSink):
+    """Replaces a file. The first record decides whether the time columns hold timestamps or plain numbers."""
 
     file: Path
 
-    def __init__(self, path: Path, writing: Writing) -> None:
-        super().__init__(f"write {str(path)!r}")
-        self.file, self.label = path, str(path)
-        self._pending = path.with_name(f"{path.name}.pending")  # see `LiveParquetSink`
-        self._horizon = writing.horizon
-        self._layout: pa.Schema | None = None
-        self._writer: RowGroups | None = None
-        self._warned = False
-
     def prepare(self, resources: ExitStack) -> None:
-        self._stream = resources.enter_context(self.file.open("wb"))
-        self._pending.unlink(missing_ok=True)
-        resources.callback(self._finish)
+        self._output = resources.enter_context(OutputFile(self.file))
+        self._names = list(layout(self.writing.horizon))
+        self._fields: pa.Schema | None = None
+        self._batches: list[pa.RecordBatch] = []  # that are not yet in the file
+        self._bytes = 0
+        self._warned = False
+        self._earlier = self._found()
+        # Version 0.1 kept pending records beside a link, and not beside the file that it leads to.
+        names = [self._output.target, self.file] if self._output.regular else []
+        self._pendings = [name.with_name(f"{name.name}.pending") for name in names]
 
-    def put(self, batch: Sequence[Records]) -> None:
-        rows = self._rows(batch)
-        self._writer = self._writer or RowGroups(self._stream, rows.schema)
-        self._writer.write_batch(rows)
+    def _found(self) -> Footer | None:
+        if not self._output.size:
+            return None
+        if not (footer := parquet_file.last_footer(self._output.file)):
+            raise UsageError(
+                f"{self.label!r} is not whole Parquet; write to a new file, or delete this one first."
+            )
+        if not horizon_of(footer.metadata.schema.names):
+            raise self.not_ours()
+        return footer
+
+    def begin(self) -> None:
+        self._output.use()
+        self._footer = parquet_file.create(self._output.file, self._schema(dated=True))
+        for path in self._pendings:
+            if pending.schema_of(path):
+                path.unlink()
+        self._resources.callback(self._finish)
+
+    def add(self, batch: Sequence[Records]) -> None:
+        self._batches.append(rows := self._rows(batch))
+        self._bytes += _size(rows)
+        if self._bytes >= _ROW_GROUP_BYTES or len(self._batches) >= _ROW_GROUP_BATCHES:
+            self._store()
+
+    def _finish(self) -> None:
+        self._store()
+        if not self._output.file.seekable():
+            write_all(self._output.file, [self._footer.data])
+
+    def _store(self) -> None:
+        batches, self._batches, self._bytes = self._batches, [], 0
+        if batches:
+            self._append(batches)
+
+    def _append(self, batches: Sequence[pa.RecordBatch]) -> None:
+        self._adopt(batches[0].schema)
+        self._footer = parquet_file.append(self._output.file, self._footer, batches, synced=self.writing.live)
+
+    def _adopt(self, fields: pa.Schema) -> None:
+        """A file with no rows takes the schema of its first."""
+        if not self._footer.metadata.num_rows and self._footer.schema != fields:
+            file = self._output.file
+            self._footer = (
+                parquet_file.create(file, fields) if file.seekable() else parquet_file.blank(fields)
+            )
+
+    def _schema(self, *, dated: bool) -> pa.Schema:
+        return arrow.schema(self.writing.horizon, self._names, dated=dated)
 
     def _rows(self, batch: Sequence[Records]) -> pa.RecordBatch:
         kinds = [records.times.dtype.kind == "M" for records in batch]
-        self._layout = self._layout or arrow.schema(self._horizon, dated=kinds[0])
-        if not self._warned and set(kinds) != {arrow.is_dated(self._layout)}:
+        self._fields = self._fields or self._schema(dated=kinds[0])
+        if not self._warned and set(kinds) != {arrow.is_dated(self._fields)}:
             self._warned = True
             log.warning("Some times are dates and some plain numbers; Parquet gets only the first kind.")
-        return arrow.record_batch(batch, self._horizon, self._layout)
+        return arrow.record_batch(batch, self.writing.horizon, self._fields)
 
-    def _finish(self) -> None:
-        (self._writer or RowGroups(self._stream, arrow.schema(self._horizon, dated=True))).close()
+
+class LiveParquetSink(ParquetSink):
+    """Adds to a file in its own columns, and loses nothing if it is killed.
+
+    Small batches wait in a pending file until they make a row group, the run ends, or the next one starts.
+    """
+
+    def prepare(self, resources: ExitStack) -> None:
+        super().prepare(resources)
+        if not self._output.regular:
+            raise UsageError(f"{self.label!r} is not a regular file, so Parquet cannot be added to it.")
+        self._room = Room(self.label, lambda: self.stopping)
+        self._spool: FileIO | None = None
+        resources.callback(self._close_spool)
+        schemas = [*filter(None, map(pending.schema_of, self._pendings))]
+        if any(horizon_of(fields.names) != self.writing.horizon for fields in schemas):
+            raise self.other_columns()
+        if self._earlier:
+            self._names = self._earlier.schema.names
+            if horizon_of(self._names) != self.writing.horizon or not any(
+                self._earlier.metadata.schema.equals(
+                    parquet_file.blank(self._schema(dated=dated)).metadata.schema
+                )
+                for dated in (True, False)
+            ):
+                raise self.other_columns()
+
+    def begin(self) -> None:
+        self._output.use(keep=self._earlier.end if self._earlier else 0)
+        self._footer = self._earlier or parquet_file.create(self._output.file, self._schema(dated=True))
+        for path in filter(Path.exists, self._pendings):
+            self._recover(path)
+        if self._footer.metadata.num_rows:
+            self._fields = self._footer.schema
+        if self._footer.metadata.num_row_groups > _FEW_ROW_GROUPS + (self._footer.end >> 20):
+            self._compact()
+        self._output.sync()
+        self._resources.callback(self._merge)
+
+    def add(self, batch: Sequence[Records]) -> None:
+        rows = self._rows(batch)
+        spooled = self._spool.tell() if self._spool else 0
+        if (
+            self._bytes + _size(rows) > max(_PENDING_BYTES, self._footer.end // 16)
+            or spooled > _ROW_GROUP_BYTES
+        ):
+            self._room.retry(lambda: self._merge(rows))
+            return
+        spool = self._spool or self._room.retry(lambda: self._open_spool(rows.schema))
+        self._room.write(spool.write, self._stream.encode(rows))
+        self._batches.append(rows)
+        self._bytes += _size(rows)
+        if len(self._batches) > _PENDING_BATCHES:
+            self._batches = [pa.concat_batches(self._batches)]
+
+    def flush(self) -> None:
+        if self._spool:
+            os.fsync(self._spool.fileno())
+
+    def _open_spool(self, fields: pa.Schema) -> FileIO:
+        self._adopt(fields)  # so that the file can tell the schema, if the pending one is damaged
+        self._output.sync()
+        self._stream, self._spool = pending.Stream(fields), self._output.create_beside(self._pendings[0])
+        sync_directory(self._pendings[0].parent)
+        return self._spool
+
+    def _merge(self, *more: pa.RecordBatch) -> None:
+        """If a kill comes between its two steps, the records come twice, with the same key and seq."""
+        if batches := [*self._batches, *more]:
+            self._output.follow_name()
+            self._footer = self._found() or parquet_file.create(self._output.file, batches[0].schema)
+            if self._footer.metadata.num_rows and self._footer.schema != batches[0].schema:
+                raise self.other_columns()
+            self._append(batches)
+        self._batches, self._bytes = [], 0
+        if self._spool:
+            self._close_spool()
+            self._pendings[0].unlink(missing_ok=True)
+
+    def _close_spool(self) -> None:
+        if self._spool:
+            self._spool.close()
+        self._spool = None
+
+    def _recover(self, path: Path) -> None:
+        log.info("Adding to %r the records that an interrupted run left beside it.", self.label)
+        batches, damage = pending.read(path, self._footer.schema)
+        if batches and self._footer.metadata.num_rows:
+            batches = [_conformed(rows, self._footer.schema) for rows in batches]
+        if batches:
+            self._append(batches)
+        if damage is None:
+            path.unlink()
+            return
+        names = (path.with_name(f"{path.name}.damaged{f'-{n}' if n > 1 else ''}") for n in count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        log.warning(
+            "%r is damaged, first at byte %s, so some records are lost or wrong. The %s that could be read "
+            "went to %r, and the damaged file is kept as %r.",
+            *(str(path), f"{damage:,}", counted(sum(map(len, batches)), "row"), self.label, str(kept)),
+        )
+
+    def _compact(self) -> None:
+        """This alone needs room for a copy, so it is left out if there is none."""
+        try:
+            with (
+                pyarrow.parquet.ParquetFile(self._output.target) as earlier,
+                self._output.replacement() as draft,
+            ):
+                footer = parquet_file.create(draft, self._footer.schema)
+                for rows in earlier.iter_batches(_ROW_GROUP_BYTES // (8 * len(self._names)) + 1):
+                    footer = parquet_file.append(draft, footer, [rows], synced=False)
+            self._footer = footer
+        except OSError as error:
+            if error.errno not in FULL:
+                raise
+
+
+def _size(rows: pa.RecordBatch) -> int:
+    return int(8 * rows.num_rows * rows.num_columns)
+
+
+def _conformed(rows: pa.RecordBatch, fields: pa.Schema) -> pa.RecordBatch:
+    """Columns that the rows lack, or have with the other kind of time, are empty."""
+    own = set(rows.schema)
+    arrays = [rows[field.name] if field in own else pa.nulls(len(rows), field.type) for field in fields]
+    return pa.RecordBatch.from_arrays(arrays, schema=fields)

@@ -1,36 +1,41 @@
 """Flat records as Arrow tables, from which Parquet is written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pyarrow as pa
 
+from stream_engine.engine.batch import Times
 from stream_engine.engine.records import Records
 
 from .buffers import from_numpy, from_texts
-from .flat import Labels, Rows, column_names
+from .fields import Time
+from .flat import Labels, columns, kind_of, layout
 
-TEXT_COLUMNS = ["key", "channel", "model"]
-_TYPES = dict.fromkeys(TEXT_COLUMNS, pa.string()) | {"seq": pa.int64(), "ready": pa.bool_()}
-
-
-def schema(horizon: int, *, dated: bool) -> pa.Schema:
-    time = pa.timestamp("ns", "UTC") if dated else pa.float64()
-    return pa.schema(
-        (name, time if name.startswith("time") else _TYPES.get(name, pa.float64()))
-        for name in column_names(horizon)
-    )
+_TYPES: dict[object, pa.DataType] = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
-def is_dated(layout: pa.Schema) -> bool:
-    return bool(pa.types.is_timestamp(layout.field("time").type))
+def schema(horizon: int, names: Iterable[str], *, dated: bool) -> pa.Schema:
+    types = {**_TYPES, Time: pa.timestamp("ns", "UTC") if dated else pa.float64()}
+    places = layout(horizon)
+    return pa.schema((name, types[kind_of(places[name][0])]) for name in names)
 
 
-def record_batch(batch: Sequence[Records], horizon: int, layout: pa.Schema) -> pa.RecordBatch:
-    rows = Rows(batch, horizon)
+def is_dated(fields: pa.Schema) -> bool:
+    return bool(pa.types.is_timestamp(fields.field("time").type))
+
+
+def record_batch(batch: Sequence[Records], horizon: int, fields: pa.Schema) -> pa.RecordBatch:
+    """Times of the other kind than the schema's are empty."""
+    unknown = np.datetime64("NaT", "ns") if is_dated(fields) else np.float64("nan")
+
+    def of_its_kind(times: Times) -> Times:
+        return times if times.dtype == unknown.dtype else np.full(times.shape, unknown)
+
     arrays = [
         from_texts(column.texts).take(from_numpy(column.codes))
         if isinstance(column, Labels)
         else from_numpy(column, kind, nulls=True)
-        for column, kind in zip(rows.columns(rows.times(dated=is_dated(layout))), layout.types, strict=True)
+        for column, kind in zip(columns(batch, horizon, fields.names, of_its_kind), fields.types, strict=True)
     ]
-    return pa.RecordBatch.from_arrays(arrays, schema=layout)
+    return pa.RecordBatch.from_arrays(arrays, schema=fields)

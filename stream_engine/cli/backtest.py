@@ -14,10 +14,11 @@ from ..engine.flow.tally import Tally
 from ..engine.options import BacktestOptions
 from ..errors import StreamEngineError, UsageError
 from ..evaluation import tables
-from ..evaluation.report.page import CHARTED, render
+from ..evaluation.report.page import CHARTED, is_report, render
 from ..evaluation.results import Backtest, gather
 from ..evaluation.trial import Trial, trials
-from ..models.storage import write_whole
+from ..state.output import OutputFile, write_all
+from ..state.recording import explained
 from .console import printable
 from .display import show
 from .signals import run_until_stopped
@@ -72,11 +73,20 @@ def _check_report(report: Path, files: Sequence[str]) -> None:
         raise UsageError(f"There is no folder {str(report.parent)!r} to write in; create it first.")
     if report.resolve() in {Path(file).resolve() for file in files}:
         raise UsageError(f"{str(report)!r} is also the input; write to another file.")
+    if report.is_file():
+        with explained("read", report), report.open("rb") as file:
+            start = file.read(4096)
+        if start and not is_report(start):
+            raise UsageError(
+                f"{str(report)!r} exists and is not a backtest's report; give --report a new file, "
+                "or delete this one first."
+            )
 
 
 def _write(report: Path, page: str) -> None:
     try:
-        write_whole(report, page.encode(errors="replace"))
+        with OutputFile(report) as output, output.replacement() as draft:
+            write_all(draft, [page.encode(errors="replace")])
     except OSError as error:
         raise StreamEngineError(f"Cannot write {str(report)!r}: {error.strerror}; check --report.") from None
     log.info("Wrote %s.", report)

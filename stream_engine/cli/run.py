@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from ..engine.assembly import assemble
-from ..engine.core import Engine
 from ..engine.durations import duration_text
-from ..engine.flow.tally import Tally
+from ..engine.flow.pipeline import Pipeline
 from ..engine.options import RunOptions
 from ..engine.plan import Plan
 from ..engine.wording import counted
@@ -43,19 +42,27 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
     if job.live:
         share_heap()
     with ExitStack() as resources:
-        pipeline = job.open(resources, notify_ready)
-        resources.callback(_report_totals, tally, job.engine, job.journal is not None)
+        pipeline = job.open(resources, notify_ready, lambda: _check_used(job))
+        resources.callback(_report_totals, job, pipeline)
         with display:
             run_until_stopped(pipeline)
-    if tally.faults and not job.live and not (tally.records or (job.journal and job.journal.warm)):
+
+
+def _check_used(job: Job) -> None:
+    if job.tally.faults and not job.live and not (job.tally.records or (job.journal and job.journal.warm)):
         raise StreamEngineError("Nothing in the source could be used; the warnings above say why.")
 
 
-def _report_totals(tally: Tally, engine: Engine, stored: bool) -> None:
-    if tally.records:
-        keys = "" if stored else f" for {counted(len(engine.keys), 'key')}"  # most may have left memory
-        log.info("%s%s.", counted(tally.records, "record"), keys)
-    tally.log_totals()
+def _report_totals(job: Job, pipeline: Pipeline) -> None:
+    if job.tally.records:
+        # With state, most keys may have left memory.
+        keys = f" for {counted(len(job.engine.keys), 'key')}" if job.journal is None else ""
+        if len(job.latest) < len(job.sinks):
+            log.info("%s%s.", counted(job.tally.records, "record"), keys)
+        for sink in job.latest:
+            where = f", the latest only, to {sink.label}" if len(job.sinks) > 1 else ""
+            log.info("%s%s%s.", counted(pipeline.written(sink), "record"), keys, where)
+    job.tally.log_totals()
 
 
 def _report_steps(plan: Plan) -> None:

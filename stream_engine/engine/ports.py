@@ -122,6 +122,9 @@ class Sink(Port, ABC):
     watcher = False  # it only observes: it keeps no run going, and no checkpoint waits for it
     remarks: "Remarks | None" = None  # left by a write, for the run to log and count
 
+    async def start(self) -> None:
+        """Every port of the run is open. Until now, a sink must have changed nothing that it writes to."""
+
     @abstractmethod
     async def write(self, batch: Sequence["Records"]) -> None:
         """Return once the records are delivered. Raise `BrokenPipeError` if they are no longer wanted."""

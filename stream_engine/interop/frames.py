@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..adapters.formats.fields import FIELDS, Time
 from ..errors import UsageError
 from ..models.forecast import Forecast
 
 Columns = dict[str, NDArray[Any]]
 Results = Forecast | Iterable[Any]  # or the records that `forecasts` yields
 
-_AHEAD = ("value", "lower", "upper")
-_PER_CHANNEL = {"skill": float, "surprise": float, "model": str}
+# These columns come first, where a frame has them. Other fields follow in the order of their table.
+_FIRST = [
+    *("tick", "key", "seq", "time", "channel", "observed", "ahead", "target_time"),
+    *("value", "lower", "upper", "ready", "skill", "surprise", "model"),
+]
+_LEFT_OUT = ("step", "level")
 
 
 def to_pandas(results: Results, like: Any = None) -> Any:
@@ -39,7 +44,8 @@ def to_polars(results: Results, like: Any = None) -> Any:
 
 
 def _columns(results: Results, like: Any) -> Columns:
-    return _of_forecast(results, like) if isinstance(results, Forecast) else _of_records(list(results))
+    columns = _of_forecast(results, like) if isinstance(results, Forecast) else _of_records(list(results))
+    return {name: columns[name] for name in (*_FIRST, *columns) if name in columns and name not in _LEFT_OUT}
 
 
 def _of_forecast(forecast: Forecast, like: Any) -> Columns:
@@ -55,36 +61,34 @@ def _of_forecast(forecast: Forecast, like: Any) -> Columns:
             )
     tick, channel, ahead = np.indices((len(ready), channels, horizon)).reshape(3, -1)
     columns = {"tick": tick, "channel": np.array(names)[channel], "ahead": ahead + 1}
-    for field in _AHEAD:
-        columns[field] = getattr(forecast, field).reshape(-1, horizon, channels)[tick, ahead, channel]
-    columns["ready"] = ready[tick]
-    return columns | {field: np.repeat(getattr(forecast, field), horizon) for field in _PER_CHANNEL}
+    for name, field in FIELDS.items():
+        if field.path.startswith("forecast."):
+            array = np.asarray(getattr(forecast, name))
+            if field.per == "step":
+                columns[name] = array.reshape(-1, horizon, channels)[tick, ahead, channel]
+            else:
+                columns[name] = array.repeat(horizon if field.per == "channel" else horizon * channels)
+    return columns
 
 
 def _of_records(records: list[Any]) -> Columns:
     owners = [record for record in records for _ in record.channels]
     channels = [channel for record in records for channel in record.channels.values()]
     horizons = np.array([len(channel.value) for channel in channels], int)
-
-    def spread(holders: Iterable[object], field: str, kind: type) -> NDArray[Any]:
-        return np.array([getattr(holder, field) for holder in holders], kind).repeat(horizons)
-
+    columns: Columns = {}
+    for name, field in FIELDS.items():
+        cells = [getattr(holder, name) for holder in (owners if field.per in ("key", "record") else channels)]
+        if field.per == "step":
+            columns[name] = np.array([number for steps in cells for number in steps], field.kind)
+        else:
+            array = _times(cells) if field.kind is Time else np.array(cells, field.kind)
+            columns[name] = array.repeat(horizons)
     ahead = np.arange(horizons.sum()) + 1 - (horizons.cumsum() - horizons).repeat(horizons)
-    times, later = (
-        _times([owner.time for owner in owners]).repeat(horizons),
-        ahead * spread(owners, "step", float),
-    )
-    return {
-        "key": spread(owners, "key", str),
-        "seq": spread(owners, "seq", int),
-        "time": times,
+    times, later = columns["time"], ahead * columns["step"]
+    return columns | {
         "channel": np.array([name for record in records for name in record.channels], str).repeat(horizons),
-        "observed": spread(channels, "observed", float),
         "ahead": ahead,
         "target_time": times + (np.rint(later * 1e9).astype("m8[ns]") if times.dtype.kind == "M" else later),
-        **{field: np.array([x for channel in channels for x in getattr(channel, field)]) for field in _AHEAD},
-        "ready": spread(owners, "ready", bool),
-        **{field: spread(channels, field, kind) for field, kind in _PER_CHANNEL.items()},
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ..adapters.formats.objects import Record
+from ..adapters.formats.fields import Record
 from ..adapters.iterators import IteratorSink, IteratorSource
 from ..engine.assembly import assemble, reading_for
 from ..engine.options import KeyOptions, RunOptions

@@ -40,7 +40,19 @@ class Job:
         self.outputs.append((sink.label, self._options))
         self.sinks.append(sink)
 
-    def open(self, resources: ExitStack, on_ready: Callable[[], object] = lambda: None) -> Pipeline:
+    @property
+    def latest(self) -> list[Sink]:
+        """The sinks that get only each key's newest record."""
+        return [
+            sink for sink, (_, own) in zip(self.sinks, self.outputs, strict=True) if own.publish == "latest"
+        ]
+
+    def open(
+        self,
+        resources: ExitStack,
+        on_ready: Callable[[], object] = lambda: None,
+        on_end: Callable[[], object] = lambda: None,
+    ) -> Pipeline:
         sources, sinks, tally = self._sources, self.sinks, self.tally
         self.engine, self.journal, recorder = open_storage(
             self._options, sources, self._plan, tally, resources
@@ -50,12 +62,11 @@ class Job:
             self.engine,
             [*sinks, *watchers(self._options, tally, [*sources, *sinks], self.engine)],
             tally,
-            latest=[
-                sink for sink, (_, own) in zip(sinks, self.outputs, strict=True) if own.publish == "latest"
-            ],
+            latest=self.latest,
             inbox=self.journal,
             recorder=recorder,
             on_ready=on_ready,
+            on_end=on_end,
         )
 
 

@@ -1,7 +1,5 @@
 """Writes a recording, or carries one on."""
 
-import fcntl
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -10,11 +8,12 @@ from pathlib import Path
 from ..engine.batch import Batch
 from ..engine.flow.inbox import Entry
 from ..engine.flow.room import Room
-from ..errors import StreamEngineError, UsageError
+from ..errors import UsageError
 from .directory import Directory
 from .frames import backwards, frame
 from .head import new_lineage
 from .logged import Logged, decode
+from .output import OutputFile
 from .recipe import Recipe
 from .recording import FORMAT, HEADER, MAGIC, explained, is_recording, mapped
 
@@ -33,30 +32,21 @@ class Recorder:
         patient: Callable[[], bool],
     ) -> None:
         """While it is `patient`, it waits for room on a full disk."""
-        self._room = Room(str(path), lambda: True)  # nothing could stop a wait before the run starts
+        self._room = Room(str(path), lambda: not patient())
         self._path = path
         self._state = state
         self._lineage = state.head.lineage if state else new_lineage()
         self._through: int | None = None  # the last index recorded, if this run carries on from there
+        self._header = HEADER.pack(MAGIC, FORMAT) + frame(recipe.to_bytes())
         with explained("write", path):
-            self._file = resources.enter_context(path.open("ab", buffering=0))
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise StreamEngineError(
-                    f"Another run is recording to {str(path)!r}; choose another file."
-                ) from None
-            size = path.stat().st_size
-            if size and not is_recording(path):
+            self._output = resources.enter_context(OutputFile(path, appending=True))
+            if self._output.size and not is_recording(path):
                 raise UsageError(f"{str(path)!r} exists and is not a recording; give --record a new file.")
-            if size and (end := self._find_end()) < size:
-                self._file.truncate(end)
-            if not path.stat().st_size:
-                self._append(HEADER.pack(MAGIC, FORMAT) + frame(recipe.to_bytes()))
-        self._room = Room(str(path), lambda: not patient())
-        resources.callback(self.sync)
+            self._end = self._find_end() if self._output.size else 0
+        resources.push(self._finish)
 
     def write(self, entry: Entry) -> None:
+        self._begin()
         at = time.time() - time.monotonic() + entry.taken
         if self._through is None:
             for batch in self._opening():
@@ -67,7 +57,20 @@ class Recorder:
 
     def sync(self) -> None:
         with explained("write", self._path):
-            os.fsync(self._file.fileno())
+            self._output.sync()
+
+    def _begin(self) -> None:
+        """Not before the first batch, so that a run that cannot start leaves the file as it was."""
+        if not self._output.used:
+            with explained("write", self._path):
+                self._output.use(keep=self._end)
+            if not self._end:
+                self._append(self._header)
+
+    def _finish(self, failure: type[BaseException] | None, *_: object) -> None:
+        if not failure:
+            self._begin()
+        self.sync()
 
     def _find_end(self) -> int:
         """Leave out a torn frame, an unfinished opening, and what a power cut took from the journal."""
@@ -91,4 +94,4 @@ class Recorder:
 
     def _append(self, data: bytes) -> None:
         with explained("write", self._path):
-            self._room.write(self._file.write, data)
+            self._room.write(self._output.file.write, data)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Sequence
 
 from ...errors import StreamEngineError
@@ -69,6 +69,7 @@ class Outlets:
     ) -> None:
         """`stop` is called when a sink fails, or the last one that is no watcher has left."""
         self.failures: list[StreamEngineError] = []
+        self.written: Counter[Sink] = Counter()  # records
         self.sent = 0  # the index of the last entry whose records have all been given to `send`
         self._all = [(LatestOutlet if sink in latest else Outlet)(sink) for sink in sinks]
         self._outputs = [outlet for outlet in self._all if not outlet.sink.watcher]
@@ -143,6 +144,7 @@ class Outlets:
                 self._tally.writing_since[sink.label] = began
                 async with outlet.busy:
                     await sink.write(records)
+                self.written[sink] += count(records)
         except BrokenPipeError:
             # A reader such as `head` has seen enough. That ends the run only if nobody else listens.
             outlet.state = "left"

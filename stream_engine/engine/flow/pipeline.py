@@ -26,8 +26,12 @@ class Pipeline:
         inbox: Inbox | None = None,
         recorder: Recorder | None = None,
         on_ready: Callable[[], object] = lambda: None,
+        on_end: Callable[[], object] = lambda: None,
     ) -> None:
-        """Sinks in `latest` get only each key's newest record. `on_ready` hears that all ports are open."""
+        """Sinks in `latest` get only each key's newest record.
+
+        `on_ready` hears that all ports are open, and `on_end`, which may raise, that they will now close.
+        """
         self._sources = sources
         self._sinks = sinks
         self._tally = tally
@@ -35,7 +39,7 @@ class Pipeline:
         self._inbox = waiting = inbox or Inbox(sources, tally)
         self._outlets = Outlets(sinks, latest, tally, self.stop)
         self._forecasting = Forecasting(engine, self._outlets, tally, lambda: waiting.oldest, recorder)
-        self._on_ready = on_ready
+        self._on_ready, self._on_end = on_ready, on_end
         self._failures: list[StreamEngineError] = []
 
     def stop(self) -> None:
@@ -43,13 +47,18 @@ class Pipeline:
         for port in (*self._sources, *self._sinks):
             port.stop()
 
+    def written(self, sink: Sink) -> int:
+        """How many records it has taken."""
+        return self._outlets.written[sink]
+
     async def run(self) -> None:
         """Run until the sources end or `stop`. If a source or sink fails, flush the rest, then raise."""
         async with AsyncExitStack() as ports:
-            # Outputs come last, so that a mistake elsewhere leaves existing files alone.
             watchers = [sink for sink in self._sinks if sink.watcher]
             for port in (*watchers, *self._sources, *(sink for sink in self._sinks if not sink.watcher)):
                 await ports.enter_async_context(port)
+            for sink in self._sinks:
+                await sink.start()
             self._tally.started = True
             self._on_ready()
             try:
@@ -61,8 +70,10 @@ class Pipeline:
                 while isinstance(cause, ExceptionGroup):
                     cause = cause.exceptions[0]
                 raise cause from cause.__cause__
-        for failure in (*self._failures, *self._outlets.failures):
-            raise failure
+            # Raised while the sinks are open, so that one with nothing written knows to leave its file alone.
+            for failure in (*self._failures, *self._outlets.failures):
+                raise failure
+            self._on_end()
 
     async def _read(self) -> None:
         async with asyncio.TaskGroup() as readers:

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RETRY = 0.5  # seconds
 
 
@@ -27,7 +27,7 @@ class Room:
             try:
                 result = attempt()
             except OSError as error:
-                if error.errno not in _FULL or self._give_up():
+                if error.errno not in FULL or self._give_up():
                     raise
                 if not waited:
                     log.warning(

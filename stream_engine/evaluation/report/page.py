@@ -88,3 +88,10 @@ def _table(rows: tables.Table, style: str = "") -> str:
         for place, row in enumerate(rows)
     )
     return f'<div class="scroll"><table class="{style}">{"".join(lines)}</table></div>'
+
+
+def is_report(start: bytes) -> bool:
+    """Whether a file that starts so is a page that `render` made."""
+    return (
+        start.startswith(b"<!doctype html>") and b"img-src data:" in start and b"<title>Backtest of " in start
+    )

@@ -1,0 +1,176 @@
+"""The fields of a record. `Record` and `Channel` are the one table of them, from which every format is made.
+
+To add a field, give `Records` or `Forecast` its array, and add a line at the end of one of the two classes.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from operator import attrgetter
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from stream_engine.engine.batch import Times
+from stream_engine.engine.durations import SECOND
+from stream_engine.engine.records import Records, concatenated, source_order
+from stream_engine.models.forecast import CANDIDATES
+
+Column = NDArray[Any]
+Time = str | float | None  # RFC 3339, the number of a plain clock, or unknown
+
+_FEW_TIMES = 16  # are formatted sooner than their repeats are found
+
+
+class From(NamedTuple):
+    """Where `Records` has a field. Its array's axes are the record, then any step, then any channel."""
+
+    path: str
+    labels: Sequence[str] = ()  # the texts that the array holds indices of
+    shared: bool = False  # it is no array, but one value for all of a key's records
+
+
+class Channel(Struct, gc=False):
+    observed: Annotated[float, From("observed")]
+    value: Annotated[list[float], From("forecast.value")]
+    lower: Annotated[list[float], From("forecast.lower")]
+    upper: Annotated[list[float], From("forecast.upper")]
+    skill: Annotated[float, From("forecast.skill")]
+    surprise: Annotated[float, From("forecast.surprise")]
+    model: Annotated[str, From("forecast.model_index", labels=CANDIDATES)]
+
+
+class Record(Struct, gc=False):
+    key: Annotated[str, From("key", shared=True)]
+    seq: Annotated[int, From("seqs")]
+    time: Annotated[Time, From("times")]
+    step: Annotated[float, From("steps")]
+    level: Annotated[float, From("level", shared=True)]
+    ready: Annotated[bool, From("forecast.ready")]
+    channels: dict[str, Channel]
+    last_seen: Annotated[Time, From("last_seen")]
+    filled: Annotated[bool, From("filled")]
+
+
+class Field:
+    """A line of the table, as the formats read it."""
+
+    def __init__(self, name: str, holder: type, kind: Any, origin: From) -> None:
+        ahead = get_origin(kind) is list
+        self.name, self.path = name, origin.path
+        self.kind = get_args(kind)[0] if ahead else kind  # of one value
+        self.per: Literal["key", "record", "channel", "step"] = (
+            "step" if ahead else "channel" if holder is Channel else "key" if origin.shared else "record"
+        )
+        self.labels = np.array(origin.labels, object) if origin.labels else None
+        self.read = attrgetter(origin.path)
+
+
+FIELDS = {
+    name: Field(name, holder, *get_args(hint))
+    for holder in (Record, Channel)
+    for name, hint in get_type_hints(holder, include_extras=True).items()
+    if get_origin(hint) is Annotated
+}
+
+
+class Group:
+    """Records whose arrays have one shape. They are spelt together, since a key may have only one or two."""
+
+    def __init__(self, parts: Sequence[Records]) -> None:
+        self.parts = parts
+        self.lengths = [len(records.times) for records in parts]
+        self.whole = concatenated(parts)
+        _, self.horizon, self.width = self.whole.forecast.value.shape
+        self._texts: dict[bytes, Column] = {}  # a tick's `last_seen` is its `time`, which is spelt only once
+
+    def array(self, field: Field) -> Column:
+        """A field that is not shared."""
+        if field.name != "seq":
+            return field.read(self.whole)  # type: ignore[no-any-return]
+        if len(self.parts) == 1:
+            return np.arange(self.whole.first_seq, self.whole.first_seq + self.lengths[0])
+        offsets = np.array([records.first_seq for records in self.parts]) - starts(self.lengths)
+        return offsets.repeat(self.lengths) + self.whole.positions  # type: ignore[no-any-return]
+
+    def plain(self, field: Field) -> Column:
+        """With times and labels as text, and with the steps as the last axis."""
+        array = self.array(field)
+        if field.kind is Time:
+            if (bits := array.tobytes()) not in self._texts:
+                self._texts[bits] = time_text(array)
+            array = self._texts[bits]
+        elif field.labels is not None:
+            array = field.labels[array]
+        return array.swapaxes(1, 2) if field.per == "step" else array
+
+
+def groups(batch: Sequence[Records], most: float = np.inf) -> list[Group]:
+    """A group takes no more keys once it holds `most` forecasts."""
+    found: dict[object, list[list[Records]]] = defaultdict(lambda: [[]])
+    sizes: dict[object, int] = defaultdict(int)
+    for records in batch:
+        value = records.forecast.value
+        kind = value.shape[1:], records.times.dtype.kind
+        if sizes[kind] > most:
+            found[kind].append([])
+            sizes[kind] = 0
+        found[kind][-1].append(records)
+        sizes[kind] += value.size
+    return [Group(parts) for alike in found.values() for parts in alike]
+
+
+def starts(lengths: Sequence[int]) -> Column:
+    return np.asarray(np.cumsum(lengths) - lengths)
+
+
+def in_order(rows: list[Any], parts: Sequence[Records]) -> list[Any]:
+    """`rows` has an item for each record of `parts`. Gives them in the order of their ticks."""
+    if len(parts) < 2:
+        return rows
+    return list(map(rows.__getitem__, source_order([records.positions for records in parts]).tolist()))
+
+
+def time_text(times: Times) -> Column:
+    """Times as Python objects for text formats: RFC 3339, the number of a plain clock, or None."""
+    if times.dtype.kind != "M":
+        return np.where(np.isnan(times), np.array(None), times)
+    if times.size <= _FEW_TIMES:
+        return _spelt(times.ravel()).reshape(times.shape)
+    # Times repeat from one key or forecast to the next, and formatting is the costly part.
+    distinct, where = np.unique(times.view(np.int64), return_inverse=True)
+    return _spelt(distinct.view(times.dtype))[where.reshape(times.shape)]
+
+
+def _spelt(times: Times) -> Column:
+    if times.size > _FEW_TIMES and not (times.view(np.int64) % SECOND).any():  # nor is any NaT
+        return np.datetime_as_string(times, "s", "UTC").astype(object)
+    texts = np.datetime_as_string(times).tolist()
+    return np.array([None if text == "NaT" else text.rstrip("0").rstrip(".") + "Z" for text in texts], object)
+
+
+def objects(batch: Sequence[Records]) -> list[Record]:
+    """The batch in the order of its ticks, for programs that embed the engine."""
+    alike = groups(batch)
+    made = [record for group in alike for record in _objects(group)]
+    return in_order(made, [records for group in alike for records in group.parts])
+
+
+def _objects(group: Group) -> Iterator[Record]:
+    def each(values: list[Any]) -> list[Any]:
+        return [
+            one for value, count in zip(values, group.lengths, strict=True) for one in repeat(value, count)
+        ]
+
+    def cells(name: str) -> Any:
+        if name == "channels":
+            channels = map(Channel, *map(cells, Channel.__struct_fields__))
+            names = each([records.channels for records in group.parts])
+            return map(dict, map(zip, names, zip(*[channels] * group.width, strict=True)))
+        if (field := FIELDS[name]).per == "key":
+            return each(list(map(field.read, group.parts)))
+        return group.plain(field).reshape((-1, group.horizon) if field.per == "step" else -1).tolist()
+
+    return map(Record, *map(cells, Record.__struct_fields__))
