@@ -14,22 +14,8 @@ _CLOCKS = {"time", "timestamp", "datetime", "date", "ts", "epoch", "datum", "zei
 _CLOCK_WORDS = _CLOCKS | {"t", "at", "seen", "unix", "utc", "created", "updated", "year", "day", "step"}
 _CALENDAR = {"year", "month", "day", "hour", "minute", "weekday"}
 _SPANS = _CALENDAR | {"quarter", "qtr", "week", "period", "interval", "slot", "block", "season", "shift"}
-_SPANS |= {
-    "mo",
-    "hr",
-    "hh",
-    "he",
-    "h",
-    "min",
-    "second",
-    "sec",
-    "ms",
-    "msec",
-    "millis",
-    "stunde",
-    "hora",
-    "heure",
-}
+_SPANS |= {"mo", "hours", "hr", "hh", "he", "h", "stunde", "hora", "heure"}
+_SPANS |= {"min", "second", "sec", "ms", "msec", "millis"}
 _ROW_NUMBERS = {"", "index", "idx", "row", "rownames", "no", "nr"}
 _ROW_NUMBERS |= {"unnamed0", "indexlevel0", "table"}  # from pandas and InfluxDB
 _COUNTER = re.compile(
@@ -51,13 +37,13 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     """The name without its parents, unit, case or punctuation."""
     return "".join(words(re.sub(r"\s*[(\[].*", "", name).rpartition(".")[2]))
 
 
 def is_clock(name: str) -> bool:
-    return _bare(name) in _CLOCKS
+    return bare(name) in _CLOCKS
 
 
 def may_be_clock(name: str) -> bool:
@@ -71,13 +57,13 @@ def is_id(name: str) -> bool:
 
 def is_bookkeeping(name: str) -> bool:
     """An id, a counter, a piece of a clock or a device's upkeep: a number, but not a measurement."""
-    whole, bare = "".join(words(name)), _bare(name)
+    whole, leaf = "".join(words(name)), bare(name)
     return (
         is_id(name)
         or is_clock(name)
         or (whole in _CALENDAR | _ROW_NUMBERS and name != "NO")  # the gas
-        or any(map(_COUNTER.fullmatch, (whole, bare)))
-        or bare in _ABOUT_THE_LINK
+        or any(map(_COUNTER.fullmatch, (whole, leaf)))
+        or leaf in _ABOUT_THE_LINK
         or "update" in name.casefold().split(".")[:-1]  # of its firmware
     )
 
@@ -99,18 +85,18 @@ def is_ignored(name: str, ignored: Sequence[str]) -> bool:
 
 
 def names_a_series(name: str) -> bool:
-    return _bare(name).removesuffix("id").removesuffix("name") in _SERIES
+    return bare(name).removesuffix("id").removesuffix("name") in _SERIES
 
 
 def without_rest_of_bar(names: Sequence[str]) -> list[str]:
     """Of a price bar, only the close: the next open "forecast" from the last close has a false skill."""
-    spelt = {_bare(name): name for name in names}
+    spelt = {bare(name): name for name in names}
     if spelt.keys() >= set("ohlc"):
         return [spelt["c"]]
     if not all(any(part in words(name) for name in names) for part in ("open", "high", "low")):
         return list(names)
     for close in ("close", "last", "price"):
-        exact = [name for name in names if _bare(name) == close]
+        exact = [name for name in names if bare(name) == close]
         if found := exact or [name for name in names if close in words(name)]:
             return found
     return list(names)

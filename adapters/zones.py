@@ -1,6 +1,6 @@
 """Turns the readings of a wall clock into UTC, through the changes to and from daylight saving."""
 
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -24,9 +24,9 @@ class _Last(NamedTuple):
 class WallClock:
     """Only a key's own sequence can tell the first 02:30 of an autumn night from the second."""
 
-    def __init__(self, zone: str, *, backwards: bool = False) -> None:
+    def __init__(self, zone: str | tzinfo, *, backwards: bool = False) -> None:
         """`backwards` is for times that come newest first."""
-        self._zone = ZoneInfo(zone)
+        self._zone = ZoneInfo(zone) if isinstance(zone, str) else zone
         self._backwards = backwards
         self._last: dict[str, _Last] = {}
 
@@ -36,7 +36,7 @@ class WallClock:
         before, after = np.array([_offsets(self._zone, q) for q in quarters.tolist()])[where].T
         if (skipped := before < after).any():
             example = str(local[skipped].view("M8[ns]").astype("M8[s]")[0])
-            reason = "time in an hour that --timezone skips, taken at the offset before it"
+            reason = "time in an hour that its zone skips, taken at the offset before it"
             remarks.fault(reason, example, int(skipped.sum()))
         again = self._second_passes(key, -local if self._backwards else local, before - after)
         return np.asarray(local - np.where((before > after) & (again != self._backwards), after, before))
@@ -59,7 +59,7 @@ class WallClock:
 
 
 @lru_cache(maxsize=1 << 15)
-def _offsets(zone: ZoneInfo, quarter: int) -> tuple[int, ...]:
+def _offsets(zone: tzinfo, quarter: int) -> tuple[int, ...]:
     """Before and after a change. They are equal unless the time is skipped or repeated."""
     moment = _EPOCH + timedelta(minutes=15 * quarter)
     offsets = (zone.utcoffset(moment.replace(fold=fold)) or timedelta() for fold in (0, 1))

@@ -14,8 +14,9 @@ from .archives import ARCHIVES
 JSON_LINES = {".jsonl", ".ndjson", ".json"}
 LINE_PROTOCOL = {".lp", ".influx", ".line"}
 PARQUET = {".parquet", ".pq"}
+WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _COMPRESSIONS = {".gz", ".zst", *ARCHIVES}
-_UNREADABLE = {".xlsx", ".xlsm", ".xls", ".ods", ".7z", ".rar", ".tar", ".tgz", ".npy", ".npz"}
+_UNREADABLE = {".7z", ".rar", ".tar", ".tgz", ".npy", ".npz"}
 
 
 def is_pattern(address: str) -> bool:

@@ -1,17 +1,21 @@
-"""Replays a CSV, TSV or Parquet file."""
+"""Replays a CSV, TSV or Parquet file, or a workbook."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Reading
 
 from .. import names
 from ..sampling import Order
+from ..tables.database import scratch_folder
 from ..tables.plan import make_plan
 from ..tables.query import read_batches
 from ..tables.table import Table
+from .paths import WORKBOOKS, format_of
 from .reader import FileReader
 from .spool import BY_TIME, BY_TIME_FROM_THE_END, Spool
 
@@ -22,7 +26,13 @@ class TableReader(FileReader):
         self._parquet = parquet
 
     def inspect(self, resources: ExitStack) -> Order:
-        self._table = table = Table(self.file, self.reading, resources, parquet=self._parquet)
+        file, reading = self.file, self.reading
+        if format_of(file) in WORKBOOKS:
+            from ..tables.workbook import as_text
+
+            file = as_text(file, reading, scratch_folder(resources) / "sheets", self.remarks)
+            reading = replace(reading, encoding="utf-8")
+        self._table = table = Table(file, reading, resources, parquet=self._parquet)
         self._plan = plan = make_plan(table, self.reading)
         keys = [repr(column.name) for column in plan.keys]
         taken = names.describe(
@@ -32,6 +42,8 @@ class TableReader(FileReader):
             inputs=[column.name for column in plan.inputs],
         )
         self.remarks.note("columns", taken)
+        if units := [f"{c.name!r} in {c.unit}" for c in (*plan.channels, *plan.inputs) if c.unit]:
+            self.remarks.note("units", f"Units: {', '.join(units)}.")
         self.remarks.add(table.remarks)
         if plan.order != "oldest first":
             self._spool = Spool(resources)

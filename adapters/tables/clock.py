@@ -1,17 +1,26 @@
 """Chooses a table's time column."""
 
 import re
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
+from stream_engine.engine.durations import DAY
 from stream_engine.engine.ports import Reading
 from stream_engine.errors import UsageError
 
 from .. import names
+from .date_parts import from_parts, has_dotted_hours, time_of_day
 from .table import Column, Table
-from .times import DATE, TIME_OF_DAY, Spelling, counts_days, find_spelling, from_parts, spreadsheet_days
-
-_PARTS = ("year", "month", "day", "hour", "minute", "second")
+from .times import (
+    DATE,
+    DIGITS_OF_A_DATE,
+    TIME_OF_DAY,
+    Spelling,
+    counts_days,
+    find_spelling,
+    interval_start,
+    spreadsheet_days,
+)
 
 
 class TimeColumn(NamedTuple):
@@ -28,11 +37,10 @@ def choose_time(
 ) -> TimeColumn | None:
     """`chosen` is the user's column. Otherwise the best of `free`: dates before plain numbers."""
     candidates = [chosen] if chosen else [column for column in free if _could_be_clock(table, column)]
-    candidates.sort(
-        key=lambda c: (_mostly(TIME_OF_DAY, c), not names.is_clock(c.name), _could_be_id(table, c))
-    )
+    candidates.sort(key=lambda c: (_holds_hours(c), not names.is_clock(c.name), _could_be_id(table, c)))
+    parts = None if chosen else from_parts(table, free)
     plain = None
-    for column in candidates:
+    for column in (column for column in candidates if not parts or column not in parts[0]):
         time = _read(table, column, free, reading, decimal)
         if time is None:
             if chosen or names.is_clock(column.name):
@@ -44,18 +52,7 @@ def choose_time(
             return time
         elif plain is None and (names.is_clock(column.name) or _in_order(table, time, 1.0)):
             plain = time if column is table.columns[0] or not table.headerless else None
-    return _from_parts(table, free) or plain
-
-
-def _from_parts(table: Table, free: list[Column]) -> TimeColumn | None:
-    """Columns called Year, Month, Day and so on."""
-    by_name = {"".join(names.words(column.name)): column for column in free if column.numeric}
-    columns = [by_name[part] for part in takewhile(by_name.__contains__, _PARTS)]
-    if len(columns) < 2:
-        return None
-    spelling = from_parts([column.text for column in columns])
-    (read,) = table.one([f"count({spelling.sql})"], "sample")
-    return TimeColumn(columns, spelling) if 2 * read > len(columns[0].filled) else None
+    return TimeColumn(*parts) if parts else plain
 
 
 def is_second_clock(table: Table, column: Column, decimal: str) -> bool:
@@ -85,7 +82,12 @@ def _could_be_clock(table: Table, column: Column) -> bool:
         return False  # the only numbers are what is to be forecast
     if table.headerless:  # further right, only a count since 1970 is a clock
         return column is table.columns[0] or (column.filled[0].isdigit() and len(column.filled[0]) >= 10)
-    return names.may_be_clock(column.name)
+    spells_dates = not names.is_id(column.name) and all(map(DIGITS_OF_A_DATE.fullmatch, column.filled))
+    return spells_dates or names.may_be_clock(column.name)
+
+
+def _holds_hours(column: Column) -> bool:
+    return _mostly(TIME_OF_DAY, column) or has_dotted_hours(column)
 
 
 def _mostly(pattern: re.Pattern[str], column: Column) -> bool:
@@ -100,17 +102,24 @@ def _read(
     hours = column if _mostly(TIME_OF_DAY, column) else None
     hours = hours or next((c for c in free if _mostly(TIME_OF_DAY, c)), None)
     dates = column
-    if hours is column:
-        dates = next((c for c in free if _mostly(DATE, c) or (c.numeric and names.is_clock(c.name))), column)
+    if _holds_hours(column):
+        others = (c for c in free if not _holds_hours(c))
+        dates = next(
+            (c for c in others if _mostly(DATE, c) or (c.numeric and names.is_clock(c.name))), column
+        )
     if hours and dates is not hours and ":" not in "".join(dates.filled[:9]):
-        both = f"({dates.text} || ' ' || {hours.text})"
+        both = f"({dates.text} || ' ' || {interval_start(hours.text, hours.filled)})"
         if spelling := find_spelling(table, both, reading.time_format, decimal):
             return TimeColumn([dates, hours], spelling)
+    column = column if hours else dates
     spelling = find_spelling(table, column.text, reading.time_format, decimal)
     if spelling and column.numeric and not (spelling.dated or reading.time_format):
         named = not {"date", "datetime", "datum"}.isdisjoint(names.words(column.name))
         if (named or names.is_clock(column.name)) and counts_days(table, spelling, named=named):
             spelling = spreadsheet_days(spelling)
+    clock = time_of_day(free, [column]) if spelling and spelling.local else None
+    if spelling and clock and table.one([f"bool_and({spelling.sql} % {DAY} = 0)"], "sample")[0]:
+        return TimeColumn([column, *clock.columns], spelling._replace(sql=f"({spelling.sql} + {clock.sql})"))
     return spelling and TimeColumn([column], spelling)
 
 

@@ -48,6 +48,7 @@ def number_sql(cell: str, decimal: str) -> str:
     group = "[ ',]" if decimal == "." else "[ '.]"
     plain = f"translate({cell}, '−－．，０１２３４５６７８９', '--.,0123456789')"
     bare = f"trim(regexp_replace({plain}, {literal(_ORNAMENTS)}, '', 'g'))"
+    bare = rf"regexp_replace({bare}, '(\d)[kK]$', '\1e3')"  # a count may pass 999 below the sample
     signed = rf"regexp_replace({bare}, '^\((.*)\)$|^(.*)-$', '-\1\2')"
     form = literal(rf"^[+-]?(\d*|\d{{1,3}}({group}\d{{3}})+)([{decimal}]\d*)?([eE][+-]?\d+)?$")
     digits = f"regexp_replace(regexp_extract({signed}, {form}), {literal(group)}, '', 'g')"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +16,17 @@ from .. import names
 from ..sampling import Order, row_order
 from .bars import close_of_bar
 from .clock import TimeColumn, choose_time, is_second_clock
+from .date_parts import has_dotted_hours
 from .keys import find_keys
 from .numbers import decimal_mark, is_filled_sql
+from .stated_zone import stated_zone, states_zone, with_offsets_of_rows
 from .table import Column, Table
 
 
 class Plan(NamedTuple):
     keys: list[Column]
     time: TimeColumn | None
+    zone: str | tzinfo | None  # of the times that name none, unless it is UTC
     channels: list[Column]
     inputs: list[Column]
     decimal: str
@@ -52,7 +56,10 @@ def make_plan(table: Table, reading: Reading) -> Plan:
         raise UsageError(
             "bars (--every, or a --horizon such as 2h) need times; name their column with --time."
         )
-    free = [column for column in free if not time or column not in time.columns]
+    if time and time.spelling.local and not reading.timezone:
+        time = with_offsets_of_rows(table, time) or time
+    zone = (reading.timezone or stated_zone(table, time)) if time and time.spelling.local else None
+    free = [column for column in free if not (time and column in time.columns) and not states_zone(column)]
     times = table.sampled(time.spelling.sql if time else "NULL")
 
     if keys or not reading.keys:
@@ -72,13 +79,15 @@ def make_plan(table: Table, reading: Reading) -> Plan:
             f"it has {len(channels) + len(inputs)} numeric columns, and a key takes at most {MAX_CHANNELS}; "
             "choose some with --value."
         )
-    return Plan(keys, time, channels, inputs, decimal, row_order(_sampled_keys(table, keys), times))
+    order = row_order(_sampled_keys(table, keys), times)
+    return Plan(keys, time, None if zone == UTC else zone, channels, inputs, decimal, order)
 
 
 def _decimal_mark(table: Table, columns: list[Column], chosen: list[Column]) -> str:
     voters = dict.fromkeys(c for c in (*columns, *chosen) if c.numeric or c in chosen or c.has_numbers)
+    cells = (column.figures for column in voters if not has_dotted_hours(column))
     dotted = any(re.match(r"\d\d?\.\d\d?\.\d\d", column.sample[-1]) for column in table.columns)
-    return decimal_mark((c.filled for c in voters), table.layout and table.layout.separator, dotted)
+    return decimal_mark(cells, table.layout and table.layout.separator, dotted)
 
 
 def _about_keys(found: list[Column], *, taken: bool) -> str:

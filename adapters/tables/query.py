@@ -26,9 +26,7 @@ _KEPT = (0, 5)
 
 
 def read_batches(table: Table, plan: Plan, default_key: str, reading: Reading) -> Iterator[Batch]:
-    wall = None
-    if reading.timezone and plan.time and plan.time.spelling.local:
-        wall = WallClock(reading.timezone, backwards=plan.order == "newest first")
+    wall = WallClock(plan.zone, backwards=plan.order == "newest first") if plan.zone else None
     query = table.database.sql(_query(table, plan, zoned=wall is not None))
     done = 0
     for rows in query.to_arrow_reader(max(1, reading.batch_values // len(plan.channels))):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .numbers import looks_numeric
 from .text import Text, open_text
+from .units import split
 
 _LINES = 200
 _SPACED = re.compile(r"[^\t;|,]+|(-?\d+,\d+ +)+-?\d+,\d+")  # no other separator, or only decimal commas
@@ -15,6 +16,8 @@ def spaced_width(head: str) -> int | None:
     """How many columns there are, if only spaces part them."""
     lines = [line for line in map(str.strip, head.splitlines()[:_LINES]) if line and line[0] != "#"]
     rows = [_cells(line) for line in lines if _SPACED.fullmatch(line)]
+    if 2 * sum(split(line) is not None for line in lines) >= len(lines):
+        return None  # a number and its unit
     widths = Counter(len(row) for row in rows if any(map(looks_numeric, row)))
     if 2 * widths.total() < len(lines) or not widths or (width := widths.most_common(1)[0][0]) == 1:
         return None
@@ -29,13 +32,19 @@ def spaced_width(head: str) -> int | None:
 
 
 def with_tabs(text: Text, width: int, copy: Path) -> Path:
-    """A line with another number of cells stays one cell of text, since nothing says which are missing."""
+    """A line with another number of cells stays one cell of text, since nothing says which are missing.
+
+    The exception is a header that leaves out the column of row names.
+    """
     with open_text(text.path, "utf-8") as lines, copy.open("w", encoding="utf-8") as tabbed:
-        for line in lines:
+        for number, line in enumerate(lines):
             cells = _cells(line.removeprefix("#"))
-            tabbed.write(("\t" if len(cells) == width else ", ").join(cells) + "\n")
+            fits = len(cells) == width or (
+                len(cells) == width - 1 and not (number or any(map(looks_numeric, cells)))
+            )
+            tabbed.write(("\t" if fits else ", ").join(cells) + "\n")
     return copy
 
 
 def _cells(line: str) -> list[str]:
-    return re.findall(r"[^ \t\n]+", line)  # a space that does not break groups thousands
+    return re.findall(r'"[^"\t\n]*"|[^ \t\n]+', line)  # a space that does not break groups thousands

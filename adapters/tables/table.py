@@ -3,6 +3,7 @@
 import shutil
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,14 @@ import duckdb
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.ports import Reading
 
+from ..names import words
 from .database import connect, literal, path_sql, scratch_folder
 from .layout import Layout, NoRows, find_layout
 from .numbers import MISSING, looks_numeric, number_sql
+from .sections import as_one_table, may_have_sections
 from .spaces import spaced_width, with_tabs
 from .text import COMPRESSIONS, open_bytes, scan
+from .units import Scale, find_scale, scale_of_column, scaled_sql, split, split_sql
 
 SAMPLE_ROWS = 2000
 _NUMERIC_TYPES = ("int", "float", "double", "decimal")
@@ -27,13 +31,37 @@ class Column:
         self.name = name
         self.sample = sample  # trimmed; empty where a cell is
         self.filled = [cell for cell in sample if cell.lower() not in MISSING]
+        self.index = index
         self.raw = f"c{index}"
         self.text = f"trim(c{index}::VARCHAR)"
         self._native = native
+        self._units: tuple[Column, Scale] | None = None
+
+    @cached_property
+    def scale(self) -> Scale | None:
+        return None if self._native else find_scale(self.filled)
+
+    @cached_property
+    def figures(self) -> list[str]:
+        """The filled cells, without their units."""
+        if not (scale := self.scale):
+            return self.filled
+        return [found[0] if (found := split(c)) and found[2] in scale.factors else c for c in self.filled]
+
+    @property
+    def unit(self) -> str | None:
+        """What the numbers are converted to, if the file gives each a unit."""
+        if self._units:
+            return self._units[1].unit
+        return self.scale and self.scale.unit
+
+    def take_units_from(self, other: "Column") -> None:
+        if words(other.name)[-1:] in (("unit",), ("units",)) and (scale := scale_of_column(other.filled)):
+            self._units = other, scale
 
     @cached_property
     def _share_of_numbers(self) -> float:
-        cells = self.filled[:: 1 + len(self.filled) // 200]
+        cells = self.figures[:: 1 + len(self.filled) // 200]
         return sum(map(looks_numeric, cells)) / max(1, len(cells))
 
     @property
@@ -45,7 +73,11 @@ class Column:
         return self._share_of_numbers > 0
 
     def number(self, decimal: str) -> str:
-        return f"{self.raw}::DOUBLE" if self._native else number_sql(f"{self.raw}::VARCHAR", decimal)
+        if self.scale:
+            figure, suffix = split_sql(self.text)
+            return scaled_sql(number_sql(figure, decimal), suffix, self.scale.factors | {"": 1}, "NULL")
+        number = f"{self.raw}::DOUBLE" if self._native else number_sql(f"{self.raw}::VARCHAR", decimal)
+        return scaled_sql(number, self._units[0].text, self._units[1].factors, "1") if self._units else number
 
 
 def _compression_sql(path: Path) -> str:
@@ -73,6 +105,8 @@ class Table:
             Column(name, index, [row[index] for row in rows], any(part in kind for part in _NUMERIC_TYPES))
             for index, (name, kind) in enumerate(zip(names, types, strict=True))
         ]
+        for column, following in pairwise(self.columns):
+            column.take_units_from(following)
 
     @property
     def headerless(self) -> bool:
@@ -101,7 +135,11 @@ class Table:
         text = scan(path, reading.encoding, self._copy)
         if width := spaced_width(text.head):
             text = scan(with_tabs(text, width, self._copy.with_name("tabbed")), "utf-8", self._copy)
-        self.layout = layout = find_layout(text.head, reading.decimal)
+        layout = find_layout(text.head, reading.decimal)
+        if may_have_sections(text, layout):
+            layout = as_one_table(text, layout, joined := self._copy.with_name("joined"), self.remarks)
+            text = scan(joined, "utf-8", self._copy)
+        self.layout = layout
         self.length = text.lines - layout.skip
         cells = [f"c{index}" for index in range(len(layout.names))] + ["extra"]
 

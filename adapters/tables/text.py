@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ import pyarrow as pa
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _HEAD_CHARACTERS = 128_000  # under the csv module's limit for one cell
 _CHUNK_CHARACTERS = 1 << 20
+_MOST_WORDY = 1000
+_WORDY = re.compile(r'\n(?!"?\d)((?:[^\n,;\t|]*+[,;\t|](?![ "-]*+\d))++[^\n,;\t|]*+)(?=\n)')
 
 
 class Text(NamedTuple):
@@ -18,6 +21,7 @@ class Text(NamedTuple):
     head: str
     lines: int
     quoted: bool
+    wordy: set[str]  # some lines of several cells, none of which starts with a digit
 
 
 def open_bytes(raw: Any, path: Path) -> Any:
@@ -47,8 +51,11 @@ def scan(path: Path, encoding: str, copy: Path) -> Text:
         head = chunk = text.read(_HEAD_CHARACTERS)
         if head.count("\0") > len(head) / 4:
             raise UnicodeError  # UTF-16 with no byte-order mark
-        lines, quoted = 0, False
+        lines, quoted, wordy = 0, False, set[str]()
         while chunk:
+            chunk += text.readline(_CHUNK_CHARACTERS)
+            if len(wordy) < _MOST_WORDY:
+                wordy.update(_WORDY.findall("\n" + chunk))
             lines, quoted = lines + chunk.count("\n"), quoted or '"' in chunk
             chunk = text.read(_CHUNK_CHARACTERS)
-    return Text(path, head, lines, quoted)
+    return Text(path, head, lines, quoted, wordy)

@@ -1,12 +1,14 @@
 """Finds how a column spells its times, as SQL that gives nanoseconds since 1970 or a plain number."""
 
 import re
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
 import duckdb
 import numpy as np
 
+from stream_engine.engine.durations import DAY
 from stream_engine.errors import UsageError
 
 from ..epochs import epoch_unit
@@ -15,6 +17,7 @@ from .numbers import looks_numeric, number_sql
 from .table import Table
 
 TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
+DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}")
 DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d|\d{4}-\d\d$|\d{8}[ :T]\d|(?i:.*\b[a-z]{3,9}[ ,-]+\d{1,4}\b)")
 DAYS, NUMBER = "days", "number"  # as --time-format
 
@@ -31,13 +34,20 @@ _TIDYING = [
     (r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
     (r"(:\d\d),(\d)", r"\1.\2"),
     (r", ", " "),
-    (r"(\d)[T_](\d\d:)", r"\1 \2"),
+    (r"(\d)(?:[T_]| - )(\d\d:)", r"\1 \2"),
+    (r"([ T]\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3"),
+    (r"(\d)[ T](?:\w{1,3}\.? )?(\d\d?)[.h](\d\d)$", r"\1 \2:\3"),
     (r" (GMT|UTC)$|Z$", "+00"),
     (r" (?:GMT|UTC)?([+-]\d\d:?\d\d|[AaPp][Mm])$", r"\1"),
 ]
+# An interval's start and end.
+_INTERVAL = r"^[\[(]?(.+?)(?: \(\w+\))?(?: - | ?[–—~] ?| to | bis )(.+?)(?: \(\w+\))?[\])]?$"
+_ISO_INTERVAL = r"^(\d{4}-\d\d[^/]*)/(\d.*|P.*)$"
+_TIGHT_INTERVAL = r"^(.*?\d[:.]\d\d)-(.*\d[:.]\d\d)$"
 _RIVALS = [(f"%d{s}%m{s}{year}", f"%m{s}%d{s}{year}") for s in "/-" for year in ("%Y", "%y")]
 _COMPACT = ["%Y%m%d", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d:%H%M", "%Y%m%d %H%M%S", "%Y%m%d %H%M%S%g"]
 _COMPACT += ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ", "%Y%m%d %H:%M", "%Y%m%d %H:%M:%S", "%Y%m%d %H:%M:%S.%f"]
+_COMPACT += ["%Y%m%d%H", "%Y%m%d%H:%M", "%Y%m%d %H", "%Y%m%dT%H", "%Y%m%d%H%M%S%g"]
 _ANY_DAYS = (18_264, 73_051)  # 1950 to 2100
 _RECENT_DAYS = (36_526, 51_136)  # 2000 to 2040
 
@@ -51,6 +61,8 @@ class Spelling(NamedTuple):
 def find_spelling(table: Table, text: str, time_format: str | None, decimal: str) -> Spelling | None:
     """The spelling that reads the most sampled cells of the SQL expression `text`, if it reads half."""
     cells = [cell for cell in table.sampled(text) if cell]
+    if (start := interval_start(text, cells)) != text:
+        text, cells = start, [cell for cell in table.sampled(start) if cell]
     given, counted = text, None
     if time_format in (DAYS, NUMBER):
         plain = _plain(number_sql(text, decimal))
@@ -62,7 +74,8 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
         text = _tidied(text, cells)  # a pattern for the date alone is enough
         stages += [[Spelling(_date(text, time_format), True)]] * (not re.search("%-?[HI]", time_format))
     elif 2 * sum(map(looks_numeric, cells)) > len(cells):
-        stages = [[Spelling(_compact(text), True)], [counted := _number(table, text, decimal)]]
+        digits = [Spelling(sql, True) for sql in (_compact(text), _compact_with_short_year(text))]
+        stages = [digits, [counted := _number(table, text, decimal)]]
     else:
         text = _tidied(text, cells)
         dates = [*_DATES, *(date for rivals in _RIVALS for date in rivals)]
@@ -84,6 +97,24 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
         return best
     local = f"NOT regexp_matches({text}, {literal(_ZONE)})"
     return (best if time_format else _settle_day_and_month(table, text, best, cells))._replace(local=local)
+
+
+def interval_start(text: str, cells: list[str]) -> str:
+    """If the cells are intervals, SQL for where each starts; otherwise `text` itself."""
+
+    def form(time: str) -> str:
+        return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "0", time))
+
+    cells = [*dict.fromkeys(cells)][:200]
+    for pattern in (_INTERVAL, _ISO_INTERVAL, _TIGHT_INTERVAL):
+        spans = [match.groups() for cell in cells if (match := re.match(pattern, cell[:100]))]
+        if pattern is _TIGHT_INTERVAL:  # 09:00-10:00 is an offset from UTC, unless the next starts at 10:00
+            fits = [b[0].endswith(a[1]) or a[0].endswith(b[1]) for a, b in pairwise(spans)]
+        else:
+            fits = [pattern is _ISO_INTERVAL or form(start).endswith(form(end)) for start, end in spans]
+        if 2 * sum(fits) >= max(1, len(cells)):
+            return rf"regexp_replace({text}, {literal(pattern)}, '\1')"
+    return text
 
 
 def _tidied(text: str, cells: list[str]) -> str:
@@ -134,12 +165,22 @@ def _iso(text: str) -> str:
 def _date(text: str, date: str) -> str:
     """Weather files end a day at 24:00, which strptime refuses."""
     day = _strptime(f"replace({text}, ' 24:00', ' 00:00')", [date + clock for clock in _CLOCKS])
-    return f"({day} + if(contains({text}, ' 24:00'), 86400000000000, 0))"
+    return f"({day} + if(contains({text}, ' 24:00'), {DAY}, 0))"
 
 
 def _compact(text: str) -> str:
-    form = literal(r"(19|20)\d{6}(\d{4}|\d{6}|[ :T].*)?")
-    return f"CASE WHEN regexp_full_match({text}, {form}) THEN {_strptime(text, _COMPACT)} END"
+    form = literal(r"(19|20)\d{6}(\d\d(:\d\d)?|\d{4}|\d{6}|\d{9}|[ :T].*)?")
+    midnight = f"{_strptime(f'left({text}, 8)', ['%Y%m%d'])} + {DAY}"
+    return (
+        rf"CASE WHEN regexp_full_match({text}, '(19|20)\d{{6}}24(00)*') THEN {midnight}"
+        f" WHEN regexp_full_match({text}, {form}) THEN {_strptime(text, _COMPACT)} END"
+    )
+
+
+def _compact_with_short_year(text: str) -> str:
+    """As seconds since 1970, these would be after 2036."""
+    moment = _strptime(text, ["%y%m%d%H%M%S", "%y%m%d%H%M"])
+    return rf"CASE WHEN regexp_full_match({text}, '(2[1-9]|3\d)\d{{8}}(\d\d)?') THEN {moment} END"
 
 
 def _strptime(text: str, formats: list[str]) -> str:
@@ -174,16 +215,6 @@ def counts_days(table: Table, number: Spelling, *, named: bool) -> bool:
             f"add --time-format {DAYS} or --time-format {NUMBER}"
         )
     return fits
-
-
-def from_parts(parts: list[str]) -> Spelling:
-    """`parts` are the year, the month and as many as there are of the day, hour, minute and second."""
-    year, month, day, *clock = [f"try_cast({part} AS DOUBLE)" for part in parts] + ["1"] * (len(parts) == 2)
-    seconds = " + ".join(
-        [f"{part} * {60**power}" for part, power in zip(clock, (2, 1, 0), strict=False)] or "0"
-    )
-    date = f"epoch_ns(make_date({year}::INT, {month}::INT, {day}::INT))"
-    return Spelling(f"try({date} + (({seconds}) * 1e9)::BIGINT)", True, "true")
 
 
 def _plain(number: str) -> Spelling:

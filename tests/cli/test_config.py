@@ -62,7 +62,9 @@ def test_every_option_is_a_flag_a_variable_and_a_key(parse, field):
     items = value if isinstance(value, list) else [value]
     expected = [RunOptions(**{field.name: tuple(value) if items is value else value}), []]
     assert parse(*(f"--{flag}" if item is True else f"--{flag}={item}" for item in items)) == expected
-    assert parse(**{field.name: " ".join(map(str, items))}) == expected
+    assert (
+        parse(**{field.name: json.dumps(items) if flag == "key" else " ".join(map(str, items))}) == expected
+    )
     assert parse(toml=f"{field.name} = {json.dumps(value)}") == expected
     assert parse(toml=f"{flag.upper()} = {json.dumps(value)}") == expected
 
@@ -90,6 +92,10 @@ def test_items_with_spaces_in_a_variable(parse):
         ('{"op": "sub"}',),
         ["my data.csv"],
     )
+
+
+def test_a_key_is_one_column_unless_it_is_a_list(parse):
+    assert parse(key="Sensor Name")[0].key == parse(toml='key = "Sensor Name"')[0].key == ("Sensor Name",)
 
 
 def test_sections_take_what_they_do_not_set_from_the_top(parse):

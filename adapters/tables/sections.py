@@ -1,0 +1,85 @@
+"""Files with a second header: the same table with its columns moved, or another table."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import chain, islice, pairwise
+from pathlib import Path
+
+from stream_engine.engine.batch import Remarks
+
+from .. import names
+from .layout import Layout, Row, cells_of, column_names, is_value, is_wordy
+from .text import Text, open_text
+
+_DIGIT_FIRST = re.compile(r'"?\d')
+
+
+def may_have_sections(text: Text, layout: Layout) -> bool:
+    """Whether a row of words is neither the header nor above it."""
+    known = [_folded(row) for row in (*layout.above, layout.header)]
+    rows = (cells_of(line, layout.separator) for line in text.wordy)
+    return layout.has_header and any(is_wordy(row) and _folded(row) not in known for row in rows)
+
+
+def as_one_table(text: Text, layout: Layout, copy: Path, remarks: Remarks) -> Layout:
+    """Write the first table to `copy`, with each cell below its own name. Later headers may add columns."""
+    columns, header = list(layout.names), layout.header
+    places: list[int] | None = list(range(len(columns)))  # None in another table
+    moved = False
+    with open_text(text.path, "utf-8") as lines, copy.open("w", encoding="utf-8") as out:
+        out.writelines(islice(lines, layout.skip))
+        writer = csv.writer(out, delimiter=layout.separator, lineterminator="\n")
+        for line, new, apart in _headers(lines, layout):
+            if new and _is_same_table(new, header, apart=apart or places is None):
+                titles = column_names(
+                    [""] * (len(layout.names) - len(header)) * (not layout.names[0]) + new, 0
+                )
+                titles = layout.names if _folded(new) == _folded(header) else titles
+                columns += [title for title in titles if names.find(title, columns) is None]
+                places = [columns.index(names.find(title, columns) or title) for title in titles]
+                moved = places != list(range(len(places))) or len(columns) > len(places)
+            elif new:
+                places, other = None, line.strip()
+            elif places is None:
+                if line.strip(f"{layout.separator} \n"):
+                    remarks.fault("row skipped: it is in a second table, with other columns", other)
+            elif not moved:
+                out.write(line)
+            elif any((row := cells_of(line, layout.separator))[len(places) :]):
+                remarks.fault("row skipped: more cells than the table has columns", line.strip())
+            else:
+                cells = dict(zip(places, row, strict=False))
+                writer.writerow(cells.get(place, "") for place in range(len(columns)))
+    return layout._replace(names=columns)
+
+
+def _headers(lines: Iterator[str], layout: Layout) -> Iterator[tuple[str, Row | None, bool]]:
+    """Each line; its cells, if it is a header and not a bad row; and whether a gap is above it."""
+    started = apart = False
+    known = set(_folded(layout.header)) - {""}
+    for line, following in pairwise(chain(lines, [""])):
+        row = None if _DIGIT_FIRST.match(line) else cells_of(line, layout.separator)
+        if row and started and is_wordy(row):
+            below = cells_of(following, layout.separator)
+            heads = len(below) == len(row) and any(map(is_value, below))
+            familiar = not known.isdisjoint(_folded(row)) or (heads and any(map(names.is_clock, row)))
+            if familiar or (heads and (apart or len(row) != len(layout.names))):
+                yield line, row[: len(_folded(row))], apart
+                started = False  # a row of units may follow
+                continue
+        yield line, None, apart
+        apart = row is not None and sum(map(bool, row)) < 2
+        started = started or row is None or any(map(is_value, row))
+
+
+def _is_same_table(new: Row, first: Row, *, apart: bool) -> bool:
+    """Columns may be added at any time. A header that drops some, after a gap, starts a summary."""
+    ours, theirs = set(_folded(first)), set(_folded(new))
+    return theirs >= ours or (not apart and len(theirs & ours) > max(1, len(ours) / 2))
+
+
+def _folded(row: Row) -> Row:
+    """In one letter case, and without the cells that trailing separators make."""
+    last = max((place for place, cell in enumerate(row) if cell), default=-1)
+    return [cell.casefold() for cell in row[: last + 1]]
