@@ -12,7 +12,7 @@ from stream_engine.engine.wording import quoted
 
 from .. import names
 from ..tables.layout import NoRows
-from .one_file import explained, read_file
+from .one_file import ReadFile, explained
 from .parts import UNNAMED, Part, follow_on, give_keys, overlap, parts_of
 from .spool import AS_READ, BY_TIME, INTERLEAVED, Spool
 
@@ -30,11 +30,11 @@ class Merger:
         self._spool = Spool(resources)
         self._parts: list[Part] = []
 
-    def fill(self, until_stopped: Callable[[Iterable[Batch]], Iterable[Batch]]) -> None:
+    def fill(self, read: ReadFile, until_stopped: Callable[[Iterable[Batch]], Iterable[Batch]]) -> None:
         parts, folder = parts_of(self._files)
         for part, path in zip(parts, self._files, strict=True):
             try:
-                with closing(read_file(path, self._reading.name or UNNAMED, self._reading)) as batches:
+                with closing(read(path, self._reading.name or UNNAMED, self._reading)) as batches:
                     for batch in until_stopped(batches):
                         self._remarks.add(batch.remarks)
                         part.see(batch)

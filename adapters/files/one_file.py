@@ -1,6 +1,6 @@
 """Reads one file of any format, and names it in each error."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -15,10 +15,14 @@ from . import paths
 from .archives import is_archive, unpack
 from .reader import FileReader
 
+ReadFile = Callable[[Path, str, Reading], Generator[Batch]]
 
-def read_file(path: Path, default_key: str, reading: Reading) -> Generator[Batch]:
+
+def read_file(
+    path: Path, default_key: str, reading: Reading, original: Path | None = None
+) -> Generator[Batch]:
     """The first batch has no ticks: it says what was decided. The ticks follow, oldest first."""
-    with explained(repr(str(path)), reading), ExitStack() as resources:
+    with explained(repr(str(original or path)), reading), ExitStack() as resources:
         paths.format_of(path)
         if is_archive(path):
             path = unpack(path, scratch_folder(resources))

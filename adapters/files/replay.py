@@ -16,8 +16,9 @@ from stream_engine.engine.wording import quoted
 from ..blocking import BlockingSource
 from . import paths
 from .bookmarks import Bookmarks
+from .growing import UNENDED, GrowingFiles
 from .merging import BY_FILE, Merger
-from .one_file import read_file
+from .one_file import ReadFile, read_file
 from .pacing import Metronome, in_grains
 from .spool import BY_TIME, Spool
 
@@ -34,20 +35,23 @@ class FileReplay(BlockingSource):
         self._several = len(self._own) > 1 or paths.is_pattern(addresses[0])
         self._reading = reading
         self._bookmarks: Bookmarks | None = None
+        self._growing: GrowingFiles | None = None
 
     def resume(self, identity: str, cursor: Any) -> None:
-        self._bookmarks = Bookmarks(cursor)
+        marks = dict(cursor or {})
+        self._growing = GrowingFiles(marks.pop(UNENDED, ()))
+        self._bookmarks = Bookmarks(marks)
 
     def prepare(self, resources: ExitStack) -> None:
         """What is wrong with a file shows here, before any output is opened."""
-        replay = self._replay_all(resources) if self._beside else self._replay(resources)
+        read = partial(self._growing.read, resources) if self._growing else read_file
+        replay = self._replay_all(read, resources) if self._beside else self._replay(read, resources)
         self._batches = resources.enter_context(closing(replay()))
         self._first = next(self._batches)
-        if self._bookmarks:
+        if self._bookmarks and self._growing:
             with closing(replay()) as batches:
-                if known := self._bookmarks.find(self._until_stopped(batches)):
-                    text = f"The state is already past the first {known:,} ticks, so they are skipped."
-                    self._first.remarks.note("resumed", text)
+                self._bookmarks.find(self._until_stopped(batches))
+            self._first.cursor = {UNENDED: self._growing.unended or None}
 
     def read(self) -> Iterator[Batch]:
         yield self._first
@@ -57,10 +61,10 @@ class FileReplay(BlockingSource):
         batches = self._bookmarks.unlearnt(batches) if self._bookmarks else batches
         yield from Metronome(speed, self).pace(batches) if speed else batches
 
-    def _replay_all(self, resources: ExitStack) -> Callable[[], Generator[Batch]]:
+    def _replay_all(self, read: ReadFile, resources: ExitStack) -> Callable[[], Generator[Batch]]:
         spool, remarks, replays = Spool(resources), Remarks(), [self, *self._beside]
         for rank, replay in enumerate(replays):
-            for batch in self._until_stopped(replay._replay(resources)()):
+            for batch in self._until_stopped(replay._replay(read, resources)()):
                 remarks.add(batch.remarks)
                 spool.add(batch, rank)
 
@@ -72,13 +76,13 @@ class FileReplay(BlockingSource):
 
         return batches
 
-    def _replay(self, resources: ExitStack) -> Callable[[], Generator[Batch]]:
+    def _replay(self, read: ReadFile, resources: ExitStack) -> Callable[[], Generator[Batch]]:
         reading, path = self._reading, self.files[0]
         key = reading.name or paths.without_suffixes(Path(path.name))
         if not (self._several or reading.joined or reading.keys == (BY_FILE,)):
-            return partial(read_file, path, key, reading)
+            return partial(read, path, key, reading)
         merger = Merger(self._own, reading if self._several else replace(reading, name=key), resources)
-        merger.fill(self._until_stopped)
+        merger.fill(read, self._until_stopped)
         return merger.batches
 
     def _until_stopped(self, batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -32,7 +32,7 @@ class Ticks(Struct, frozen=True):
     own_times: bool = True  # false for arrival times, whose spacing is the network's and not the series'
 
 
-def cut(ticks: Ticks, rows: slice) -> Ticks:
+def cut(ticks: Ticks, rows: slice | NDArray[np.bool_]) -> Ticks:
     return replace(ticks, positions=ticks.positions[rows], times=ticks.times[rows], values=ticks.values[rows])
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import StreamEngineError, UsageError
 
 FILE = "state.db"
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = int.from_bytes(b"SEST")
 _PAGE_BYTES = 1024  # a commit writes a few whole pages, however little it holds
 _SCHEMA = f"""
@@ -122,6 +122,8 @@ def connect(directory: Path, *, writing: bool = False) -> sqlite3.Connection:
             )
         if writing:
             database.executescript(_WRITING)
+            if version < FORMAT:  # it is read as it is, but its release could not read what is added
+                database.execute(f"PRAGMA user_version = {FORMAT}")
     except BaseException:
         database.close()
         raise
