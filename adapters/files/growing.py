@@ -30,6 +30,7 @@ _PATIENCE = (60, 24 * 3600)  # seconds of rest that finish a file with no sign o
 _BLOCK = 4096  # a buffered writer stops at a multiple of this
 _LINES = 50  # before the last, with which it is compared
 _FEWEST_LINES = 8  # that show how many decimals a column has
+_PRECISE = re.compile(r"[1-9][\d.]{14,}$")  # further digits are at the limit of a double
 _BINARY = (b"PAR1", b"PK\3\4", b"\xd0\xcf\x11\xe0")  # how Parquet files and workbooks start
 _HELD_BACK = "last line held back: it has no line end, so it may be half-written; end it, or replay again"
 
@@ -90,9 +91,8 @@ def _is_whole(line: str, above: list[str], json: bool) -> bool:
     if len(above) < _FEWEST_LINES or _looks_cut(line, above):
         return False
     decimals = sorted(map(_decimals, above))
-    return line.endswith('"') or (
-        decimals[0] > 0 and _decimals(line) == decimals[len(above) // 2] == decimals[-1]
-    )
+    full = _decimals(line) == decimals[len(above) // 2] == decimals[-1] or _PRECISE.search(line) is not None
+    return line.endswith('"') or (decimals[0] > 0 and full)
 
 
 def _looks_cut(line: str, above: list[str]) -> bool:
