@@ -77,9 +77,17 @@ def judge(score: Score) -> Verdict:
     if score.skill_interval is None:
         return "too_few"
     low, high = score.skill_interval
-    if low <= 0 <= high or abs(score.skill) < _NEGLIGIBLE:
+    if low <= 0 <= high or abs(score.skill) < _NEGLIGIBLE or owed_to_spikes(score):
         return "noise"
     return "better" if low > 0 else "worse"
+
+
+def owed_to_spikes(score: Score) -> bool:
+    """The last value repeats a spike, so merely ignoring spikes beats it, and that is no forecasting."""
+    if not (score.skill_interval and score.skill_interval[0] > 0 and score.skill >= _NEGLIGIBLE):
+        return False
+    rest, (low, _) = score.skill_without_spikes, score.skill_interval_without_spikes or (0, 0)
+    return not (rest >= score.skill / 2 or (low > 0 and rest >= _NEGLIGIBLE))
 
 
 def _conclude(results: list[Result]) -> str:
@@ -109,6 +117,11 @@ def _sentence(subject: str, result: Result) -> str:
     if result.verdict == "worse":
         by = f"{figure(1 - score.skill)} times as large ({sure} {figure(1 - high)} to {figure(1 - low)})"
         return f"{subject} is worse than the last value: its error is {by}."
+    if owed_to_spikes(score):
+        skills = (
+            f"{percent(score.skill, '+')} in all, and {percent(score.skill_without_spikes, '+')} elsewhere"
+        )
+        return f"{subject} is no better than the last value, except that it ignores spikes (skill {skills})."
     skill = f"skill {percent(score.skill, '+')}, {sure} {interval(score)}"
     if high > _MODEST:
         return f"{subject} cannot yet be told from the last value: the difference may be noise ({skill})."

@@ -38,14 +38,16 @@ class Score(Struct):
     coverage: float
     width: float
     direction: Direction
+    skill_without_spikes: float  # of the forecasts that were not made at a spike
+    skill_interval_without_spikes: Interval | None
 
 
 def measure(card: Scorecard) -> tuple[Score, list[Score]]:
     """All steps ahead together, and each of them."""
     horizon, blocks = len(card.sums), card.blocks
-    overall = _score(None, card.sums.sum(axis=0), skill_interval(blocks.sum(axis=1), card.targets, horizon))
+    overall = _score(None, card.sums.sum(axis=0), blocks.sum(axis=1), card.targets, horizon)
     return overall, [
-        _score(ahead, sums, skill_interval(blocks[:, ahead - 1], card.targets, ahead))
+        _score(ahead, sums, blocks[:, ahead - 1], card.targets, ahead)
         for ahead, sums in enumerate(card.sums, 1)
     ]
 
@@ -69,7 +71,7 @@ def skill_interval(blocks: Floats, targets: int, ahead: int) -> Interval | None:
     return 1 - own / naive * factor, 1 - own / naive / factor
 
 
-def _score(step: int | None, sums: Floats, interval: Interval | None) -> Score:
+def _score(step: int | None, sums: Floats, blocks: Floats, targets: int, ahead: int) -> Score:
     count, error, naive, square, naive_square, bounded, covered, width, *calls = sums.tolist()
     hits, misses, ties, no_calls = map(int, calls)
     return Score(
@@ -80,10 +82,12 @@ def _score(step: int | None, sums: Floats, interval: Interval | None) -> Score:
         naive_mae=_ratio(naive, count),
         naive_rmse=math.sqrt(_ratio(naive_square, count)),
         skill=1 - _ratio(error, naive),
-        skill_interval=interval,
+        skill_interval=skill_interval(blocks[:, :2], targets, ahead),
         coverage=_ratio(covered, bounded),
         width=_ratio(width, bounded),
         direction=Direction(_ratio(hits, hits + misses), hits, misses, ties, no_calls),
+        skill_without_spikes=1 - _ratio(*blocks[:, 2:].sum(axis=0).tolist()),
+        skill_interval_without_spikes=skill_interval(blocks[:, 2:], targets, ahead),
     )
 
 

@@ -102,6 +102,29 @@ def test_random_walks_are_not_said_to_be_beaten(tmp_path):
     assert verdicts.count("noise") >= 88
 
 
+@pytest.mark.parametrize(("size", "length"), [(100, 1), (8, 1), (40, 2)])
+def test_ignoring_spikes_is_not_called_better(tmp_path, size, length):
+    random = np.random.default_rng(size)
+    spikes = size * random.choice([-1, 0, 1], (3000 // length), p=[0.015, 0.97, 0.015]).repeat(length)
+    path = saved(tmp_path, walk=random.normal(size=3000).cumsum() + spikes, wave=noisy_wave(3000) + spikes)
+    walk, wave = backtest(path, "naive", "auto", "kalman", value=("walk", "wave"))[0].channels
+    naive, *others = walk.models
+    assert (naive.overall.skill, naive.verdict) == (0, "noise")
+    assert "better" not in [result.verdict for result in others]
+    assert "beats" not in walk.conclusion
+    assert (
+        size < 100
+        or "auto is no better than the last value, except that it ignores spikes" in walk.conclusion
+    )
+    assert [result.verdict for result in wave.models[:2]] == ["noise", "better"]
+
+
+def test_foreseeing_spikes_is_called_better():
+    foreseen = 10.0 * ((np.arange(1000)[:, None] + np.arange(1, 4)) % 20 == 0)
+    pulses = 10.0 * (np.arange(1000) % 20 == 0)
+    assert [judge(scored(pulses, ahead)[0]) for ahead in (foreseen, 0 * foreseen)] == ["better", "noise"]
+
+
 def test_inputs_are_scored_with_and_without(tmp_path):
     driver = np.random.default_rng(0).normal(size=2000)
     path = saved(tmp_path, valve=driver, level=np.roll(driver, 1).cumsum())
@@ -117,7 +140,7 @@ def test_a_join_is_scored_against_its_keys_apart(tmp_path):
     leader = np.random.default_rng(0).normal(size=2001).cumsum()
     prices = np.column_stack([leader[1:], leader[:-1]]).ravel()
     path = saved(tmp_path, time=minutes(2000).repeat(2), symbol=["A[1]", "B"] * 2000, price=prices)
-    options = {"key": "symbol", "every": "1m", "horizon": 1}
+    options = {"key": ("symbol",), "every": "1m", "horizon": 1}
     _, follower = backtest(path, join=("pair=A[1],B",), **options)[0].channels
     assert (follower.key, follower.channel) == ("pair", "B.price")
     assert [result.verdict for result in follower.models] == ["better", "noise"]

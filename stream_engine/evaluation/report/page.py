@@ -7,7 +7,7 @@ from string import Template
 
 from .. import tables
 from ..figures import figure, interval, percent
-from ..results import Backtest, ChannelResults, Result
+from ..results import Backtest, ChannelResults, Result, owed_to_spikes
 from ..scores import CONFIDENCE
 from ..trace import Trace
 from ..trial import Name
@@ -78,7 +78,8 @@ def _escaped(rows: tables.Table) -> tables.Table:
 
 
 def _badge(result: Result) -> str:
-    return f'<span class="badge {result.verdict}">{_VERDICTS[result.verdict]}</span>'
+    text = "only ignores spikes" if owed_to_spikes(result.overall) else _VERDICTS[result.verdict]
+    return f'<span class="badge {result.verdict}">{text}</span>'
 
 
 def _table(rows: tables.Table, style: str = "") -> str:
