@@ -22,6 +22,7 @@ from stream_engine.errors import StreamEngineError, UsageError
 from .blocking import BlockingSource
 from .files.json_sink import JsonLinesSink
 from .messages.decoder import Decoder, Message
+from .messages.dialects import POINT
 from .messages.lines import CHUNK_BYTES, split_lines
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _STDIN, _STDOUT = 0, 1
 _POLL_SECONDS = 0.1
 _PRESENT = 10 * SECOND  # how far a new tick's time may be from its arrival
 _HEAD_BYTES = 1 << 16
-_MESSAGE = re.compile(rb"^(\xef\xbb\xbf)? *([{\[]|[-+.\deE]+ *\r?\n)", re.MULTILINE)
+_MESSAGE = re.compile(rb"^(\xef\xbb\xbf)? *([{\[]|[-+.\deE]+ *\r?\n|%b)" % POINT, re.MULTILINE)
 _INDENTED_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]\r?\n\s*\S")
 _TABLE_ROW = re.compile(rb"([,;\t]|\d +-?\d)[^\r\n]*[\r\n]")
 

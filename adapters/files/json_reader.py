@@ -1,40 +1,59 @@
-"""Replays a JSON Lines file. Each line is a message, read just as it would be from a broker."""
+"""Replays JSON or line protocol. Each line is a message, read just as it would be from a broker."""
 
-from collections.abc import Generator, Iterator
+import re
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from itertools import chain, islice, repeat
+from itertools import chain, groupby, islice, repeat
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from stream_engine.engine.batch import Batch
+from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.errors import UsageError
 
 from .. import names
 from ..messages.decoder import Decoder, Message
-from ..messages.fields import Fields, Refused
+from ..messages.dialects import is_comment, is_line_protocol
+from ..messages.fields import Fields, Refused, parse
 from ..messages.lines import CHUNK_BYTES, split_lines
-from ..messages.shape import TELEGRAF_PARTS
-from ..messages.unpacking import unpack
-from ..messages.values import number
-from ..sampling import Order, refuse_mixed_series, row_order
+from ..messages.shape import TELEGRAF_PARTS, Tick
+from ..messages.tabular import time_column
+from ..messages.unpacking import MAX_TICKS, Unpacker
+from ..sampling import Moment, Order, row_order
 from ..tables.database import connect
-from ..tables.table import SAMPLE_ROWS
+from ..tables.keys import keys_in_sample
+from ..tables.plan import about_keys
+from ..tables.table import SAMPLE_ROWS, Column
 from ..tables.text import is_utf8, open_bytes
-from .json_document import as_lines
+from .json_document import unfold
 from .reader import FileReader
 
+_SPREAD_LINES = 10 * SAMPLE_ROWS
 
-def _is_label(name: str, field: object) -> bool:
-    return names.is_id(name) or (type(field) is str and number(field) is None)
+
+def _by_time(rows: Iterator[tuple[float | None, bytes]]) -> Iterator[bytes]:
+    """The lines of one time as one message, so that the fields of a point become one tick."""
+    for time, group in groupby(rows, key=lambda row: row[0]):
+        lines: list[bytes] = []
+        size = 0
+        for _, line in group:
+            size += len(line) + 1
+            if lines and (time is None or size > MAX_MESSAGE_BYTES or len(lines) == MAX_TICKS):
+                yield b"\n".join(lines)
+                lines, size = [], len(line) + 1
+            lines.append(line)
+        yield b"\n".join(lines)
 
 
 class JsonLinesReader(FileReader):
     def inspect(self, resources: ExitStack) -> Order:
-        self._decoder = Decoder(self.reading, live=False)
         self._progress = 0.0
         self._encoding = self.reading.encoding
+        self._unpacker = Unpacker(self.reading)
         self._unfold_document(resources)
-        lines = list(islice(self._lines(), SAMPLE_ROWS))
+        lines = list(islice((line for line in self._lines() if not is_comment(line)), SAMPLE_ROWS))
+        self._points = is_line_protocol(b"\n".join(lines[:20]))
         sample: list[Fields] = []
         for line in lines:
             with suppress(Refused):
@@ -47,7 +66,9 @@ class JsonLinesReader(FileReader):
             raise UsageError("it is not JSON; give an array of ticks, or one object or number on each line.")
         self._check_names(sample, whole_file=len(lines) < SAMPLE_ROWS)
         order = self._judge(sample)
-        self._ordered = self._chunks() if order == "oldest first" else self._sorted(order, resources)
+        # Points may come in any order, and a database's export has all of one field before the next.
+        as_read = order == "oldest first" and not self._points
+        self._ordered = self._chunks() if as_read else self._sorted(order, resources)
         resources.callback(self._ordered.close)
         return order
 
@@ -58,19 +79,19 @@ class JsonLinesReader(FileReader):
                 yield batch
 
     def _unfold_document(self, resources: ExitStack) -> None:
-        """A first line that is no message may be the start of one large or indented document."""
-        first = next(self._lines(), b"").lstrip()
-        try:
-            self._unpack(first)
-        except Refused:
-            array = first.startswith(b"[") and not self.reading.items
-            if first.startswith((b"[", b"{")) and (
-                copy := as_lines(self.file, self._encoding, resources, array=array)
-            ):
-                self.file, self._encoding = copy, "utf-8"
+        """A file's only line, or a first line that is no message, may be one large or indented document."""
+        first, *others = [*islice(self._lines(), 2)] or [b""]
+        if not first.lstrip().startswith((b"[", b"{")):
+            return
+        with suppress(Refused):
+            if others and parse(first) is not None:
+                return
+        if found := unfold(self.file, first.lstrip()[:1], self.default_key, self.reading, resources):
+            (self.file, self.reading), self._encoding = found, "utf-8"
+            self._unpacker = Unpacker(self.reading)
 
     def _unpack(self, line: bytes) -> list[Fields]:
-        return unpack(Message(line, self.default_key), self.reading)
+        return self._unpacker.unpack(Message(line, self.default_key))
 
     def _lines(self) -> Iterator[bytes]:
         for lines in self._chunks():
@@ -90,7 +111,7 @@ class JsonLinesReader(FileReader):
         reading = self.reading
         fields = list(dict.fromkeys(chain.from_iterable(sample)))
         fields += [name.partition(".")[2] for name in fields if name.startswith(TELEGRAF_PARTS)]
-        for option, name in (("--key", reading.key), ("--time", reading.time)):
+        for option, name in (*(("--key", key) for key in reading.keys), ("--time", reading.time)):
             if name and name != names.NONE:
                 names.require(option, name, fields)
         for option, wanted in (("--value", reading.values), ("--input", reading.inputs)):
@@ -100,18 +121,82 @@ class JsonLinesReader(FileReader):
                     names.require(option, name, fields)
 
     def _judge(self, sample: list[Fields]) -> Order:
+        self._decoder = Decoder(self.reading, live=False)
         objects, ticks = [], []
         for fields in sample:
             with suppress(Refused):
                 ticks.append(self._decoder.read(fields))
                 objects.append(fields)
-        keys, times = [tick.key for tick in ticks], [tick.time for tick in ticks]
-        if self.reading.needs_times and ticks and all(time is None for time in times):
-            raise UsageError("bars (--every, or a --horizon such as 2h) need times; name them with --time.")
-        if objects and not self.reading.key and not any(keys):
-            labels = {n: None for f in objects for n, v in f.items() if _is_label(n, v)}
-            refuse_mixed_series({n: [str(fields.get(n, "")) for fields in objects] for n in labels}, times)
+        keys, times = [tick.key or tick.ids for tick in ticks], [tick.time for tick in ticks]
+        if ticks and all(time is None for time in times):
+            if not self.reading.time and (time := self._other_time(objects, keys)):
+                self.reading = replace(self.reading, time=time)
+                return self._judge(sample)
+            if self.reading.needs_times:
+                raise UsageError(
+                    "bars (--every, or a --horizon such as 2h) need times; name them with --time."
+                )
+        if objects and not self.reading.keys and not any(tick.key for tick in ticks):
+            if found := self._find_keys(objects, ticks):
+                self.remarks.note("keys", about_keys(found, taken=True))
+                self._decoder = Decoder(self.reading, live=False, found_keys=tuple(c.name for c in found))
+                keys = [self._decoder.read(fields).key or () for fields in objects]
+            elif len(distinct := {tick.ids for tick in ticks} - {()}) == 1:
+                self._decoder.sole_ids = distinct.pop()
         return row_order(keys, times)
+
+    def _find_keys(self, objects: list[Fields], ticks: list[Tick]) -> list[Column]:
+        """As in a table. A file sorted by series may show only the first in its sample."""
+        reading, time = self.reading, ticks[0].time_field
+        chosen = {names.find(name, list(objects[0])) for name in (*reading.values, *reading.inputs)}
+        free = [
+            name
+            for name, field in objects[0].items()
+            if name != time and name not in chosen and type(field) is not list
+            if not names.is_ignored(name, reading.ignored)
+        ]
+
+        def found_in(rows: list[Fields], times: list[Moment]) -> list[Column]:
+            cells = (["" if (cell := row.get(name)) is None else str(cell) for row in rows] for name in free)
+            return keys_in_sample([*map(Column, free, range(len(free)), cells, repeat(False))], times)
+
+        found = found_in(objects[:SAMPLE_ROWS], [tick.time for tick in ticks[:SAMPLE_ROWS]])
+        labels = [n for n in free if type(objects[0][n]) is str or names.is_id(n) or names.names_a_series(n)]
+        steady = any(all(row.get(name) == objects[0][name] for row in objects) for name in labels)
+        if len(objects) < SAMPLE_ROWS // 2 or not steady:
+            return found
+        rows, times = [], []
+        for line in self._spread({str(row.get(time)).encode() for row in objects[:10]} if time else set()):
+            with suppress(Refused):
+                for fields in self._unpack(line):
+                    times.append(self._decoder.read(fields).time)
+                    rows.append(fields)
+        return (found_in(rows[:_SPREAD_LINES], times[:_SPREAD_LINES]) if rows else []) or found
+
+    def _spread(self, times: set[bytes]) -> list[bytes]:
+        """The lines of these times from anywhere in the file, and a few of any time."""
+        same: list[bytes] = []
+        others: list[bytes] = []
+        for lines in self._chunks():
+            text = b"\n".join(lines)
+            if len(same) < _SPREAD_LINES and (present := [time for time in times if time in text]):
+                same += filter(re.compile(b"|".join(map(re.escape, present))).search, lines)
+            others += lines[:2] + lines[-2:]
+        taken = set(same)
+        return [line for line in others[:: 1 + len(others) // 200] if line not in taken] + same
+
+    def _other_time(self, objects: list[Fields], keys: Sequence[object]) -> str | None:
+        """A field such as `created_at`, which a whole file can show to move with its rows."""
+        everywhere = set(objects[0]).intersection(*objects) - {*self.reading.values, *self.reading.inputs}
+        samples = {
+            name: [fields[name] for fields in objects[:50]]
+            for name in objects[0]
+            if name in everywhere and not names.is_ignored(name, self.reading.ignored)
+        }
+        if (time := time_column(samples, self.reading)) is None:
+            return None
+        moments = {(key, str(fields[time])) for key, fields in zip(keys, objects, strict=True)}
+        return time if len(moments) > max(len(set(keys)), len(objects) // 50) else None
 
     def _sorted(self, order: Order, resources: ExitStack) -> Generator[list[bytes]]:
         """Through DuckDB, which spills a large sort to disk."""
@@ -127,12 +212,18 @@ class JsonLinesReader(FileReader):
             database.from_arrow(chunk).insert_into("lines")
             count += chunk.num_rows
         ties = "DESC" if order == "newest first" else "ASC"
-        query = database.sql(f"SELECT line FROM lines ORDER BY time, place {ties}")
+        query = database.sql(f"SELECT time, line FROM lines ORDER BY time, place {ties}")
+        rest = (
+            row
+            for chunk in query.to_arrow_reader(8192)
+            for row in zip(*chunk.to_pydict().values(), strict=True)
+        )
+        messages = _by_time(rest) if self._points else (line for _, line in rest)
         done = 0
-        for chunk in query.to_arrow_reader(8192):
-            done += chunk.num_rows
+        while lines := list(islice(messages, 8192)):
+            done += sum(line.count(b"\n") + 1 for line in lines)
             self._progress = done / count
-            yield chunk["line"].to_pylist()
+            yield lines
 
     def _time(self, line: bytes) -> float | None:
         try:

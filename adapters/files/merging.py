@@ -62,7 +62,7 @@ class Merger:
             order = AS_READ
         else:  # with no late tick the two are the same, and the first is quicker
             order = BY_TIME if all(part.in_order for part in parts) else INTERLEAVED
-        keys = {part.index: {UNNAMED: part.key} for part in parts}
+        keys = {part.index: {key: part.named(key) for key in part.keys if UNNAMED in key} for part in parts}
         with explained("the files", self._reading):
             yield from self._spool.batches(order, self._reading.batch_values, keys, distinct=shared)
 

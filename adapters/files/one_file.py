@@ -1,7 +1,7 @@
 """Reads one file of any format, and names it in each error."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -10,7 +10,9 @@ from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Reading
 from stream_engine.errors import StreamEngineError, UsageError
 
+from ..messages.dialects import is_line_protocol
 from ..tables.database import scratch_folder
+from ..tables.text import open_text
 from . import paths
 from .archives import is_archive, unpack
 from .reader import FileReader
@@ -34,13 +36,21 @@ def read_file(
 
 
 def _reader(path: Path, default_key: str, reading: Reading) -> FileReader:
-    if (suffix := paths.format_of(path)) in paths.JSON_LINES:
+    suffix = paths.format_of(path)
+    if suffix in paths.JSON_LINES | paths.LINE_PROTOCOL or _holds_points(path, reading):
         from .json_reader import JsonLinesReader
 
         return JsonLinesReader(path, default_key, reading)
     from .table_reader import TableReader
 
     return TableReader(path, default_key, reading, parquet=suffix in paths.PARQUET)
+
+
+def _holds_points(path: Path, reading: Reading) -> bool:
+    """Whether the file is in line protocol, whatever its name."""
+    with suppress(UnicodeError), open_text(path, reading.encoding) as text:
+        return is_line_protocol(text.read(1 << 16).encode())
+    return False
 
 
 @contextmanager

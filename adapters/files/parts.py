@@ -50,6 +50,10 @@ class Part:
                 self.in_order &= not (gaps < 0).any()
                 self.spans[ticks.key] = Span(first, times[-1], ties or bool((gaps == 0).any()))
 
+    def named(self, key: str) -> str:
+        """A key as read, with the file's own in place of `UNNAMED`."""
+        return key.replace(UNNAMED, self.key)
+
     @property
     def first(self) -> float:
         return min((span.first for span in self.spans.values()), default=-np.inf)
@@ -95,7 +99,7 @@ def overlap(parts: Sequence[Part]) -> bool:
     before: dict[str, Span] = {}
     for part in parts:
         for given, span in part.spans.items():
-            key = part.key if given == UNNAMED else given
+            key = part.named(given)
             earlier = before.get(key)
             if earlier and (span.first < earlier.last or (span.first == earlier.last and not earlier.ties)):
                 return True

@@ -6,6 +6,7 @@ from itertools import islice
 from operator import length_hint
 
 from stream_engine.engine.batch import NO_TIME, Batch, Remarks, Ticks
+from stream_engine.engine.limits import MAX_NAME_LENGTH
 from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 
@@ -13,9 +14,10 @@ from .. import names
 from ..zones import WallClock
 from .fields import Fields, Refused
 from .runs import Run, roles
+from .series import Ids, key_for
 from .shape import Shape, Tick
 from .uniform import read_uniform
-from .unpacking import Message, unpack
+from .unpacking import Message, Unpacker
 from .values import Local
 
 __all__ = ["Decoder", "Message"]
@@ -26,8 +28,18 @@ _MOST_KEYS = 10_000  # in a batch, where each costs about a kilobyte however few
 
 
 class Decoder:
-    def __init__(self, reading: Reading, *, live: bool = True) -> None:
-        """If `live`, a time with no zone gives way to the message's arrival, unless a zone is set."""
+    def __init__(
+        self, reading: Reading, *, live: bool = True, subscription: str = "", found_keys: tuple[str, ...] = ()
+    ) -> None:
+        """If `live`, a time with no zone gives way to the message's arrival, unless a zone is set, and ids
+        name series within their topic. `found_keys` are fields that a file was seen to be keyed by.
+        """
+        self._live, self._found_keys = live, found_keys
+        self.sole_ids: Ids = ()  # those of a file's one series, which keeps the file's key
+        self._unpacker = Unpacker(reading, subscription)
+        self._keys: dict[tuple[str, Ids], str] = {}
+        self._split = False  # ids have made a key
+        self._news = ""
         self._reading = reading
         self._wall_clock = WallClock(reading.timezone) if reading.timezone else None
         self._distrusts_local = live and not reading.timezone
@@ -61,6 +73,7 @@ class Decoder:
             if self._values >= self._reading.batch_values or len(self._latest) >= _MOST_KEYS:
                 break
         ticks = [self._in_utc(run.ticks(), run.time_type, self._remarks) for run in self._runs]
+        self._announce(self._remarks)
         batch = Batch(ticks, self._remarks)
         self._start_batch()
         return batch
@@ -72,14 +85,19 @@ class Decoder:
     def _ticks(self, message: Message, remarks: Remarks) -> list[Tick]:
         """What can be used of one message."""
         ticks = []
+        bad_lines: list[Refused] = []
         try:
-            for fields in unpack(message, self._reading):
+            for fields in self._unpacker.unpack(message, bad_lines):
                 try:
                     ticks.append(tick := self.read(fields))
                     if type(tick.time) is Local and message.arrival and self._distrusts_local:
                         tick.time = None
+                    if tick.ids:
+                        tick.key = self._key(message.topic, tick.ids)
                 except Refused as reason:
                     _skip(reason, message, remarks)
+            for fault in bad_lines:
+                _skip(fault, message, remarks)
             if len(ticks) > MAX_CHANNELS:
                 _check_growth(ticks)
         except Refused as reason:
@@ -90,18 +108,44 @@ class Decoder:
     def read(self, fields: Fields) -> Tick:
         return self._shape(tuple(fields)).read(fields)
 
+    def _key(self, topic: str, ids: Ids) -> str:
+        if (key := self._keys.get((topic, ids))) is None:
+            if len(self._keys) >= _MOST_KEYS:
+                self._keys = {}
+            key = topic if ids == self.sole_ids else key_for(topic if self._live else None, ids)
+            if len(key) <= MAX_NAME_LENGTH:
+                self._keys[topic, ids] = key
+            if key != topic and not self._split:
+                self._split = True
+                self._news = (
+                    f"Ids in the messages of {topic!r:.100} tell several series apart, so each gets a key, "
+                    f"such as {key!r:.200}; --key none would learn them as one."
+                )
+        return key
+
+    def _announce(self, remarks: Remarks) -> None:
+        if self._news:
+            remarks.note("series", self._news)
+            self._news = ""
+
     def _shape(self, fields: tuple[str, ...]) -> Shape:
         if (shape := self._shapes.get(fields)) is None:
             if self._cached_characters > _CACHED_CHARACTERS:
                 self._shapes, self._cached_characters = {}, 0
-            shape = self._shapes[fields] = Shape(fields, self._reading, self._distrusts_local)
+            shape = self._shapes[fields] = Shape(
+                fields, self._reading, self._distrusts_local, self._found_keys
+            )
             self._cached_characters += 100 + sum(len(name) + 10 for name in fields)
         return shape
 
     def _alike(self, messages: list[Message]) -> Batch | None:
         try:
+            for topic in {message.topic for message in messages}:
+                self._unpacker.check_topic(topic)
             for part in (messages[:2], messages):  # most that differ, do so at once
-                keys, time_type = read_uniform(part, self._reading, self._shape, self._distrusts_local)
+                keys, time_type = read_uniform(
+                    part, self._reading, self._shape, self._key, self._distrusts_local
+                )
         except Refused:
             return None
         if len(messages) * keys[0].values.shape[1] > self._reading.batch_values or len(keys) > _MOST_KEYS:
@@ -110,6 +154,7 @@ class Decoder:
         self._names.update(keys[0].channels + keys[0].inputs)
         if not self._described:
             self._describe(self._ticks(messages[0], remarks)[0], messages[0], remarks)
+        self._announce(remarks)
         return Batch([self._in_utc(ticks, time_type, remarks) for ticks in keys], remarks)
 
     def _add(self, tick: Tick, message: Message) -> None:

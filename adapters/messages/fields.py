@@ -16,7 +16,7 @@ UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 decode = msgspec.json.Decoder().decode
 _decode_exactly = msgspec.json.Decoder(float_hook=str).decode
 _FINE_EPOCH = re.compile(rb"\.(?<=\d{10}\.)\d{4}")  # may have more digits than a float
-_NOT_FINITE = re.compile(rb"(?<=[:,\[]) ?-?(?:NaN|Infinity)(?= ?[,\]}])")
+_NOT_FINITE = re.compile(rb"(?<=[:,\[\s])-?(?:NaN|Infinity)(?=[,\]}\s])")
 _SHORT_ARRAY = 8  # such as a meter's three phases; a longer one is a spectrum or a list of ids
 _TOO_DEEP = f"nested more than {MAX_NESTING} deep"
 
@@ -28,6 +28,10 @@ class Refused(Exception):
 def parse(payload: bytes) -> Any:
     if len(payload) > MAX_MESSAGE_BYTES:
         raise Refused(f"larger than {MAX_MESSAGE_BYTES:,} bytes")
+    return parse_document(payload)
+
+
+def parse_document(payload: bytes) -> Any:
     try:
         return _decode_exactly(payload) if _FINE_EPOCH.search(payload) else decode(payload)
     except RecursionError:
@@ -44,7 +48,7 @@ def _almost_json(payload: bytes) -> Any:
         try:
             return _decode_exactly(_NOT_FINITE.sub(b"null", payload))
         except UNREADABLE:
-            raise Refused("not JSON or a number") from None
+            raise Refused("not JSON, line protocol or a number") from None
 
 
 def flat(item: Any) -> Fields:

@@ -13,9 +13,9 @@ from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 from stream_engine.numerics.arrays import Floats
 
-from .dialects import is_housekeeping
 from .fields import CONTAINERS, UNREADABLE, Refused, decode
 from .runs import as_times, roles
+from .series import Ids, as_id, ids_in
 from .shape import Shape
 from .unpacking import Message
 from .values import Local, moment, number
@@ -25,11 +25,12 @@ def read_uniform(
     messages: list[Message],
     reading: Reading,
     shape_of: Callable[[tuple[str, ...]], Shape],
+    key_of: Callable[[str, Ids], str],
     distrusts_local: bool,
 ) -> tuple[list[Ticks], type]:
     """Each key's ticks, and the type of their times. Raises `Refused` if any needs a closer look."""
     topics = [message.topic for message in messages]
-    if reading.items or any(map(is_housekeeping, set(topics))):
+    if reading.items:
         raise Refused
     columns, types = _columns([message.payload for message in messages])
     shape = shape_of(tuple(columns))
@@ -39,14 +40,14 @@ def read_uniform(
         if (column := _numbers(columns[field], types[field])) is not None
     }
     channels, inputs = roles(numbers, reading.inputs)
-    if shape.doubtful or not channels or (shape.key is not None and types[shape.key] != {str}):
+    if shape.doubtful or shape.stamp or not channels or any(types[name] != {str} for name in shape.keys):
         raise Refused
     stamps, time_type = ([], NoneType) if shape.time is None else _times(columns[shape.time], reading)
     if time_type is NoneType or (time_type is Local and distrusts_local and messages[0].arrival):
         stamps, time_type = [message.arrival or NO_TIME for message in messages], NoneType
     timed = time_type is not NoneType
 
-    keys = topics if shape.key is None else columns[shape.key]
+    keys = _keys(topics, columns, shape, key_of)
     codes = {key: code for code, key in enumerate(dict.fromkeys(keys))}
     coded = np.fromiter(map(codes.__getitem__, keys), np.min_scalar_type(len(codes)), len(keys))
     order = coded.argsort(kind="stable")
@@ -59,6 +60,31 @@ def read_uniform(
     ], time_type
 
 
+def _keys(
+    topics: list[str], columns: dict[str, list[Any]], shape: Shape, key_of: Callable[[str, Ids], str]
+) -> list[str]:
+    if len(shape.keys) == 1:
+        return columns[shape.keys[0]]
+    if shape.keys:
+        return list(map("/".join, zip(*(columns[name] for name in shape.keys), strict=True)))
+    if not (fields := [name for thing in shape.things for name in thing]):
+        return topics
+    if fields == ["id"] and set(map(type, columns["id"])) == {int}:  # each message's own
+        return topics
+    if any(bool in map(type, columns[name]) for name in fields):  # True would pass for 1
+        raise Refused
+    rows = list(zip(topics, *(columns[name] for name in fields), strict=True))
+    keys = {}
+    for row in dict.fromkeys(rows):
+        ids = ids_in(labels := dict(zip(fields, row[1:], strict=True)), shape.things)
+        if any(
+            as_id(name, labels[name]) and number(labels[name]) is not None for name in shape.numbered_things
+        ):
+            raise Refused
+        keys[row] = key_of(row[0], ids) if ids else row[0]
+    return list(map(keys.__getitem__, rows))
+
+
 def _columns(payloads: list[bytes]) -> tuple[dict[str, list[Any]], dict[str, set[type]]]:
     """The values, and their types, by field."""
     try:
@@ -69,6 +95,10 @@ def _columns(payloads: list[bytes]) -> tuple[dict[str, list[Any]], dict[str, set
         return {"value": objects}, {"value": kinds}
     if kinds != {dict} or len(set(map(tuple, objects))) > 1 or len(objects[0]) > MAX_CHANNELS:
         raise Refused
+    if any(
+        name.lstrip("-")[:1].isdecimal() and moment(name) is not None and len(name) > 7 for name in objects[0]
+    ):
+        raise Refused  # a series indexed by time
     columns = {name: [fields[name] for fields in objects] for name in objects[0]}
     types = {name: set(map(type, column)) for name, column in columns.items()}
     if not all(map(CONTAINERS.isdisjoint, types.values())):

@@ -8,6 +8,8 @@ from typing import Any
 
 from ..epochs import epoch_unit
 
+TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?")  # has no zone, nor even a date
+
 _LOCAL_EPOCH = datetime(1970, 1, 1)
 _EPOCH = _LOCAL_EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

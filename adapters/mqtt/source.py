@@ -59,7 +59,9 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
         self._session = Session(lasting=options.client_id is not None)
         self._connection = Connection(self._address, self._notice)
         self._reading = reading
-        self._decoder = Decoder(replace(reading, batch_values=min(reading.batch_values, _BATCH_VALUES)))
+        self._decoder = Decoder(
+            replace(reading, batch_values=min(reading.batch_values, _BATCH_VALUES)), subscription=self._filter
+        )
         self._in_flight = InFlight({})
         self._old_filter: str | None = None  # that of the last run
         self._news: dict[int, str] = {}  # for the next cursor

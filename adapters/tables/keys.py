@@ -32,7 +32,11 @@ def find_keys(
     table: Table, given: list[Column], free: list[Column], time: TimeColumn | None, times: Sequence[Moment]
 ) -> list[Column]:
     """Those of `free` that, with the `given` ones, name a series. `times` are the sample's."""
-    candidates = [column for column in free if _may_be_label(table, column, timed=time is not None)]
+    candidates = [
+        column
+        for column in free
+        if _may_be_label(column, table.columns, timed=time is not None, headerless=table.headerless)
+    ]
     rows = _Rows(times, {column: column.sample for column in (*given, *candidates)})
     found = _choose(rows, given, candidates)
     if table.length > SAMPLE_ROWS and candidates:
@@ -41,9 +45,19 @@ def find_keys(
         few_times = time is not None and len(set(times)) < 10
         if found or few_times or (not given and _any_varies(table, steady)):
             found = _choose(_spread(table, [*given, *candidates], time), given, candidates) or found
-    if not given and not found:
-        found = [c for c in candidates if not c.numeric and restarts(c.sample, times)][:1]
-    return sorted(found, key=table.columns.index)
+    return sorted(found if given or found else _in_blocks(candidates, times), key=table.columns.index)
+
+
+def keys_in_sample(columns: list[Column], times: Sequence[Moment]) -> list[Column]:
+    """As `find_keys`, for rows that are not in a database."""
+    timed = any(time is not None for time in times)
+    candidates = [c for c in columns if _may_be_label(c, columns, timed=timed, headerless=False)]
+    found = _choose(_Rows(times, {column: column.sample for column in candidates}), [], candidates)
+    return sorted(found or _in_blocks(candidates, times), key=columns.index)
+
+
+def _in_blocks(candidates: list[Column], times: Sequence[Moment]) -> list[Column]:
+    return [c for c in candidates if not c.numeric and restarts(c.sample, times)][:1]
 
 
 def _is_named(column: Column) -> bool:
@@ -51,15 +65,15 @@ def _is_named(column: Column) -> bool:
     return names.names_a_series(column.name) and (not column.numeric or names.is_id(column.name))
 
 
-def _may_be_label(table: Table, column: Column, *, timed: bool) -> bool:
+def _may_be_label(column: Column, columns: list[Column], *, timed: bool, headerless: bool) -> bool:
     if _is_named(column) or not timed or not column.filled or names.divides_time(column.name):
         return _is_named(column)
     if not column.numeric or names.is_id(column.name):
         return True
     if not all(cell.removesuffix(".0").isdecimal() for cell in column.filled):
         return False
-    measured_later = any(other.numeric for other in table.columns[table.columns.index(column) + 1 :])
-    return names.names_a_series(column.name) or (measured_later and not table.headerless)
+    measured_later = any(other.numeric for other in columns[columns.index(column) + 1 :])
+    return names.names_a_series(column.name) or (measured_later and not headerless)
 
 
 def _any_varies(table: Table, columns: list[Column]) -> bool:

@@ -66,7 +66,7 @@ def make_plan(table: Table, reading: Reading) -> Plan:
         found = find_keys(table, keys, free, time, times)
         free = [column for column in free if column not in found]
         if found:
-            table.remarks.note("keys", _about_keys(found, taken=not keys))
+            table.remarks.note("keys", about_keys(found, taken=not keys))
         keys = keys or found
 
     numbers = _with_numbers(table, free, [*channels, *inputs], keys, decimal)
@@ -90,7 +90,7 @@ def _decimal_mark(table: Table, columns: list[Column], chosen: list[Column]) -> 
     return decimal_mark(cells, table.layout and table.layout.separator, dotted)
 
 
-def _about_keys(found: list[Column], *, taken: bool) -> str:
+def about_keys(found: list[Column], *, taken: bool) -> str:
     columns = quoted(column.name for column in found)
     if taken:
         return f"The rows are several series, told apart by {columns}; --key none learns them as one."

@@ -1,4 +1,4 @@
-"""Keeps the ticks that Kafka is sure to send to one worker: those whose series is their message's key."""
+"""Keeps the ticks that Kafka is sure to send to one worker: those of series under their message's key."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def _gather(whole: Batch, part: Batch, key: str) -> None:
     if part.remarks.faults or part.remarks.notes:
         remarks.add(part.remarks)
     for ticks in part.ticks:
-        if key and ticks.key == key:
+        if key and (ticks.key == key or ticks.key.startswith(f"{key}/")):
             whole.ticks.append(ticks)
         else:
             remarks.fault(_STRAY, {"series": ticks.key, "Kafka key": key or None}, len(ticks.times))

@@ -36,10 +36,6 @@ class Reading(Struct, frozen=True):
     beside: "tuple[tuple[tuple[str, ...], Reading], ...]" = ()  # files with other options, to merge by time
     batch_values: int = 32_768  # a batch holds about this many numbers at most
 
-    @property
-    def key(self) -> str | None:
-        return self.keys[-1] if self.keys else None
-
 
 class Writing(Struct, frozen=True):
     """How records are to be written."""

@@ -24,7 +24,7 @@ def read(*messages, **reading):
         ({"value": [1, 2]}, {"value.1": 1, "value.2": 2}),
         ({"temperature": 21.4, "state": "ON", "open": True}, {"temperature": 21.4}),
         ({"ENERGY": {"Power": 41.5, "Day": 2}}, {"ENERGY.Power": 41.5, "ENERGY.Day": 2}),
-        ({"device_id": 7, "seq": 3, "last_seen": 1700000000123, "x": 1}, {"x": 1}),
+        ({"trade_id": 7, "seq": 3, "last_seen": 1700000000123, "x": 1}, {"x": 1}),
         ({"response_time": 0.2, "NO": 4}, {"response_time": 0.2, "NO": 4}),
         ({"open": 1, "high": 3, "low": 1, "close": 2, "volume": 9}, {"close": 2}),
         ({"ENERGY": {"Power": [1, "2"]}, "ids": [*range(9)]}, {"ENERGY.Power.1": 1, "ENERGY.Power.2": 2}),
@@ -62,7 +62,9 @@ def test_an_unquoted_fraction_of_a_second_keeps_every_digit():
 
 def test_options_name_fields_in_any_case():
     message = {"Tags": {"Host": 7}, "at": "14/01/2024", "A": 1, "b": 2, "c": 3}
-    result = read(message, keys=("tags.host",), time="AT", time_format="%d/%m/%Y", values=("a",), inputs=("c",))
+    result = read(
+        message, keys=("tags.host",), time="AT", time_format="%d/%m/%Y", values=("a",), inputs=("c",)
+    )
     assert result.rows == [("7", "2024-01-14T00:00:00", {"a": 1, "c": 3})]
 
 
@@ -140,7 +142,7 @@ _OBJECTS = st.fixed_dictionaries({"y": st.integers(0, 9)}, optional={n: _CELLS[n
 @given(
     _OBJECTS | st.fixed_dictionaries({}, optional=_CELLS) | st.integers(0, 9),
     st.fixed_dictionaries({}, optional=_CELLS),
-    st.sampled_from([{}, {"inputs": ("x",)}, {"timezone": "Europe/Rome"}, {"key": "none"}]),
+    st.sampled_from([{}, {"inputs": ("x",)}, {"timezone": "Europe/Rome"}, {"keys": ("none",)}]),
     st.sampled_from([None, 1_800_000_000 * 10**9]),
 )
 def test_the_short_cut_for_like_messages_changes_nothing(usual, changes, options, arrival):

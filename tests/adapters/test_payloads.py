@@ -109,7 +109,7 @@ def test_senml_with_no_base_counts_from_its_arrival_and_its_topic():
 def test_items_may_take_their_key_from_the_envelope(time, value):
     trades = [{"T": 1700000000000 + 1000 * i, "t": 5, "p": f"{i}.5"} for i in range(2)]
     message = {"arg": {"symbol": "A"}, "data": [{"trades": trades}]}
-    options = {"items": "data.trades", "key": "arg.symbol", "time": time, "values": (value,)}
+    options = {"items": "data.trades", "keys": ("arg.symbol",), "time": time, "values": (value,)}
     result = live(message, {"event": "pong"}, {"data": {"trades": []}}, **options)
     assert result.rows == [("A", f"2023-11-14T22:13:2{i}", {value: i + 0.5}) for i in range(2)]
     assert result.faults == {"message skipped: no field 'data.trades', which --items names": 1}
