@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_engine.numerics.arrays import Ints
-from stream_engine.numerics.jit import entry
+from stream_engine.numerics.compile import entry
 
 _COMMA, _BRACKET = b",]"
 

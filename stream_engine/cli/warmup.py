@@ -25,7 +25,7 @@ from ..evaluation.scorecard import Scorecard
 from ..identification.model import identify
 from ..models.forecaster import Forecaster
 from ..models.step import advance
-from ..numerics import jit
+from ..numerics import compile as compiling
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def warm_up() -> None:
         raise StreamEngineError(
             "There is no folder to keep the kernels in; run this as the owner of the installation."
         )
-    logging.getLogger(jit.__name__).setLevel(logging.WARNING)  # its estimate is for a run's kernels alone
+    logging.getLogger(compiling.__name__).setLevel(logging.WARNING)  # its estimate is for a run's kernels alone
     log.info("Compiling ahead of time. The first time takes a few minutes.")
     for name, task in (*KERNELS.items(), ("bytecode", _bytecode)):
         began = time.monotonic()

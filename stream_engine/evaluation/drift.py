@@ -10,7 +10,7 @@ import numpy as np
 from ..engine.flow.tally import Tally
 from ..engine.ports import Sink
 from ..engine.records import Records
-from ..models.gate import LARGEST
+from ..models.settings import LARGEST
 from ..numerics.arrays import Floats
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..engine.batch import Times, in_seconds
 from ..engine.records import Records, concatenated, shape
-from ..models.gate import LARGEST
+from ..models.settings import LARGEST
 from ..numerics.arrays import Floats, Ints
 
 

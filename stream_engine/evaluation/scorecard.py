@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..numerics.arrays import Floats, Ints, Record, Records, records
-from ..numerics.jit import entry, kernel
+from ..numerics.compile import entry, kernel
 
 # What is summed for each step ahead.
 COUNT, ERROR, NAIVE, SQUARE, NAIVE_SQUARE, BOUNDED, COVERED, WIDTH, HITS, MISSES, TIES, NO_CALLS = range(12)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..models import rrc
-from ..models.rrc import Rrc
+from ..models.candidates.rrc import model as rrc
+from ..models.candidates.rrc.model import Rrc
 from ..numerics import orthogonal, polynomial, reservoir, sparse
 from ..numerics.arrays import Floats
-from ..numerics.jit import entry, inlined
+from ..numerics.compile import entry, inlined
 from ..numerics.reservoir import Reservoir
 from ..numerics.vectors import clip, copy, dot
 

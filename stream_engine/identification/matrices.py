@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from ..errors import UsageError
-from ..models.equations import unscale, variable_axes
+from ..models.candidates.rrc.equations import unscale, variable_axes
 from ..numerics.arrays import Floats
 from .polynomial_fit import PolynomialFit
 

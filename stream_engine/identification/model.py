@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import UsageError
-from ..models.equations import write_equations
+from ..models.candidates.rrc.equations import write_equations
 from ..models.settings import MAX_CHANNELS, MAX_LOOKAHEAD, check_count
 from ..models.values import default_names, name_columns
 from ..numerics.arrays import Floats

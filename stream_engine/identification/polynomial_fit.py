@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..models.rrc import Rrc, new_rrc
+from ..models.candidates.rrc.model import Rrc, new_rrc
 from ..models.settings import MAX_FEATURES, check_features
 from ..numerics.arrays import Floats
 from ..numerics.polynomial import Structure, lag_by_lag, whole

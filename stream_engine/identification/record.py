@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import UsageError
-from ..models.gate import LARGEST
+from ..models.settings import LARGEST
 from ..models.values import as_floats
 from ..numerics.arrays import Flags, Floats, Ints
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..models.candidates.linear.units import NEIGHBOURS
 from ..models.settings import ACTIVATIONS
-from ..models.units import NEIGHBOURS
 from ..numerics.arrays import Floats
 from ..numerics.reservoir import Reservoir, draw_intake, draw_recurrence, new_reservoir
 from . import kernels

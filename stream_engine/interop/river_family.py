@@ -12,7 +12,7 @@ from ..errors import UsageError
 from ..models import storage
 from ..models.explanation import ChannelExplanation, Explanation
 from ..models.forecast import READY, SUMMARY, SURPRISE, Forecast
-from ..models.gate import LARGEST
+from ..models.settings import LARGEST
 from ..models.settings import Settings
 from ..models.values import name_columns
 from ..numerics.arrays import Floats

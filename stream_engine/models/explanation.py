@@ -2,37 +2,45 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ..numerics.arrays import Floats
-from .equations import write_equations
-from .forecast import CANDIDATES, RELATED, SEASON, SEASON_LEVEL, SKILL, SOLO
-from .rrc import Rrc
+from .candidates import FIRST_SLOT, METHODS, TABLE
+from .candidates.contract import Names
+from .forecast import Forecast
 from .state import State
+from .transform import spell
 
 _LISTED = 6  # loadings of a factor
 
 
 @dataclass(frozen=True)
 class ChannelExplanation:
+    """What has been learnt about one channel."""
+
     name: str
     skill: float
     weights: dict[str, float]  # each method's share of the mix, largest first
-    related: list[str]  # the channels and inputs that its readout uses
-    seasons: list[int]  # lags in ticks, if seasonal forecasts have weight
-    equation: str | None  # the RRC in service, whatever its weight
+    related: list[str] = field(default_factory=list)  # the channels and inputs that its readout uses
+    seasons: list[int] = field(default_factory=list)  # lags in ticks, if seasonal forecasts have weight
+    equation: str | None = None  # the RRC in service, whatever its weight
 
 
 @dataclass(frozen=True)
 class Factor:
+    """A direction in which many channels move together."""
+
     share: float  # of the standardised channels' variance
     loadings: dict[str, float]  # largest first
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """What a forecaster has learnt. Print it, or read its fields."""
+
     ticks: int
     channels: list[ChannelExplanation]
     factors: list[Factor]  # empty unless the stream is wide enough to be projected
@@ -67,12 +75,9 @@ def _describe(title: str, factors: list[Factor]) -> list[str]:
 
 def explain(state: State, names: Sequence[str]) -> Explanation:
     """`names` are the channels', then the inputs'."""
-    count, rrc = len(state.bridges), state.recursive
-    logged = [f"ln({name})" if c < state.mode["logged"][0] else name for c, name in enumerate(names)]
-    fitted = bool(rrc.plan["accepted"][0])
-    channels = [_explain_channel(state, names, c, _equation(state, logged, c)) for c in range(count)]
-
-    total = state.factors.leader.total
+    window, joint = state.context.window, state.candidates.rrc
+    channels = [_explain_channel(state, list(names), c) for c in range(window.channels)]
+    total = joint.factors.leader.total
 
     def describe(vectors: Floats) -> list[Factor]:
         return [
@@ -83,26 +88,24 @@ def explain(state: State, names: Sequence[str]) -> Explanation:
             for row in (vectors if total.any() else ())
         ]
 
-    factors, basis = describe(state.factors.leader.vectors), describe(rrc.model.projection) if fitted else []
-    return Explanation(int(state.history.clock["ticks"][0]), channels, factors, basis)
+    basis = describe(joint.service.model.projection) if joint.service.plan["accepted"][0] else []
+    ticks = int(window.history.clock["ticks"][0])
+    return Explanation(ticks, channels, describe(joint.factors.leader.vectors), basis)
 
 
-def _equation(state: State, names: Sequence[str], c: int) -> str | None:
-    """Of the joint RRC, unless the channel's own has most of the weight."""
-    if state.mixer.channels["share"][c, SOLO] > 0.5:
-        return write_equations(Rrc(*(part[c] for part in state.solos.model)), names[c : c + 1], [0])
-    return write_equations(state.recursive.model, names, [c]) if state.recursive.plan["accepted"][0] else None
-
-
-def _explain_channel(state: State, names: Sequence[str], c: int, equation: str | None) -> ChannelExplanation:
-    shares = state.mixer.channels["share"][c]
+def _explain_channel(state: State, names: list[str], c: int) -> ChannelExplanation:
+    shares = state.scoring.mixer.channels["share"][c]
     weights: dict[str, float] = defaultdict(float)
     for slot in np.flatnonzero(shares):
-        weights[CANDIDATES[state.mode["joint"][0] if slot == RELATED else slot]] += float(shares[slot])
-    related, seasons = [], []
-    if c < len(state.joint.fit):
-        related = [names[other] for other in state.joint.related[c, : state.joint.fit["related"][c], 0]]
-    if shares[SEASON] + shares[SEASON_LEVEL] > 0.1:
-        seasons = list(dict.fromkeys(state.analog.match["seasons"][c].tolist()))[:3]
+        weights[METHODS[state.methods[slot]]] += float(shares[slot])
     ranked = dict(sorted(weights.items(), key=lambda item: -item[1])) or {"naive": 1.0}
-    return ChannelExplanation(names[c], float(state.report[c, SKILL]), ranked, related, seasons, equation)
+    facts: dict[str, Any] = {}
+    for index, candidate in enumerate(TABLE):
+        if candidate.explain and state.used >> index & 1:
+            own = shares[FIRST_SLOT[candidate.name] :][: len(candidate.slots)]
+            facts = (
+                candidate.explain(state.candidates[index], c, Names(names, spell(names, state.logged)), own)
+                | facts
+            )
+    skill = float(Forecast(state.report[None], 0, c).skill)
+    return ChannelExplanation(names[c], skill, ranked, **facts)

@@ -1,4 +1,4 @@
-"""What a forecaster returns."""
+"""What a forecaster returns, and the only place that knows how that is laid out."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,28 +7,59 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..numerics.arrays import Floats
+from ..numerics.compile import inlined
+from .candidates import METHODS
 
-# The forecasts that are mixed, by slot. Variants of one method share its name.
-NAIVE, KALMAN, MEDIAN, LINEAR, RELATED = range(5)
-ANALOG, ANALOG_STEP, ANALOG_LEVEL, SEASON, SEASON_LEVEL, SOLO, RRC = range(5, 12)
-CANDIDATES = (
-    "naive",
-    "kalman",
-    "median",
-    *["linear"] * 2,
-    *["analog"] * 3,
-    *["seasonal"] * 2,
-    *["rrc"] * 2,
-    "esn",
-    "hammerstein",
-    "river",
-)
-SLOTS = RRC + 1  # then what the RELATED slot is called when its readout has units, and a guest model
+_NAMES = np.array(METHODS)
 
-# A channel's report is these four, then value, lower and upper for each step.
-READY, SKILL, SURPRISE, MODEL, SUMMARY = range(5)
+# A channel's report is these four, and then a run of steps for each of the value, lower and upper.
+_READY, _SKILL, _SURPRISE, _MODEL, _SUMMARY = range(5)
+_RUNS = 3
 
-_NAMES = np.array(CANDIDATES)
+
+def blank_report(channels: int, horizon: int) -> Floats:
+    """That of a stream with no value yet."""
+    report = np.full((channels, _SUMMARY + _RUNS * horizon), np.nan)
+    report[:, [_READY, _SKILL, _MODEL]] = 0
+    return report
+
+
+@inlined
+def write_summary(report: Floats, ready: bool, skill: float, method: int) -> None:
+    report[_READY], report[_SKILL], report[_MODEL] = ready, skill, method
+
+
+@inlined
+def write_surprise(report: Floats, surprise: float) -> None:
+    report[_SURPRISE] = surprise
+
+
+@inlined
+def write_steps(report: Floats, values: Floats, lowers: Floats, uppers: Floats) -> None:
+    horizon, steps = (len(report) - _SUMMARY) // _RUNS, report[_SUMMARY:]
+    for step in range(horizon):
+        steps[step] = values[step]
+        steps[np.uint64(horizon + step)] = lowers[step]
+        steps[np.uint64(2 * horizon + step)] = uppers[step]
+
+
+@inlined
+def write_last_value(report: Floats, ready: bool, value: float) -> None:
+    """All but the surprise, for a channel that has too few values for a forecast."""
+    write_summary(report, ready, 0.0, 0)
+    horizon, steps = (len(report) - _SUMMARY) // _RUNS, report[_SUMMARY:]
+    for step in range(len(steps)):
+        steps[step] = value if step < horizon else np.nan
+
+
+def steps_of(reports: Floats) -> Floats:
+    """A view of (…, report) as (…, runs, steps)."""
+    return reports[..., _SUMMARY:].reshape(*reports.shape[:-1], _RUNS, -1)
+
+
+def with_steps(report: Floats, steps: Floats) -> Floats:
+    """The report with other steps, in the shape that `steps_of` gives."""
+    return np.hstack([report[:, :_SUMMARY], steps.reshape(len(report), -1)])
 
 
 class Forecast:
@@ -55,8 +86,8 @@ class Forecast:
         return cls(np.concatenate([part._reports for part in parts]), slice(None), parts[0]._channels)
 
     def _steps(self, part: int) -> Floats:
-        horizon = (self._reports.shape[2] - SUMMARY) // 3
-        start = SUMMARY + part * horizon
+        horizon = (self._reports.shape[2] - _SUMMARY) // _RUNS
+        start = _SUMMARY + part * horizon
         return self._reports.swapaxes(1, 2)[self._ticks, start : start + horizon, self._channels]
 
     @property
@@ -77,23 +108,23 @@ class Forecast:
     @property
     def ready(self) -> Any:
         """Whether enough ticks have been seen to forecast."""
-        ready = self._reports[self._ticks, 0, READY] > 0
+        ready = self._reports[self._ticks, 0, _READY] > 0
         return ready if ready.ndim else bool(ready)
 
     @property
     def skill(self) -> Any:
         """1 - recent error / recent error of the last value. Zero is no better than the last value."""
-        return self._reports[self._ticks, self._channels, SKILL]
+        return self._reports[self._ticks, self._channels, _SKILL]
 
     @property
     def surprise(self) -> Any:
         """How rare this tick was under the previous forecast: 3 is about one in 1,000."""
-        return self._reports[self._ticks, self._channels, SURPRISE]
+        return self._reports[self._ticks, self._channels, _SURPRISE]
 
     @property
     def model_index(self) -> NDArray[np.int8]:
-        """`model`, as an index into `CANDIDATES`."""
-        return np.asarray(self._reports[self._ticks, self._channels, MODEL], np.int8)
+        """`model`, as an index into `METHODS`."""
+        return np.asarray(self._reports[self._ticks, self._channels, _MODEL], np.int8)
 
     @property
     def model(self) -> Any:

@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike
 from ..errors import UsageError
 from ..numerics.arrays import Floats
 from . import storage
-from .analog import shortest_season
+from .candidates.analog import shortest_season
 from .explanation import Explanation, explain
 from .forecast import Forecast
-from .lookahead import look_ahead
 from .settings import MAX_CHANNELS, MAX_LOOKAHEAD, Settings, check_count
 from .stream import Stream, grown_bytes
 from .values import as_floats, mark, name_columns
@@ -102,7 +101,7 @@ class Forecaster:
         check_count("horizon", horizon, 1, MAX_LOOKAHEAD)
         with self._lock:
             stream = self._stream or Stream(self.settings, 1, 0)
-            return Forecast(look_ahead(stream, horizon, future)[None], 0, self._channel_axis)
+            return Forecast(stream.look_ahead(horizon, future)[None], 0, self._channel_axis)
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
         """The mix's weights, the RRC's equations and any factors. Name the channels, then the inputs."""
@@ -120,7 +119,7 @@ class Forecaster:
         with self._lock:
             if stream := self._stream:
                 if steps > _LONGEST_BRIDGE:
-                    steps = 16 + (steps - 16) % shortest_season(stream.state.analog)
+                    steps = 16 + (steps - 16) % shortest_season(stream.state.candidates.analog)
                 stream.run_unreported(np.full((steps, stream.width), np.nan))
 
     def rearrange(self, channels: Sequence[int | None], inputs: Sequence[int | None] = ()) -> None:

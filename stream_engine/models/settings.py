@@ -14,6 +14,8 @@ ACTIVATIONS = {
     "hammerstein": ("sine", "sigmoid", "relu", "square", "log", "exp"),
 }  # the default is first
 TRANSFORMS = ("log", "log-all")
+LARGEST = 1e100  # anything larger is a sentinel, and its square would overflow: it counts as missing
+READY_AFTER = 32  # values
 MAX_CHANNELS = 1_000  # channels and inputs together
 MAX_HORIZON = 2_000
 MAX_LOOKAHEAD = 1_000_000  # for `Forecaster.forecast`

@@ -1,148 +1,99 @@
-"""Everything that a stream has learnt, stage by stage, and the one handle that carries it into numba."""
+"""Everything that a stream has learnt, stage by stage."""
 
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.core.runtime.context import NRTContext
-from numba.experimental import structref
 from numpy.typing import NDArray
 
-from ..numerics.arrays import Floats, Records, records, zeros
-from ..numerics.jit import entry, primitive
+from ..numerics.arrays import LINE, Floats, Ints, records, zeros
 from ..numerics.vectors import padded
-from .analog import Analog, new_analog
-from .factors import Factors, new_factors
-from .forecast import CANDIDATES, MODEL, READY, RELATED, SKILL, SLOTS, SUMMARY
-from .gate import new_gates
-from .history import History, new_history
-from .interval import Intervals, new_intervals
-from .ledger import Ledger, new_ledger
-from .linear import Linear, new_linear
-from .median import new_medians
-from .mixer import Mixer, new_mixer
-from .recursive import Recursive, new_recursive
-from .refit import start_plan
-from .related import count_slots
-from .settings import Settings
-from .solos import MOST_CHANNELS, new_solos
-from .structures import Structures, list_structures
-from .surprise import new_tails
-from .trend import new_trends
-from .units import UNITS, new_units
+from . import candidates
+from .candidates.contract import Context, Shape
+from .forecast import blank_report
+from .scoring import Scoring, new_scoring
+from .scoring.mix import NAIVE
+from .transform import count_logged
+from .window import new_window
+
+_LARGEST_TEMPLATE = 32_768  # values in the window; a larger one is not worth keeping
+
+Builder = Callable[[Any], Any]
 
 
 class State(NamedTuple):
-    """Inputs follow the channels. They are stored and filtered like them, but not reported."""
-
-    history: History
-    gates: Records
-    trends: Records
-    medians: Records
-    linear: Linear
-    joint: Linear  # of no channels, unless there are units or other columns
-    analog: Analog
-    factors: Factors
-    recursive: Recursive
-    solos: Recursive
-    ledger: Ledger
-    mixer: Mixer
-    intervals: Intervals
-    tails: Records
-    mode: Records  # (1,) which stages run; joint: that readout's name; logged: how many channels are
-    paths: Floats  # (candidates, padded horizon) of the channel in hand
-    issued: Floats  # (2, padded horizon) and its values and half-widths
-    bridges: Floats  # (channels, padded horizon) what stands in for the next ticks if they are missing
+    logged: int  # how many of the first columns are modelled as logarithms
+    context: Context  # the window, and what else the candidates share
+    candidates: Any  # the state of each
+    used: int  # a bit for each that is run
+    scoring: Scoring
+    methods: Ints  # (slots,) each one's index in `METHODS`
     report: Floats  # (channels, report) the latest forecast
+    follows_news: bool  # a gap is forecast anew at each tick at which any column has a value
 
 
-def choose_structures(settings: Settings, width: int) -> Structures:
-    """Raises a `UsageError` if the RRC would be too large."""
-    if settings.model in ("auto", "rrc"):
-        return list_structures(width, settings.lags, settings.degree)
-    return list_structures(1, 1, 1)
-
-
-def new_state(settings: Settings, channels: int, inputs: int) -> State:
-    width, horizon, model = channels + inputs, int(settings.horizon), settings.model
-    auto, recursive = model == "auto", model in ("auto", "rrc")
-    direct, joint = auto or model in UNITS, CANDIDATES.index(model) if model in UNITS else RELATED
-    logged = {None: 0, "log": channels, "log-all": width}[settings.transform]
-    mode = records(
-        1, auto=bool, kalman=bool, rests=bool, direct=bool, recursive=bool, ready=bool, joint=int, logged=int
-    )
-    # Inputs are given to be used, and may be known in advance, which only the RRC can follow exactly.
-    mode[0] = auto, model in ("auto", "kalman"), auto and not inputs, direct, recursive, False, joint, logged
-
-    history = new_history(width, settings.window_length, horizon)
-    shape, apart = (settings.lags, settings.degree), auto and width > 1 and channels <= MOST_CHANNELS
-    structures = choose_structures(settings, width)
-    has_joint = model in UNITS or (auto and width > 1)
-    ledger = new_ledger(channels, horizon)
-    report = np.full((channels, SUMMARY + 3 * horizon), np.nan)
-    report[:, [READY, MODEL, SKILL]] = 0
-    state = State(
-        history,
-        new_gates(width, model != "naive"),
-        new_trends(width),
-        new_medians(channels),
-        new_linear(channels * direct, horizon, 0, new_units(Settings(), 1)),
-        new_linear(channels * has_joint, horizon, count_slots(channels, inputs), new_units(settings, width)),
-        new_analog(channels * auto, history, horizon),
-        new_factors(width, structures.factors * recursive, history.window),
-        new_recursive(channels, inputs, horizon, structures),
-        new_solos(channels * apart, horizon, list_structures(1, *(shape if apart else (1, 1)))),
-        ledger,
-        new_mixer(channels, ledger.groups, horizon),
-        new_intervals(channels, ledger.groups, horizon, float(settings.level)),
-        new_tails(channels),
-        mode,
-        zeros((SLOTS, padded(horizon))),
-        zeros((2, padded(horizon))),
-        zeros((channels, padded(horizon))),
-        report,
-    )
-    start_plan(state.recursive.plan)
+def new_state(shape: Shape) -> State:
+    """A copy of a template, since building each stage takes as long as hundreds of ticks do."""
+    if shape.width * shape.settings.window_length > _LARGEST_TEMPLATE:
+        return _build(shape)
+    image, lay_over = _template(shape)
+    memory = zeros(image.shape, np.uint8)
+    memory[:] = image
+    state: State = lay_over(memory)
     return state
 
 
 def arrays_of(stage: tuple[Any, ...]) -> Iterator[NDArray[Any]]:
-    """Those that belong to this stream alone."""
-    for part in stage:
-        if isinstance(part, np.ndarray):
-            yield part
-        elif isinstance(part, tuple) and not isinstance(part, Structures):
-            yield from arrays_of(part)
+    """Those that belong to this stream alone, each once. Read-only ones are shared between streams."""
+    seen: dict[int, NDArray[Any]] = {}
+
+    def visit(part: Any) -> None:
+        if isinstance(part, np.ndarray) and part.flags.writeable:
+            seen[id(part)] = part
+        elif isinstance(part, tuple):
+            for field in part:
+                visit(field)
+
+    visit(stage)
+    return iter(seen.values())
 
 
-@structref.register
-class _HandleType(types.StructRef):  # type: ignore[misc]
-    pass
+def _build(shape: Shape) -> State:
+    settings, channels, inputs, guest = shape
+    window, slots = new_window(settings, channels, inputs), candidates.SLOTS
+    scoring = new_scoring(settings, channels, slots, candidates.FIRST_SLOT["guest"] if guest else NAIVE)
+    paths, offers = zeros((slots, padded(settings.horizon))), records(1, active=int, informed=bool)
+    return State(
+        count_logged(settings, channels, inputs),
+        Context(window, scoring.mixer, paths, offers, settings.horizon),
+        *candidates.allocate(shape, window),
+        scoring,
+        np.array([candidates.METHODS.index(name) for name in candidates.name_slots(settings.model)]),
+        blank_report(channels, settings.horizon),
+        settings.model != "auto",
+    )
 
 
-class Handle(structref.StructRefProxy):  # type: ignore[misc]
-    """A state, boxed once. Unpacking its arrays on every call would cost several ticks' time."""
+@functools.lru_cache(maxsize=8)
+def _template(shape: Shape) -> tuple[Any, Builder]:
+    """The bytes of a new state's arrays, end to end, and a function that lays a state over a copy."""
+    state, image, layout, places = _build(shape), bytearray(), [], {}
+    for place, array in enumerate(arrays_of(state)):
+        layout.append((array.shape, array.dtype, len(image)))
+        places[id(array)] = place
+        image.extend(array.tobytes() + bytes(-array.nbytes % LINE))
 
+    def builder(part: Any) -> Builder:
+        if id(part) in places:
+            return operator.itemgetter(places[id(part)])
+        if isinstance(part, tuple):
+            stage, fields = type(part), [builder(field) for field in part]
+            return lambda arrays: stage(*[field(arrays) for field in fields])
+        return lambda arrays: part
 
-structref.define_proxy(Handle, _HandleType, ["state"])
-
-
-@entry
-def box(state: State) -> Any:
-    return Handle(state)
-
-
-@primitive
-def unbox(_: Any, handle: Any) -> Any:
-    """The state in a handle, for code that counts no references: `handle.state` would count each array's."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        meminfo = cgutils.create_struct_proxy(handle)(context, builder, value=arguments[0]).meminfo
-        payload = cgutils.create_struct_proxy(handle.get_data_type())
-        pointer = context.get_value_type(handle.get_data_type()).as_pointer()
-        address = builder.bitcast(NRTContext(context, True).meminfo_data(builder, meminfo), pointer)
-        return payload(context, builder, ref=address).state
-
-    return handle.field_dict["state"](handle), build
+    build = builder(state)
+    return np.frombuffer(image, np.uint8), lambda memory: build(
+        [np.ndarray(size, dtype, memory, offset) for size, dtype, offset in layout]
+    )

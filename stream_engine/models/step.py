@@ -1,47 +1,20 @@
-"""One tick, from values in to forecast out. This is the only path: `update` is a batch of one."""
+"""One tick, from values in to forecast out. This is the only path: `update` is a batch of one.
 
-import math
+transform ▶ clean ▶ score what is due ▶ candidates propose ▶ combine ▶ report
+"""
 
-from ..numerics.arrays import Floats, Records
-from ..numerics.jit import entry, inlined, kernel
-from ..numerics.vectors import copy, fill
-from . import (
-    analog,
-    factors,
-    gate,
-    history,
-    interval,
-    ledger,
-    levels,
-    linear,
-    median,
-    mixer,
-    recursive,
-    related,
-    report,
-    solos,
-    trend,
-    units,
-)
-from .features import OWN
-from .forecast import (
-    KALMAN,
-    LINEAR,
-    MEDIAN,
-    NAIVE,
-    RELATED,
-    RRC,
-    SOLO,
-)
-from .gate import LARGEST, SETTLING, SHIFTED
-from .history import History
-from .mixer import Mixer
-from .recursive import Recursive
-from .refit import QUORUM, hasten, refit
-from .state import Handle, State, unbox
+import numpy as np
 
-_SLIP = 0.15  # of skill since the last refit, which brings the next one forward
-_PROBATION = 192  # ticks that a woken RRC has to earn some weight
+from ..numerics.arrays import Floats
+from ..numerics.compile import Handle, entry, inlined, kernel, unbox
+from ..numerics.vectors import copy
+from . import candidates, forecast, scoring, transform
+from .scoring import intervals, pending
+from .settings import LARGEST
+from .state import State
+from .window import clean, note_break
+from .window.gate import SETTLING
+from .window.history import open_tick
 
 
 @entry
@@ -53,164 +26,106 @@ def advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
 @inlined
 def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
     state = unbox(handle)
-    channels, width, clock = len(state.report), len(state.gates), state.history.clock[0]
+    window = state.context.window
+    width, clock = len(window.gates), window.history.clock[0]
     for t in range(len(ticks)):
-        tick, present = ticks[t], False
-        for c in range(width):
-            present |= abs(tick[c]) <= LARGEST
-        if not present and clock.ticks == 0:
-            # A stream begins with its first value, however many empty ticks came before.
-            _copy_reports(reports[t], state.report)
+        window.status[0].present = _has_value(ticks[t], width)
+        if clock.ticks == 0 and not window.status[0].present:
+            _copy_reports(reports[t], state.report)  # a stream begins with its first value
             continue
-
-        slid = history.open_tick(state.history, tick)
-        ledger.turn(state.ledger, clock.ticks)
+        open_tick(window.history, ticks[t])
+        pending.turn(state.scoring.pending, clock.ticks)
         for c in range(width):
-            value = tick[c]
-            if c < state.mode[0].logged:
-                value = math.log(value) if 0 < value <= LARGEST else math.nan
-            _observe(state, c, value)
-            if c < channels and report.score(state, c, value, reports[t, c]):
-                _start_afresh(state, c)
-        if state.joint.shared > OWN and units.observe(state.joint.units, state.history):
-            for c in range(channels):
-                linear.restart(state.joint, state.linear, state.history, c)
-        if state.mode[0].recursive:
-            _run_rrcs(state, present)
-        for c in range(channels):
-            if state.gates[c].seen >= SETTLING:
-                mixer.enlist(state.mixer, c, _propose(state, c, slid))
-            report.issue(state, c, present, reports[t, c])
+            value = transform.forward(c < state.logged, ticks[t, c])
+            _clean(state, c, value)
+            if c < window.channels:
+                _score(state, c, value, reports[t, c])
+        candidates.observe(state.candidates, state.used, (state.context,))
+        for c in range(window.channels):
+            if window.gates[c].seen >= SETTLING:
+                _combine(state, c)
+            _report(state, c, reports[t, c])
     if len(ticks):
         _copy_reports(state.report, reports[len(ticks) - 1])
+
+
+@inlined
+def _clean(state: State, c: int, value: float) -> None:
+    window = state.context.window
+    own, forecast = window.gates[c], c < window.channels
+    jump, settled = clean(window, c, value)
+    if jump:
+        candidates.shift(state.candidates, state.used, (state.context, c, jump))
+        if forecast:
+            scoring.shift(state.scoring, c, own.moved_at, window.history.clock[0].ticks, jump)
+    if settled:
+        candidates.start(state.candidates, state.used, (state.context, c))
+        if forecast:
+            intervals.start(state.scoring.intervals, c, own.first_step)
+
+
+@inlined
+def _score(state: State, c: int, value: float, report: Floats) -> None:
+    window = state.context.window
+    surprise, broken = scoring.score(state.scoring, window, c, value)
+    forecast.write_surprise(report, surprise if window.status[0].ready else np.nan)
+    if broken:
+        note_break(window, c)
+        candidates.restart(state.candidates, state.used, (state.context, c))
+
+
+@inlined
+def _combine(state: State, c: int) -> None:
+    context, offers = state.context, state.context.offers[0]
+    offers.active, offers.informed = 0, state.follows_news
+    candidates.propose(state.candidates, state.used, (context, c))
+    informed = offers.informed and context.window.status[0].present
+    scoring.combine(state.scoring, context.window, c, context.paths, offers.active, informed)
+
+
+@inlined
+def _report(state: State, c: int, report: Floats) -> None:
+    issued, window, logged = state.scoring, state.context.window, c < state.logged
+    own, ready = window.gates[c], window.status[0].ready
+    if own.seen < SETTLING or not ready:
+        forecast.write_last_value(report, ready, transform.invert(logged, own.latest))
+        return
+    forecast.write_summary(report, ready, issued.mixer.skill[c], state.methods[issued.mixer.channels[c].top])
+    transform.invert_steps(logged, issued.values, own.highest, own.gap)
+    transform.invert_steps(logged, issued.lowers, own.highest, own.gap)
+    transform.invert_steps(logged, issued.uppers, own.highest, own.gap)
+    forecast.write_steps(report, issued.values, issued.lowers, issued.uppers)
+
+
+@entry
+def report_last_values(ticks: Floats, logged: bool, reports: Floats) -> int:
+    """What `advance` would report for the newest of a stream's first marked ticks, with no state.
+
+    Returns how many ticks came before the first value.
+    """
+    earlier, empty = len(ticks) - len(reports), 0
+    for c in range(reports.shape[1]):
+        last = np.nan
+        for t in range(len(ticks)):
+            value = transform.forward(logged, ticks[t, c])
+            last = last if np.isnan(value) else transform.invert(logged, value)
+            if t >= earlier:
+                forecast.write_last_value(reports[t - earlier, c], False, last)
+                forecast.write_surprise(reports[t - earlier, c], np.nan)
+    while empty < len(ticks) and not _has_value(ticks[empty], ticks.shape[1] // 2):
+        empty += 1
+    return empty
+
+
+@inlined
+def _has_value(tick: Floats, width: int) -> bool:
+    present = False
+    for c in range(width):
+        present |= abs(tick[c]) <= LARGEST
+    return present
 
 
 @kernel
 def _copy_reports(target: Floats, source: Floats) -> None:
     for c in range(len(target)):
         copy(target[c], source[c])
-
-
-@inlined
-def _observe(state: State, c: int, value: float) -> None:
-    """Filter one value, and store it or its bridge."""
-    own, filtered, reported = state.gates[c], state.trends[c], c < len(state.bridges)
-    before, gap = own.last, own.gap
-    gate.admit(own, filtered, value)
-    learnt = gate.is_learnt(own)
-    if not learnt:
-        forecast = reported and own.seen >= SETTLING and state.mode[0].ready
-        value = state.bridges[c, own.bridged] if forecast else filtered.mean[0]
-    history.store(state.history, c, value, learnt)
-    if not learnt:
-        return
-
-    ticks = state.history.clock[0].ticks
-    if own.verdict == SHIFTED:
-        levels.shift(state, c, value, before)
-    elif own.moved and levels.is_back(state, c, value):
-        levels.undo(state, c)
-    if gap and reported and own.seen > 1:
-        history.mend(state.history, c, gap)
-    if own.seen == 1:
-        history.restate(state.history, c, 0, value)
-    elif own.seen == SETTLING:
-        mean_step = gate.settle(own, filtered, state.history, c)
-        if reported:
-            interval.start(state.intervals, c, mean_step)
-        if c < len(state.linear.fit):
-            state.linear.fit[c].learnt = max(1, ticks - SETTLING)
-        if c < len(state.joint.fit):
-            state.joint.fit[c].learnt = state.linear.fit[c].learnt
-            state.joint.fit[c].review = ticks + related.FIRST_REVIEW
-    elif own.seen > SETTLING and ticks >= filtered.due:
-        trend.tune(filtered, history.past(state.history, c), history.past_observed(state.history, c), ticks)
-
-
-@inlined
-def _start_afresh(state: State, c: int) -> None:
-    """The law has changed: learn only from what came after."""
-    clock, plan = state.history.clock[0], state.recursive.plan[0]
-    state.history.extent[c].regime = max(0, clock.ticks - 16)
-    hasten(plan, clock.ticks)
-    if c < len(state.solos.plan):
-        hasten(state.solos.plan[c, 0], clock.ticks)
-    if state.mode[0].direct:
-        linear.restart(state.linear, state.linear, state.history, c)
-    if c < len(state.joint.fit):
-        linear.restart(state.joint, state.linear, state.history, c)
-
-
-@inlined
-def _run_rrcs(state: State, present: bool) -> None:
-    factors.observe(state.factors, state.history, state.gates)
-    basis, rests = state.factors.leader.vectors, state.mode[0].rests
-    _run_rrc(state.recursive, state.history, state.gates, basis, state.mixer, (0, RRC), present, rests)
-    for c in range(len(state.solos.plan)):
-        own, gates = solos.solo(state.solos, c), state.gates[c : c + 1]
-        _run_rrc(own, solos.alone(state.history, c), gates, basis[:0], state.mixer, (c, SOLO), present, True)
-
-
-@inlined
-def _run_rrc(
-    rrc: Recursive,
-    window: History,
-    gates: Records,
-    basis: Floats,
-    mix: Mixer,
-    place: tuple[int, int],
-    present: bool,
-    rests: bool,
-) -> None:
-    """Refit when due, and free-run. One that `rests` does so while it earns no weight.
-
-    `place` is its first channel, and its slot in the mix.
-    """
-    plan, ticks, (first, slot) = rrc.plan[0], window.clock[0].ticks, place
-    skill = mix.skill[first : first + rrc.errors.shape[1]]
-    if plan.awake and skill[0] < plan.skill - _SLIP:
-        hasten(plan, ticks)
-    if present and ticks >= plan.due:
-        plan.awake |= not rests
-        refit(rrc, window, gates, basis, skill)
-    elif plan.awake and present and ticks >= plan.woke + _PROBATION and rests:
-        earning = 0
-        for c in range(len(skill)):
-            earning += mixer.is_earning(mix, first + c, slot)
-        plan.awake, plan.woke = earning * QUORUM >= len(skill), ticks
-    if plan.awake and plan.accepted:
-        recursive.run(rrc.model, window, 0, rrc.horizon, rrc.path)
-
-
-@inlined
-def _propose(state: State, c: int, slid: bool) -> int:
-    """Write the candidates' forecasts for one channel to `state.paths`. Returns a bit for each."""
-    paths, mode = state.paths, state.mode[0]
-    horizon, ticks, active = state.intervals.horizon, state.history.clock[0].ticks, 1 << NAIVE
-    fill(paths[NAIVE], state.gates[c].last)
-    if mode.kalman:
-        trend.extrapolate(state.trends[c], paths[KALMAN, :horizon])
-        active |= 1 << KALMAN
-    active |= recursive.propose(state.recursive, c, paths[RRC]) << RRC
-    if c < len(state.solos.plan):
-        active |= recursive.propose(solos.solo(state.solos, c), 0, paths[SOLO]) << SOLO
-    if not mode.direct:
-        return active
-
-    own, joint = state.linear, state.joint
-    linear.forecast(own, state.history, c, paths[LINEAR])
-    if c < len(joint.fit):
-        if joint.related.shape[1] and ticks >= joint.fit[c].review and state.gates[c].gap == 0:
-            related.review(joint, own, state.history, c)
-        if linear.count_features(joint, c) > OWN:
-            linear.forecast(joint, state.history, c, paths[RELATED])
-            active |= 1 << RELATED
-    if not mode.auto:
-        return active
-
-    if ticks >= state.medians[c].due:
-        median.measure(state.medians[c], state.history, c)
-    fill(paths[MEDIAN], state.medians[c].level)
-    active |= 1 << LINEAR | 1 << MEDIAN
-    analog.observe(state.analog, state.history, c, state.gates[c].peak, slid)
-    return active | analog.forecast(state.analog, state.history, c, own.coefficients[c], paths)

@@ -87,7 +87,7 @@ def restore(saved: Saved, settings: Settings) -> tuple[Stream | None, bool]:
     for array in arrays:
         array.reshape(-1).view(np.uint8)[:] = np.frombuffer(saved.arrays, np.uint8, array.nbytes, offset)
         offset += array.nbytes
-    history = state.history
+    history = state.context.window.history
     history.raw[(stream.ticks - len(window) + np.arange(len(window))) % history.window] = window
     return stream, False
 
@@ -106,7 +106,9 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def _learnt_arrays(state: State) -> list[NDArray[Any]]:
-    return [array for array in arrays_of(state) if array.size and array is not state.history.raw]
+    return [
+        array for array in arrays_of(state) if array.size and array is not state.context.window.history.raw
+    ]
 
 
 def _layout(arrays: list[NDArray[Any]]) -> bytes:

@@ -1,50 +1,46 @@
-"""A state of fixed width, joined to the compiled step."""
+"""A stream of fixed width: its state, joined to the compiled step."""
 
 import copy
 import functools
-from typing import Any, cast
+from typing import Any
 
-import numba
 import numpy as np
 
 from ..errors import UsageError
 from ..numerics.arrays import Floats
-from .blank import blank_state
-from .forecast import SUMMARY
-from .history import stored_ticks
-from .report import READY_AFTER, report_last_values
-from .settings import MAX_CHANNELS, Settings
-from .state import State, arrays_of, box, choose_structures, new_state
-from .step import advance
+from ..numerics.compile import bind, box
+from .candidates.contract import Shape
+from .candidates.rrc import choose_structures, count_refits
+from .forecast import blank_report, steps_of, with_steps
+from .settings import MAX_CHANNELS, READY_AFTER, Settings
+from .state import State, arrays_of, new_state
+from .step import advance, report_last_values
+from .window.history import stored_ticks
 
+_LOOKAHEAD_TICKS = 256  # run at once
 _UNREPORTED_VALUES = 1 << 16  # in the reports of one run, when they are not kept
 _OBJECT_BYTES, _ARRAY_BYTES = 1000, 250  # what Python and numba add to a stream, and to each array
-
-
-@functools.cache
-def _compiled_step(handle_type: Any) -> Any:
-    """`advance` without numba's type dispatch, which costs as much as a tick. Arrays must be C float64."""
-    return cast("Any", advance).compile((handle_type, numba.float64[:, ::1], numba.float64[:, :, ::1]))
 
 
 class Stream:
     """Until it could be ready, it keeps only its ticks: most keys of a wide feed never get that far."""
 
-    def __init__(self, settings: Settings, channels: int, inputs: int) -> None:
+    def __init__(self, settings: Settings, channels: int, inputs: int, *, guest: bool = False) -> None:
         if channels < 1 or inputs < 0 or channels + inputs > MAX_CHANNELS:
             raise UsageError(
                 f"a stream needs 1 to {MAX_CHANNELS:,} channels and inputs, not {channels + inputs:,}; "
                 "give a series to update_many, with one row for each tick"
             )
-        choose_structures(settings, channels + inputs)
+        self.shape = Shape(settings, channels, inputs, guest)
+        choose_structures(self.shape)
         self.settings, self.channels, self.width = settings, channels, channels + inputs
-        self._length = SUMMARY + 3 * settings.horizon
+        self._length = blank_report(0, settings.horizon).shape[1]
         self._early = np.empty((0, 2 * self.width))  # marked ticks
         self._state: State | None = None
 
     @property
     def ticks(self) -> int:
-        return int(self._state.history.clock["ticks"][0]) if self._state else len(self._early)
+        return int(self._state.context.window.history.clock["ticks"][0]) if self._state else len(self._early)
 
     @property
     def nbytes(self) -> int:
@@ -55,19 +51,18 @@ class Stream:
     @property
     def state(self) -> State:
         """For reading. A young stream makes one for the occasion."""
-        return self._state or copy.copy(self).grow()
+        return self._state or copy.deepcopy(self).grow()
 
     @property
     def refits(self) -> int:
-        state = self._state
-        return int(state.recursive.plan["refits"][0] + state.solos.plan["refits"].sum()) if state else 0
+        return count_refits(self._state.candidates) if self._state else 0
 
     def window(self) -> Floats:
         """Marked ticks, oldest first."""
-        return stored_ticks(self._state.history) if self._state else self._early.copy()
+        return stored_ticks(self._state.context.window.history) if self._state else self._early.copy()
 
     def grow(self) -> State:
-        state = blank_state(self.settings, self.channels, self.width - self.channels)
+        state = new_state(self.shape)
         self._adopt(state)
         self.run_unreported(self._early)
         self._early = self._early[:0].copy()
@@ -88,6 +83,35 @@ class Stream:
         for start in range(0, len(ticks), rows):
             self.run(ticks[start : start + rows])
 
+    def run_guest(self, tick: Floats, paths: Floats) -> Floats:
+        """Learn one tick, and issue another model's (channels, horizon) forecasts with our intervals."""
+        (self._state or self.grow()).candidates.guest[:] = paths
+        reports = self.run(tick[None])
+        values = steps_of(reports[0])[:, 0]
+        np.copyto(values, paths, where=~np.isnan(paths))
+        return reports
+
+    def look_ahead(self, horizon: int, inputs: Floats | None) -> Floats:
+        """A report of `horizon` steps. The future is a gap, which a copy of the stream bridges.
+
+        `inputs` has one row for each step, and each row informs the steps after it.
+        """
+        report = self.state.report
+        if inputs is not None:
+            inputs, shape = inputs.reshape(len(inputs), -1), (horizon, self.shape.inputs)
+            if inputs.shape != shape:
+                raise UsageError(f"inputs must be {shape}, a row for each step ahead, not {inputs.shape}")
+        # Each missing tick sees one step further. With known inputs, the nearest step is the best informed.
+        step = self.settings.horizon if inputs is None else 1
+        parts = [steps_of(report)[..., : min(step, horizon)]]
+        future = copy.deepcopy(self) if horizon > step else self
+        for start in range(0, horizon - step, _LOOKAHEAD_TICKS):
+            ticks = np.full((min(_LOOKAHEAD_TICKS, horizon - step - start), self.width), np.nan)
+            if inputs is not None:
+                ticks[:, self.channels :] = inputs[start : start + len(ticks)]
+            parts.append(steps_of(future.run(ticks))[..., step - 1].transpose(1, 2, 0).copy())
+        return with_steps(report, np.concatenate(parts, axis=2))
+
     def _run_young(self, ticks: Floats) -> Floats:
         early = np.zeros((len(self._early) + len(ticks), 2 * self.width))
         early[: len(self._early)], early[len(self._early) :, : ticks.shape[1]] = self._early, ticks
@@ -97,19 +121,22 @@ class Stream:
 
     def _adopt(self, state: State) -> None:
         self._state, self._handle = state, box(state)
-        self._step = _compiled_step(self._handle._numba_type_)
+        self._step = bind(advance, self._handle, 2, 3)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if name not in ("_handle", "_step")}
+        fields = {name: part for name, part in vars(self).items() if name not in ("_handle", "_step")}
+        return fields | {"_state": self._state and list(arrays_of(self._state))}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
-        if self._state:
-            self._adopt(self._state)
+        if arrays := fields["_state"]:
+            self._adopt(state := new_state(self.shape))
+            for array, saved in zip(arrays_of(state), arrays, strict=True):
+                array[...] = saved
 
 
 @functools.lru_cache(maxsize=256)
 def grown_bytes(settings: Settings, channels: int, inputs: int) -> int:
     """The memory that a stream holds once it is no longer young."""
-    arrays = list(arrays_of(new_state(settings, channels, inputs)))
+    arrays = list(arrays_of(new_state(Shape(settings, channels, inputs))))
     return _OBJECT_BYTES + sum(array.nbytes + _ARRAY_BYTES for array in arrays)

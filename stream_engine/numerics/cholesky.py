@@ -6,8 +6,8 @@ A system is [XᵀX | XᵀY], of which the upper triangle is kept. Both parts are
 import math
 
 from .arrays import Floats
-from .jit import inlined, kernel
-from .lanes import WIDTH, load, store
+from .compile import inlined, kernel
+from .simd import WIDTH, load, store
 from .vectors import STRIP, add_product, fill
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats
-from .jit import inlined, kernel
+from .compile import inlined, kernel
 from .vectors import TINY, add_scaled, copy, dot, scale
 
 

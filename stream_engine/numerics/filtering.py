@@ -10,7 +10,7 @@ import numpy as np
 
 from . import kalman
 from .arrays import Flags, Floats, Records, records
-from .jit import entry, inlined, kernel
+from .compile import entry, inlined, kernel
 from .vectors import add_scaled, copy, fill
 
 LARGEST = 1e100  # a value beyond this counts as missing, since sums of its square would overflow

@@ -8,7 +8,7 @@ factored Q) and work (n + 1, 2n). A record's shapes are known when compiling, wh
 """
 
 from .arrays import Floats, Record
-from .jit import inlined
+from .compile import inlined
 
 
 @inlined

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats
+from .compile import kernel
 from .eigen import Leader, deflate, multiply, rounding
-from .jit import kernel
 from .vectors import TINY, add_scaled, copy, dot, fill, scale
 
 

@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from .arrays import Floats
-from .jit import allocating, inlined, kernel
-from .lanes import WIDTH, load, store
+from .compile import allocating, inlined, kernel
+from .simd import WIDTH, load, store
 from .vectors import add_scaled, dot
 
 _SWEEPS = 30

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats, Ints
-from .jit import allocating, inlined
+from .compile import allocating, inlined
 from .orthogonal import absorb
 from .vectors import fill, scratch
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats, Ints
-from .jit import inlined, kernel
+from .compile import inlined, kernel
 from .vectors import add_product, clip, padded
 
 # The first four are those of Budhiraja et al., where the first three come from tanh's expansion about 1.

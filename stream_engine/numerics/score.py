@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Floats
+from .compile import entry, inlined, kernel
 from .filtering import Filter, same_channels, step, whiten
-from .jit import entry, inlined, kernel
 from .vectors import fill
 
 

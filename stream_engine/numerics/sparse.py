@@ -3,7 +3,7 @@
 import numpy as np
 
 from .arrays import Floats, Ints
-from .jit import allocating, kernel
+from .compile import allocating, kernel
 from .orthogonal import solve_ridge
 from .vectors import add_scaled, dot, fill
 

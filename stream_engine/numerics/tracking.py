@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from . import eigen, lanczos
 from .arrays import Floats, Records
+from .compile import entry, kernel
 from .filtering import LARGEST
-from .jit import entry, kernel
 from .vectors import TINY, dot, fill, scale
 
 

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import Floats
-from .jit import allocating, inlined, kernel, reduction
-from .lanes import WIDTH, Lanes, load, repeat, store, total
+from .compile import allocating, inlined, kernel, reduction
+from .simd import WIDTH, Lanes, load, repeat, store, total
 
 # Added to a size before it divides or decays, so that zero needs no branch and no denormal arises.
 TINY = 1e-200
+GOLDEN = (5**0.5 - 1) / 2  # a sample that is spaced by it follows no season
 
 
 STRIP = 2 * WIDTH  # `add_product` works in strips of this many columns

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...models.gate import LARGEST
+from ...models.settings import LARGEST
 from ...numerics.arrays import Floats, Ints, Record, Records, records
-from ...numerics.jit import kernel
+from ...numerics.compile import kernel
 
 NEVER = -(2**62)  # before any time or bar
 LAST, MEAN, SUM = range(3)

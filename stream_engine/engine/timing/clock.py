@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ...numerics.arrays import Floats, Ints, Record, Records, records
-from ...numerics.jit import entry, kernel
+from ...numerics.compile import entry, kernel
 from ..batch import NO_TIME, Times
 from ..durations import SECOND
 from .fields import restore_fields, save_fields

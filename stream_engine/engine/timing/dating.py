@@ -7,7 +7,7 @@ run `offset` behind it.
 import math
 
 from ...numerics.arrays import Floats, Ints, Record, Records, records
-from ...numerics.jit import entry, kernel
+from ...numerics.compile import entry, kernel
 from ..durations import SECOND
 from .buckets import NEVER, Closed, add, close, last_bar, stop_filling
 

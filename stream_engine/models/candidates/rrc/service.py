@@ -1,15 +1,18 @@
-"""The stream's RRC: the model in service, its forecast, and its error on held-back ticks."""
+"""An RRC in service: its model, its forecast, and its error on held-back ticks."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Records, records
-from ..numerics.jit import inlined, kernel
-from ..numerics.vectors import fill
-from .history import History, bounds
-from .rrc import Rrc, free_run, new_rrc
+from ....numerics.arrays import Floats, Ints, Records, records
+from ....numerics.compile import inlined, kernel
+from ....numerics.vectors import fill
+from ...window.history import (
+    History,
+    bounds,
+)
+from .model import Rrc, free_run, new_rrc
 from .structures import Structures
 
 HELD_BACK = 160  # ticks, at most
@@ -17,7 +20,7 @@ _ORIGINS = 24
 NEARLY_EXACT = 1e-3
 
 
-class Recursive(NamedTuple):
+class Service(NamedTuple):
     model: Rrc  # in service; it forecasts the inputs too, since their future is not known
     challenger: Rrc
     structures: Structures
@@ -28,7 +31,7 @@ class Recursive(NamedTuple):
     errors: Floats  # (2, forecast channels) the model's and the last value's, on held-back ticks
 
 
-def new_recursive(channels: int, inputs: int, horizon: int, structures: Structures) -> Recursive:
+def new_service(channels: int, inputs: int, horizon: int, structures: Structures) -> Service:
     width, lags = channels + inputs, int(structures.sizes[:, 0].max())
     _, room, degree = structures.terms.shape
     model, challenger = (new_rrc(width, width, structures.factors, lags, degree, room) for _ in range(2))
@@ -45,7 +48,7 @@ def new_recursive(channels: int, inputs: int, horizon: int, structures: Structur
         skill=float,  # the first channel's, at the last refit
     )
     tried, path = np.zeros(len(structures.sizes), np.int64), np.zeros((lags + max(horizon, HELD_BACK), width))
-    return Recursive(model, challenger, structures, horizon, plan, tried, path, np.zeros((2, channels)))
+    return Service(model, challenger, structures, horizon, plan, tried, path, np.zeros((2, channels)))
 
 
 @kernel
@@ -78,22 +81,22 @@ def predicted(model: Rrc, path: Floats, c: int, step: int) -> float:
 
 
 @inlined
-def propose(recursive: Recursive, c: int, path: Floats) -> int:
-    """Write a channel's latest run, if there is one. Returns 1 if so."""
-    if not (recursive.plan[0].awake and recursive.plan[0].accepted):
-        return 0
-    for step in range(recursive.horizon):
-        path[step] = predicted(recursive.model, recursive.path, c, step)
-    return 1
+def read_run(service: Service, c: int, path: Floats) -> bool:
+    """Write a channel's latest run, if there is one."""
+    if not (service.plan[0].awake and service.plan[0].accepted):
+        return False
+    for step in range(service.horizon):
+        path[step] = predicted(service.model, service.path, c, step)
+    return True
 
 
 @kernel
-def held_back_error(recursive: Recursive, model: Rrc, history: History, held: int, steps: int) -> float:
-    """Free-run from origins among the newest `held` ticks, and fill `recursive.errors`.
+def held_back_error(service: Service, model: Rrc, history: History, held: int, steps: int) -> float:
+    """Free-run from origins among the newest `held` ticks, and fill `service.errors`.
 
     Returns the geometric mean over channels of the error relative to the last value's.
     """
-    errors, path, head = recursive.errors, recursive.path, history.clock[0].head
+    errors, path, head = service.errors, service.path, history.clock[0].head
     fill(errors[0], 0.0)
     fill(errors[1], 0.0)
     for age in range(held, steps - 1, -((held - steps) // _ORIGINS | 1)):
@@ -112,14 +115,14 @@ def held_back_error(recursive: Recursive, model: Rrc, history: History, held: in
 
 
 @inlined
-def trial(recursive: Recursive, model: Rrc, history: History, held: int, steps: int) -> float:
+def trial(service: Service, model: Rrc, history: History, held: int, steps: int) -> float:
     """The held-back error, or for a nearly exact model a lower score.
 
     Those are also run far, since only that shows which are unstable, and pay for each term, since a law
     can be padded with any number of terms that cancel.
     """
-    near = held_back_error(recursive, model, history, held, steps)
+    near = held_back_error(service, model, history, held, steps)
     if near > NEARLY_EXACT:
         return near
-    far = held_back_error(recursive, model, history, held, max(steps, held - 3))
+    far = held_back_error(service, model, history, held, max(steps, held - 3))
     return NEARLY_EXACT * min(math.sqrt(near * max(near, far)) * int(model.size[0].terms) / 10, 1.0)

@@ -1,4 +1,4 @@
-"""The disk cache, tried on a small package with the real `jit` module."""
+"""The disk cache, tried on a small package with the real `compile` module."""
 
 import os
 import shutil
@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from stream_engine.numerics import jit, parts
+from stream_engine.numerics import compile as compiling
 
-CALLEE = "from .jit import kernel\n\n@kernel\ndef answer():\n    return {}\n"
+CALLEE = "from .compile import kernel\n\n@kernel\ndef answer():\n    return {}\n"
 CALLER = """
 from .callee import answer
-from .jit import entry
+from .compile import entry
 
 @entry
 def ask():
@@ -30,8 +30,7 @@ UNPRIVILEGED = ["/usr/bin/setpriv", "--bounding-set=-dac_override", "--inh-caps=
 def package(tmp_path):
     folder = tmp_path / "toy" / "numerics"
     folder.mkdir(parents=True)
-    for module in (jit, parts):
-        shutil.copy(module.__file__, folder)
+    shutil.copy(compiling.__file__, folder)
     (folder / "callee.py").write_text(CALLEE.format(1))
     (folder / "caller.py").write_text(CALLER)
     return folder
@@ -60,10 +59,18 @@ def test_a_callee_edited_in_another_file_is_recompiled(package):
     assert ask(package) == (2, True)
 
 
+def test_a_callee_edited_in_a_subfolder_is_recompiled(package):
+    (package / "deep").mkdir()
+    (package / "callee.py").write_text("from .deep.callee import answer")
+    for answer in (1, 2):
+        (package / "deep" / "callee.py").write_text(CALLEE.format(answer).replace("from .", "from .."))
+        assert ask(package) == (answer, True)
+
+
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 def test_a_cache_file_cut_short_is_recompiled(package, suffix):
     ask(package)
-    (damaged,) = package.glob(f"__pycache__/*.{suffix}")
+    (damaged,) = package.glob(f"__pycache__/caller*.{suffix}")
     damaged.write_bytes(damaged.read_bytes()[:40])
     assert ask(package) == (1, True)
     assert ask(package) == (1, False)
@@ -92,7 +99,7 @@ def test_a_read_only_install_with_unusable_kernels_compiles_once_into_the_users_
 ):
     ask(package, **({"NUMBA_CPU_NAME": "generic"} if fault == "another CPU" else {}))
     if fault == "damaged":
-        next(package.glob("__pycache__/*.nbi")).write_bytes(b"")
+        next(package.glob("__pycache__/caller*.nbi")).write_bytes(b"")
     make_read_only(package)
     assert ask(package, HOME=str(tmp_path)) == (1, True)
     assert ask(package, HOME=str(tmp_path)) == (1, False)

@@ -7,8 +7,8 @@ from itertools import product
 
 import numpy as np
 
-from ..numerics.arrays import Floats
-from .rrc import Rrc
+from ....numerics.arrays import Floats
+from .model import Rrc
 
 # A monomial is its factors in order, each an entry of the embedding: lag × variables + variable.
 Polynomial = dict[tuple[int, ...], float]

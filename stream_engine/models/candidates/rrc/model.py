@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Records, records
-from ..numerics.jit import inlined, kernel
-from ..numerics.polynomial import delay, evaluate, expand
-from ..numerics.vectors import clip, copy, dot
+from ....numerics.arrays import Floats, Ints, Records, records
+from ....numerics.compile import inlined, kernel
+from ....numerics.polynomial import delay, evaluate, expand
+from ....numerics.vectors import clip, copy, dot
 
 
 class Rrc(NamedTuple):

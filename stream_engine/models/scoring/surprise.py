@@ -2,9 +2,9 @@
 
 import math
 
-from ..numerics.arrays import Record, Records, records
-from ..numerics.jit import inlined
-from ..numerics.vectors import clip
+from ...numerics.arrays import Record, Records, records
+from ...numerics.compile import inlined
+from ...numerics.vectors import clip
 
 _BINS, _PER_OCTAVE, _SMALLEST = 48, 4, 2.0**-5
 _MEMORY = 8192

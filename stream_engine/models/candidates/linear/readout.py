@@ -2,46 +2,64 @@
 
 All steps share one Gram matrix and one Cholesky factor. A channel has a readout on its own past, and may have
 a joint one that adds nonlinear units and the channels that lead it. They are learnt apart, so that a change
-of partners leaves the first as it would be with none.
+of leaders leaves the first as it would be with none.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Record, Records, records, zeros
-from ..numerics.cholesky import accumulate, factorise, substitute
-from ..numerics.jit import allocating, inlined, kernel
-from ..numerics.lanes import WIDTH, repeat, store
-from ..numerics.vectors import TINY, add_product, copy, fill, mean_abs, padded, scale, scratch
-from . import history as window
-from .features import OWN, PER_RELATED, STEPS, write_own, write_related
-from .history import History
+from ....numerics.arrays import Floats, Ints, Record, Records, records, zeros
+from ....numerics.cholesky import accumulate, factorise, substitute
+from ....numerics.compile import allocating, inlined, kernel
+from ....numerics.simd import WIDTH, load, repeat, store
+from ....numerics.vectors import TINY, add_product, copy, fill, mean_abs, padded, scale, scratch
+from ...window.history import (
+    LONGEST_MEAN,
+    History,
+    mean_offset,
+    past,
+    past_observed,
+    usable_ticks,
+)
 from .units import Units, state_at
 
 BLOCK = 64  # rows learnt at once
 _FEWEST_ROWS = 12
+# The ridge is noise · (_RIDGE + _RIDGE_PER_FEATURE · features / rows) / rows, relative to each feature's size.
+# The first is a prior worth that many rows. The second holds back a readout with few rows for its features.
+_RIDGE, _RIDGE_PER_FEATURE = 3, 20
+
+# Features are differences, so an offset changes none of them.
+# Both counts of features are whole strips of the matrix products.
+STEPS = 44
+_MEANS = (48, 96, 192, LONGEST_MEAN)
+OWN = STEPS + len(_MEANS)
+
+LEADER_STEPS = 14
+_LEADER_MEANS = (48, 192)
+PER_LEADER = LEADER_STEPS + len(_LEADER_MEANS)
 
 
-class Linear(NamedTuple):
+class Readout(NamedTuple):
     system: Floats  # (channels, features, features + steps) [XᵀX | XᵀY]; steps is the horizon, padded
     coefficients: Floats  # (channels, features, steps)
-    related: Ints  # (channels, slots, 2) each leading channel, and its lead
+    leaders: Ints  # (channels, slots, 2) each leading channel, and its lead
     fit: Records  # (channels,)
     features: Floats  # (features,) of the newest tick
     horizon: int
     units: Units
-    shared: int  # features before the related channels'
+    shared: int  # features before the leaders'
 
 
-def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
+def new_readout(channels: int, horizon: int, slots: int, units: Units) -> Readout:
     count = units.states.shape[1]
     shared = OWN + (padded(count + 1) if count else 0)
-    size = shared + slots * PER_RELATED
+    size = shared + slots * PER_LEADER
     fit = records(
         channels,
-        related=int,  # slots in use
+        leaders=int,  # slots in use
         learnt=int,  # the tick up to which rows have been learnt
         due=int,
         moved=bool,  # whether a row since the last solution had anything to forecast
@@ -53,7 +71,7 @@ def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
         unexplained=float,  # weighted squares of the one-step errors
         total=float,  # and of the one-step changes
     )
-    return Linear(
+    return Readout(
         zeros((channels, size, size + padded(horizon))),
         zeros((channels, size, padded(horizon))),
         np.zeros((channels, slots, 2), np.int64),
@@ -66,22 +84,51 @@ def new_linear(channels: int, horizon: int, slots: int, units: Units) -> Linear:
 
 
 @inlined
-def count_features(linear: Linear, c: int) -> int:
-    return int(linear.shared + linear.fit[c].related * PER_RELATED)
+def write_own(history: History, c: int, ages: Any, weights: Any, features: Floats) -> None:
+    """A weighted sum, over `ages`, of a channel's features as of that many ticks ago.
+
+    They are its latest steps, and how far its longer means lay from its value.
+    """
+    values = past(history, c)
+    for k in range(0, OWN, WIDTH):
+        steps = repeat(0.0)
+        for i in range(len(ages)):
+            steps = steps + weights[i] * (load(values, ages[i] + k) - load(values, ages[i] + k + 1))
+        store(features, k, steps)
+    for k in range(len(_MEANS)):
+        offset = 0.0
+        for i in range(len(ages)):
+            offset += weights[i] * mean_offset(history, c, ages[i], _MEANS[k])
+        features[STEPS + k] = offset
 
 
 @inlined
-def gather(linear: Linear, history: History, c: int, age: int, features: Floats) -> None:
+def write_leader(history: History, c: int, age: int, lead: int, features: Floats) -> None:
+    """The same, in brief, for a channel that runs `lead` ticks ahead of the one being forecast."""
+    values = past(history, c)[age + lead :]
+    for k in range(LEADER_STEPS):
+        features[k] = values[k] - values[k + 1]
+    for k in range(len(_LEADER_MEANS)):
+        features[LEADER_STEPS + k] = mean_offset(history, c, age, _LEADER_MEANS[k])
+
+
+@inlined
+def count_features(readout: Readout, c: int) -> int:
+    return int(readout.shared + readout.fit[c].leaders * PER_LEADER)
+
+
+@inlined
+def gather(readout: Readout, history: History, c: int, age: int, features: Floats) -> None:
     """All of a channel's features as of `age` ticks ago."""
     write_own(history, c, (age,), (1.0,), features)
-    if linear.shared > OWN:
-        state = state_at(linear.units, history, age)
+    if readout.shared > OWN:
+        state = state_at(readout.units, history, age)
         copy(features[OWN : OWN + len(state)], state)
-        fill(features[OWN + len(state) : linear.shared], 0.0)
-        features[linear.shared - 1] = 1.0
-    for slot in range(linear.fit[c].related):
-        other, lead = linear.related[c, slot, 0], linear.related[c, slot, 1]
-        write_related(history, other, age, lead, features[linear.shared + slot * PER_RELATED :])
+        fill(features[OWN + len(state) : readout.shared], 0.0)
+        features[readout.shared - 1] = 1.0
+    for slot in range(readout.fit[c].leaders):
+        other, lead = readout.leaders[c, slot, 0], readout.leaders[c, slot, 1]
+        write_leader(history, other, age, lead, features[readout.shared + slot * PER_LEADER :])
 
 
 @inlined
@@ -93,18 +140,18 @@ def apply(coefficients: Floats, features: Floats, origin: float, path: Floats) -
 
 
 @inlined
-def forecast(linear: Linear, history: History, c: int, path: Floats) -> None:
-    if history.clock[0].ticks >= linear.fit[c].due:
-        learn(linear, history, c)
-    gather(linear, history, c, 0, linear.features)
-    features = linear.features[: count_features(linear, c)]
-    apply(linear.coefficients[c], features, window.past(history, c)[0], path)
+def forecast(readout: Readout, history: History, c: int, path: Floats) -> None:
+    if history.clock[0].ticks >= readout.fit[c].due:
+        learn(readout, history, c)
+    gather(readout, history, c, 0, readout.features)
+    features = readout.features[: count_features(readout, c)]
+    apply(readout.coefficients[c], features, past(history, c)[0], path)
 
 
 @kernel
-def restart(linear: Linear, own: Linear, history: History, c: int) -> None:
+def restart(readout: Readout, own: Readout, history: History, c: int) -> None:
     """Forget what was learnt, and learn again from what is usable of the window."""
-    fit, coefficients, ticks = linear.fit[c], linear.coefficients[c], history.clock[0].ticks
+    fit, coefficients, ticks = readout.fit[c], readout.coefficients[c], history.clock[0].ticks
     fit.rows = 0.0
     # Until then, it stands on the features whose meaning cannot have changed.
     for feature in range(len(coefficients)):
@@ -112,20 +159,20 @@ def restart(linear: Linear, own: Linear, history: History, c: int) -> None:
             copy(coefficients[feature], own.coefficients[c, feature])
         else:
             fill(coefficients[feature], 0.0)
-    fit.learnt = ticks - min(window.usable_ticks(history, c), history.window // 2)
+    fit.learnt = ticks - min(usable_ticks(history, c), history.window // 2)
     fit.due = ticks
 
 
 @allocating
-def learn(linear: Linear, history: History, c: int) -> None:
+def learn(readout: Readout, history: History, c: int) -> None:
     """Take in the rows whose targets are now all known, and solve again."""
-    fit, system, ticks, horizon = linear.fit[c], linear.system[c], history.clock[0].ticks, linear.horizon
-    size = count_features(linear, c)
+    fit, system, ticks, horizon = readout.fit[c], readout.system[c], history.clock[0].ticks, readout.horizon
+    size = count_features(readout, c)
     fit.learnt = max(fit.learnt, ticks - max(history.window, horizon + BLOCK))
     block = scratch(BLOCK, system.shape[1])
     while fit.learnt < ticks - horizon:
         count = min(BLOCK, ticks - horizon - fit.learnt)
-        rows = _load(linear, history, c, ticks - fit.learnt - 1, count, block)
+        rows = _load(readout, history, c, ticks - fit.learnt - 1, count, block)
         if rows:
             keep = math.exp(-2 * rows / history.window) if fit.rows else 0.0
             accumulate(system, block[:rows], size, keep)
@@ -141,24 +188,24 @@ def learn(linear: Linear, history: History, c: int) -> None:
 
     # The ridge fades as rows gather and as the signal proves clean, so it never blurs an exact law.
     noise = min(fit.unexplained / (fit.total + TINY), 1.0)
-    factor = scratch(size, size + linear.coefficients.shape[2])
-    factorise(system, 1e-11 + noise * (3 + 20 * size / fit.rows) / fit.rows, factor)
-    substitute(factor, linear.coefficients[c, :size])
+    factor = scratch(size, size + readout.coefficients.shape[2])
+    factorise(system, 1e-11 + noise * (_RIDGE + _RIDGE_PER_FEATURE * size / fit.rows) / fit.rows, factor)
+    substitute(factor, readout.coefficients[c, :size])
 
 
 @kernel
-def _load(linear: Linear, history: History, c: int, age: int, count: int, block: Floats) -> int:
+def _load(readout: Readout, history: History, c: int, age: int, count: int, block: Floats) -> int:
     """Fill the block with weighted rows of [X | Y], from `age` ticks ago onwards. Returns how many."""
-    fit, horizon, size, rows = linear.fit[c], linear.horizon, count_features(linear, c), 0
-    values, observed = window.past(history, c), window.past_observed(history, c)
+    fit, horizon, size, rows = readout.fit[c], readout.horizon, count_features(readout, c), 0
+    values, observed = past(history, c), past_observed(history, c)
     for origin in range(age, age - count, -1):
         # What stands in for a missing origin may have been mended with what followed it.
         if not observed[np.uint64(origin)]:
             continue
         row = block[rows]
-        targets = row[len(linear.features) :]
-        gather(linear, history, c, origin, row)
-        apply(linear.coefficients[c], row[:size], 0.0, targets)
+        targets = row[len(readout.features) :]
+        gather(readout, history, c, origin, row)
+        apply(readout.coefficients[c], row[:size], 0.0, targets)
         known, miss, travel, expected = 0, 0.0, 0.0, targets[0]
         for step in range(horizon):
             change = values[np.uint64(origin - 1 - step)] - values[np.uint64(origin)]

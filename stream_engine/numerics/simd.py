@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from .jit import primitive
+from .compile import primitive
 
 Lanes: TypeAlias = Any  # exists only in compiled code
 WIDTH = 8

@@ -7,20 +7,20 @@ so those that keep coming are learnt in the end.
 
 import numpy as np
 
-from ..numerics import kalman
-from ..numerics.arrays import Record, Records, records
-from ..numerics.jit import allocating, inlined
-from ..numerics.vectors import median
-from . import history as window
-from . import trend as filtering
-from .history import History
+from ...numerics import kalman
+from ...numerics.arrays import Record, Records, records
+from ...numerics.compile import allocating, inlined
+from ...numerics.vectors import median
+from ..settings import LARGEST
+from . import filter as filtering
+from .history import History, past, past_observed, restate
 
-LARGEST = 1e100  # anything larger is a sentinel, and its square would overflow: it counts as missing
 SETTLING = 16  # values that a channel needs before it has a scale
 MISSING, LEARNT, OUTLIER, SHIFTED = range(4)
 
 _PEAKS = 4.0
 _PEAK_DECAY = 1 - 1 / 1024
+_LONGEST_BURST = 256  # ticks within which a shift is undone if the old level returns
 _GLITCH = 256.0  # a lone spike of this many peaks is never signal
 
 
@@ -32,6 +32,7 @@ def new_gates(channels: int, closed: bool) -> Records:
         latest=float,  # the last value, outlier or not
         highest=float,  # of all values
         peak=float,
+        first_step=float,  # the mean step among the first values
         jump=float,  # the innovation of the latest outlier
         moved=float,  # the latest shift of the past, while it may yet be undone; from what level, and when
         moved_from=float,
@@ -50,19 +51,19 @@ def new_gates(channels: int, closed: bool) -> Records:
 
 
 @inlined
-def admit(gate: Record, trend: Record, value: float) -> None:
+def admit(gate: Record, filtered: Record, value: float) -> None:
     """Advance the filter by one tick, judge the value, and let the filter learn it if it passes."""
     present = abs(value) <= LARGEST
     if gate.seen == 0:
-        filtering.start(trend, value if present else 0.0)
-    kalman.predict(trend)
+        filtering.start(filtered, value if present else 0.0)
+    kalman.predict(filtered)
     gate.latest = value if present else gate.latest
     gate.highest = max(gate.highest, value) if present else gate.highest
-    gate.verdict = _judge(gate, trend, value) if present else MISSING
+    gate.verdict = _judge(gate, filtered, value) if present else MISSING
     if gate.verdict == SHIFTED:
-        trend.mean[0] = value
+        filtered.mean[0] = value
     if is_learnt(gate):
-        kalman.correct(trend, trend.observation, trend.noise, value)
+        kalman.correct(filtered, filtered.observation, filtered.noise, value)
         gate.last, gate.seen, gate.gap = value, gate.seen + 1, 0
     else:
         gate.gap += 1
@@ -74,11 +75,11 @@ def is_learnt(gate: Record) -> bool:
 
 
 @inlined
-def _judge(gate: Record, trend: Record, value: float) -> int:
+def _judge(gate: Record, filtered: Record, value: float) -> int:
     if gate.seen < SETTLING or not gate.closed:
         return LEARNT
-    innovation = value - trend.mean[0]
-    size, step = abs(innovation) / filtering.spread(trend), abs(value - gate.last)
+    innovation = value - filtered.mean[0]
+    size, step = abs(innovation) / filtering.spread(filtered), abs(value - gate.last)
     if gate.peak == 0 and step > 0 and not gate.suspect:
         # A flat channel has no scale until it has moved twice.
         gate.peak = min(size, abs(gate.jump))
@@ -99,9 +100,9 @@ def _judge(gate: Record, trend: Record, value: float) -> int:
 
 
 @allocating
-def settle(gate: Record, trend: Record, history: History, c: int) -> float:
-    """Give a channel its first scale, and drop outliers among its first values. Returns its mean step."""
-    values, observed = window.past(history, c), window.past_observed(history, c)
+def settle(gate: Record, filtered: Record, history: History, c: int) -> None:
+    """Give a channel its first scale, and drop outliers among its first values."""
+    values, observed = past(history, c), past_observed(history, c)
     sample, count, oldest = np.zeros(SETTLING), 0, 0
     for age in range(history.window):
         if observed[age] and count < SETTLING:
@@ -118,6 +119,20 @@ def settle(gate: Record, trend: Record, history: History, c: int) -> float:
         step = abs(values[age] - previous) if age < oldest else 0.0
         gate.peak, travelled, previous = max(gate.peak, step), travelled + step, values[age]
     gate.last = previous
-    window.restate(history, c, oldest + 1, centre)
-    filtering.replay(trend, values[: oldest + 1], observed)
-    return travelled / max(count - 1, 1)
+    restate(history, c, oldest + 1, centre)
+    filtering.replay(filtered, values[: oldest + 1], observed)
+    gate.first_step = travelled / max(count - 1, 1)
+
+
+@inlined
+def take_shift(gate: Record, extent: Record, value: float, before: float, now: int) -> float:
+    """How far the past must move to meet a value that was learnt after `before`. Mostly zero."""
+    back = abs(value - gate.moved_from) < abs(gate.moved) / 4 and now - gate.moved_at < _LONGEST_BURST
+    if gate.verdict == SHIFTED:
+        # Only a jump that dwarfs the window can be told from a swing back within it.
+        far = abs(gate.jump) > (extent.high - extent.low) / 2 and not back
+        gate.moved, gate.moved_from, gate.moved_at = gate.jump * far, before, now
+        return float(gate.jump)
+    jump = -gate.moved if back else 0.0
+    gate.moved += jump
+    return float(jump)

@@ -5,20 +5,22 @@ nearest lags are the analogs. The lags that stay near on average are the seasons
 and whether or not their periods are whole numbers of ticks.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Records, Singles, records, zeros
-from ..numerics.jit import inlined, kernel
-from ..numerics.lanes import WIDTH, Lanes, least_of_sixteen, load, repeat, reverse, store
-from ..numerics.vectors import add_product, clip, median_of_five, scale
-from . import history as window
-from .features import OWN, write_own
-from .forecast import ANALOG, ANALOG_LEVEL, ANALOG_STEP, LINEAR, SEASON, SEASON_LEVEL
-from .history import History
+from ...numerics.arrays import Floats, Ints, Records, Singles, records, zeros
+from ...numerics.compile import inlined, kernel
+from ...numerics.simd import WIDTH, Lanes, least_of_sixteen, load, repeat, reverse, store
+from ...numerics.vectors import add_product, clip, median_of_five, scale
+from ..window import Window
+from ..window.history import History, mean_offset, past
+from .contract import Candidate, Context, Names, Shape, offer
+from .linear import Linear
+from .linear.readout import OWN, write_own
 
 NEIGHBOURS = 8
+_NEAR, _NEAR_STEP, _NEAR_LEVEL, _SEASON, _SEASON_LEVEL = range(5)  # its slots
 _GROUP = 16  # at most one neighbour comes from this many adjacent lags, which would say the same thing
 _KEEP = np.float32(1 - 1 / 14)
 _LOCAL, _LOCAL_SHARE = 24, 0.85  # shapes are compared with most of their local mean removed
@@ -38,7 +40,8 @@ class Analog(NamedTuple):
     horizon: int  # rounded up to whole lanes
 
 
-def new_analog(channels: int, history: History, horizon: int) -> Analog:
+def _allocate(shape: Shape, window: Window) -> Analog:
+    channels, history, horizon = shape.channels, window.history, shape.settings.horizon
     lags = int, NEIGHBOURS
     weights = float, NEIGHBOURS
     match = records(channels, unit=float, ticks=int, near=lags, nearness=weights, seasons=lags, fit=weights)
@@ -66,7 +69,7 @@ def shortest_season(analog: Analog) -> int:
 @inlined
 def _shape(history: History, c: int, age: int, unit: float) -> np.float32:
     level = history.values[c, np.uint64(history.clock[0].head + age)] - history.extent[c].base
-    shape = (1 - _LOCAL_SHARE) * level - _LOCAL_SHARE * window.mean_offset(history, c, age, _LOCAL)
+    shape = (1 - _LOCAL_SHARE) * level - _LOCAL_SHARE * mean_offset(history, c, age, _LOCAL)
     return np.float32(clip(shape * (1 / unit), -1e12, 1e12))
 
 
@@ -84,11 +87,11 @@ def _rescale(analog: Analog, history: History, c: int, unit: float) -> None:
 
 
 @inlined
-def observe(analog: Analog, history: History, c: int, peak: float, slid: bool) -> None:
+def _search(analog: Analog, history: History, c: int, peak: float) -> None:
     """Update every lag's distance with the newest tick and, now and then, pick the best lags."""
     match, recent = analog.match[c], analog.recent[c]
     unit = max(peak, 1e-150)
-    if slid or not 1e-2 < match.unit / unit < 1e2:
+    if history.clock[0].slid or not 1e-2 < match.unit / unit < 1e2:
         _rescale(analog, history, c, unit)
     shapes = analog.shapes[c, history.clock[0].head :]
     newest = shapes[0] = _shape(history, c, 0, match.unit)
@@ -151,23 +154,26 @@ def _nearest(distances: Singles, shortest: int, groups: Ints, lags: Ints) -> Non
 
 
 @inlined
-def forecast(analog: Analog, history: History, c: int, coefficients: Floats, paths: Floats) -> int:
-    """Write the analog and seasonal candidates, given the linear one. Returns a bit for each."""
-    match, values = analog.match[c], window.past(history, c)
+def _propose(analog: Analog, linear: Linear, context: Context, c: int, slot: int) -> None:
+    history, coefficients, paths = context.window.history, linear.own.coefficients[c], context.paths[slot:]
+    _search(analog, history, c, context.window.gates[c].peak)
+    match, values, readout = analog.match[c], past(history, c), linear.path
     # The analogs' plain mean is not a candidate, so its row is only borrowed here.
-    _follow(analog, history, c, match.near, match.nearness, coefficients, paths, ANALOG, ANALOG_LEVEL)
-    _follow(analog, history, c, match.seasons, match.fit, coefficients, paths, SEASON, SEASON_LEVEL)
+    rows = readout, paths[_NEAR], paths[_NEAR_LEVEL]
+    _follow(analog, history, c, match.near, match.nearness, coefficients, rows)
+    rows = readout, paths[_SEASON], paths[_SEASON_LEVEL]
+    _follow(analog, history, c, match.seasons, match.fit, coefficients, rows)
     if match.near[0] == 0:
-        return 0
+        return
     a, b, d, e, f = match.near[0], match.near[1], match.near[2], match.near[3], match.near[4]
     for step in range(0, analog.horizon, WIDTH):
         p, q, r = _after(values, a, step), _after(values, b, step), _after(values, d, step)
         s, t = _after(values, e, step), _after(values, f, step)
-        store(paths[ANALOG_LEVEL], step, median_of_five(p, q, r, s, t))
+        store(paths[_NEAR_LEVEL], step, median_of_five(p, q, r, s, t))
         change = median_of_five(p - values[a], q - values[b], r - values[d], s - values[e], t - values[f])
-        store(paths[ANALOG_STEP], step, values[0] + change)
-    seasonal = 1 << SEASON | 1 << SEASON_LEVEL if match.seasons[0] else 0
-    return 1 << ANALOG | 1 << ANALOG_STEP | 1 << ANALOG_LEVEL | seasonal
+        store(paths[_NEAR_STEP], step, values[0] + change)
+    for own in range(_SEASON_LEVEL + 1 if match.seasons[0] else _SEASON):
+        offer(context, slot + own)
 
 
 @inlined
@@ -184,14 +190,16 @@ def _follow(
     lags: Ints,
     weights: Floats,
     coefficients: Floats,
-    paths: Floats,
-    corrected: int,
-    level: int,
+    rows: tuple[Floats, Floats, Floats],
 ) -> None:
-    """What followed the lags on average, and the linear forecast plus the error it makes at those lags."""
+    """What followed the lags on average, and the linear forecast plus the error it makes at those lags.
+
+    `rows` are the linear forecast, and where to write the second of those and the first.
+    """
+    readout, corrected, level = rows
     if lags[0] == 0:
         return
-    values, origin = window.past(history, c), 0.0
+    values, origin = past(history, c), 0.0
     write_own(history, c, lags, weights, analog.blend)
     for k in range(NEIGHBOURS):
         origin += weights[k] * (values[np.uint64(lags[k])] - values[0])
@@ -199,6 +207,26 @@ def _follow(
         followed = repeat(0.0)
         for k in range(NEIGHBOURS):
             followed = followed + weights[k] * (_after(values, lags[k], step) - values[0])
-        store(paths[level], step, values[0] + followed)
-        store(paths[corrected], step, load(paths[LINEAR], step) + (followed - origin))
-    add_product(paths[corrected], -1.0, analog.blend, coefficients, 0)
+        store(level, step, values[0] + followed)
+        store(corrected, step, load(readout, step) + (followed - origin))
+    add_product(corrected, -1.0, analog.blend, coefficients, 0)
+
+
+def _explain(analog: Analog, c: int, names: Names, shares: Floats) -> dict[str, Any]:
+    seasons = list(dict.fromkeys(analog.match["seasons"][c].tolist()))[:3]
+    return {"seasons": seasons if shares[_SEASON:].sum() > 0.1 else []}
+
+
+ANALOG = Candidate(
+    name="analog",
+    slots=("analog", "analog", "analog", "seasonal", "seasonal"),
+    builds_on="linear",
+    used=lambda shape: shape.settings.model == "auto",
+    allocate=_allocate,
+    start=None,
+    observe=None,
+    propose=_propose,
+    shift=None,  # shapes are mostly differences, and the rest is restated when the window slides
+    restart=None,
+    explain=_explain,
+)

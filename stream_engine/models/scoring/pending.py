@@ -9,25 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Record, Records, records
-from ..numerics.jit import inlined
-from ..numerics.lanes import WIDTH
-from . import history as window
-from .forecast import SLOTS
-from .history import History
+from ...numerics.arrays import Floats, Ints, Record, Records, records
+from ...numerics.compile import inlined
+from ...numerics.simd import WIDTH
+from ...numerics.vectors import GOLDEN
+from ..window.history import (
+    History,
+    past,
+    past_observed,
+)
 
 _PENDING = 16  # forecasts that a group holds, about
-GOLDEN = (5**0.5 - 1) / 2
 
 
-class Ledger(NamedTuple):
+class Pending(NamedTuple):
     groups: Records
     ticks: Ints  # (the queues of all groups,) when each entry was made
     entries: Records  # (channels, the same and a spare)
     outcome: Floats  # (3, WIDTH) of the entry in hand: the changes; 1 where observed; and where not filled
 
 
-def new_ledger(channels: int, horizon: int) -> Ledger:
+def new_pending(channels: int, horizon: int, slots: int) -> Pending:
     delays = np.minimum(np.arange(WIDTH, horizon + WIDTH, WIDTH), horizon)
     sizes = np.minimum(delays, _PENDING + 2)
     groups = records(
@@ -53,26 +55,26 @@ def new_ledger(channels: int, horizon: int) -> Ledger:
         issued=lanes,
         width=lanes,  # half of the interval
         stretch=lanes,  # how much a gap had widened it
-        changes=(float, SLOTS * WIDTH),
+        changes=(float, slots * WIDTH),
     )
-    return Ledger(
+    return Pending(
         groups, np.zeros(sizes.sum(), np.int64), entries.reshape(channels, -1), np.zeros((3, WIDTH))
     )
 
 
 @inlined
-def turn(ledger: Ledger, tick: int) -> None:
+def turn(pending: Pending, tick: int) -> None:
     """Move to the next tick, and say for each group what is due and where its new forecast goes."""
-    for g in range(len(ledger.groups)):
-        group = ledger.groups[g]
+    for g in range(len(pending.groups)):
+        group = pending.groups[g]
         group.due = group.fresh = -1
-        if group.count and ledger.ticks[group.first + group.oldest] + group.delay == tick:
+        if group.count and pending.ticks[group.first + group.oldest] + group.delay == tick:
             group.due = group.first + group.oldest
             group.oldest, group.count = _wrap(group, group.oldest + 1), group.count - 1
         group.phase += GOLDEN - (group.phase + GOLDEN >= 1)
         if group.phase < group.share and group.count < group.size:
             group.fresh = group.first + _wrap(group, group.oldest + group.count)
-            ledger.ticks[group.fresh], group.count = tick, group.count + 1
+            pending.ticks[group.fresh], group.count = tick, group.count + 1
 
 
 @inlined
@@ -81,23 +83,23 @@ def _wrap(group: Record, place: int) -> int:
 
 
 @inlined
-def look_up(ledger: Ledger, history: History, c: int, g: int, anchor: float) -> None:
-    """Fill `ledger.outcome` with what followed the entry that is due."""
-    values, observed = window.past(history, c), window.past_observed(history, c)
-    steps, filled = ledger.groups[g].delay - g * WIDTH, history.filled[c, history.clock[0].head :]
+def look_up(pending: Pending, history: History, c: int, g: int, anchor: float) -> None:
+    """Fill `pending.outcome` with what followed the entry that is due."""
+    values, observed = past(history, c), past_observed(history, c)
+    steps, filled = pending.groups[g].delay - g * WIDTH, history.filled[c, history.clock[0].head :]
     for lane in range(WIDTH):
         age = np.uint64(max(steps - 1 - lane, 0))
         known = observed[age] & (lane < steps)
-        ledger.outcome[0, lane], ledger.outcome[1, lane] = values[age] - anchor, known
-        ledger.outcome[2, lane] = known & (not filled[age])
+        pending.outcome[0, lane], pending.outcome[1, lane] = values[age] - anchor, known
+        pending.outcome[2, lane] = known & (not filled[age])
 
 
 @inlined
-def shift(ledger: Ledger, c: int, before: int, now: int, jump: float) -> None:
+def shift(pending: Pending, c: int, before: int, now: int, jump: float) -> None:
     """Move the anchors of the forecasts made before a tick."""
-    for g in range(len(ledger.groups)):
-        group = ledger.groups[g]
+    for g in range(len(pending.groups)):
+        group = pending.groups[g]
         for place in range(group.first, group.first + group.size):
             # The place of the entry that is due may already have been promised to a new one.
-            if (now - group.delay if place == group.due else ledger.ticks[place]) < before:
-                ledger.entries[c, place].anchor += jump
+            if (now - group.delay if place == group.due else pending.ticks[place]) < before:
+                pending.entries[c, place].anchor += jump

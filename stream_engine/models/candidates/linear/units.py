@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import reservoir
-from ..numerics.arrays import Floats, Records, records
-from ..numerics.jit import inlined, kernel, slicing
-from ..numerics.reservoir import Reservoir, draw_intake, draw_recurrence, new_reservoir
-from ..numerics.vectors import clip, fill, moments
-from . import history as window
-from .history import History
-from .settings import ACTIVATIONS, Settings
+from ....numerics import reservoir
+from ....numerics.arrays import Floats, Records, records
+from ....numerics.compile import inlined, kernel, slicing
+from ....numerics.reservoir import Reservoir, draw_intake, draw_recurrence, new_reservoir
+from ....numerics.vectors import clip, fill, moments
+from ...settings import ACTIVATIONS, Settings
+from ...window.history import (
+    History,
+    past,
+)
 
 UNITS = {"esn": 128, "hammerstein": 48}
 NEIGHBOURS = 4  # of a reservoir unit, on average
@@ -77,7 +79,7 @@ def observe(units: Units, history: History) -> bool:
 
 @inlined
 def _recent_moments(history: History, c: int) -> tuple[float, float]:
-    return moments(window.past(history, c)[: min(history.clock[0].ticks, history.window // 2)])
+    return moments(past(history, c)[: min(history.clock[0].ticks, history.window // 2)])
 
 
 @inlined
@@ -94,7 +96,7 @@ def _step(units: Units, history: History, age: int) -> None:
     drive, width = units.drive, len(units.axes)
     drive[0] = 1.0
     for c in range(width):
-        axis, values = units.axes[c], window.past(history, c)[age:]
+        axis, values = units.axes[c], past(history, c)[age:]
         gain = 1 / axis.spread if axis.spread else 0.0
         for lag in range((len(drive) - 1) // width):
             drive[1 + lag * width + c] = clip((values[lag] - axis.centre) * gain, -6.0, 6.0)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Record, Records, records
-from ..numerics.jit import inlined, kernel
-from ..numerics.lanes import WIDTH, Lanes, exceeds, load, repeat, root, store
-from ..numerics.vectors import TINY, clip
+from ...numerics.arrays import Record, Records, records
+from ...numerics.compile import inlined, kernel
+from ...numerics.simd import WIDTH, Lanes, exceeds, load, repeat, root, store
+from ...numerics.vectors import TINY, clip
 
 _RECENT, _RECENT_SHARE = 1 / 10, 0.6
 _SPELL = 24  # ticks over which roughness is expected to last

@@ -7,17 +7,20 @@ rarer while they bring no gain, and are counted in ticks, never in seconds.
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints, Record, Records
-from ..numerics.jit import allocating, inlined, kernel
-from ..numerics.orthogonal import diagonalise
-from ..numerics.polynomial import regress
-from ..numerics.sparse import solve_sparse
-from ..numerics.vectors import copy, moments
-from . import history as window
-from .gate import SETTLING
-from .history import History
-from .recursive import HELD_BACK, NEARLY_EXACT, Recursive, held_back_error, standardise, trial
-from .rrc import Rrc, install, project, replace
+from ....numerics.arrays import Floats, Ints, Record, Records
+from ....numerics.compile import allocating, inlined, kernel
+from ....numerics.orthogonal import diagonalise
+from ....numerics.polynomial import regress
+from ....numerics.sparse import solve_sparse
+from ....numerics.vectors import copy, moments
+from ...window.gate import SETTLING
+from ...window.history import (
+    History,
+    past,
+    usable_by_all,
+)
+from .model import Rrc, install, project, replace
+from .service import HELD_BACK, NEARLY_EXACT, Service, held_back_error, standardise, trial
 
 QUORUM = 16  # an RRC runs for all channels or none, so it must help one in this many
 
@@ -38,24 +41,24 @@ def start_plan(plan: Records) -> None:
 
 
 @allocating
-def refit(recursive: Recursive, history: History, gates: Records, basis: Floats, skill: Floats) -> None:
+def refit(service: Service, history: History, gates: Records, basis: Floats, skill: Floats) -> None:
     """One attempt. The RRC wakes if it then has more skill than `skill`, the mix's, on enough channels."""
-    plan, model, sizes = recursive.plan[0], recursive.model, recursive.structures.sizes
-    ticks, horizon = history.clock[0].ticks, recursive.horizon
+    plan, model, sizes = service.plan[0], service.model, service.structures.sizes
+    ticks, horizon = history.clock[0].ticks, service.horizon
     stored = min(ticks, history.window)
-    held = min(stored // 4, window.usable_by_all(history) // 2, HELD_BACK)
+    held = min(stored // 4, usable_by_all(history) // 2, HELD_BACK)
     steps = max(1, min(horizon, held // 3))
-    before = best = trial(recursive, model, history, held, steps) if plan.accepted else np.inf
+    before = best = trial(service, model, history, held, steps) if plan.accepted else np.inf
 
     plan.refits += 1
     span = (_recent_ticks(plan, history) if before > _SOUND else stored) - held
-    structure, work = _untried_smaller(recursive) if before < NEARLY_EXACT else -1, 0.0
+    structure, work = _untried_smaller(service) if before < NEARLY_EXACT else -1, 0.0
     if structure < 0 or not _fits(sizes[structure], span):
-        structure = _next_structure(recursive, span, ticks)
+        structure = _next_structure(service, span, ticks)
     if structure >= 0:
-        recursive.tried[structure] = ticks
+        service.tried[structure] = ticks
         lags, count = sizes[structure, 0], sizes[structure, 1]
-        terms, challenger = recursive.structures.terms[structure, :count], recursive.challenger
+        terms, challenger = service.structures.terms[structure, :count], service.challenger
         most = span if plan.awake else _SCOUTING_ROWS_PER_TERM * count
         rows = _choose_rows(history, gates, held, span, lags, count, most)
         system = _regress(challenger, history, basis, held, span, rows, terms)
@@ -66,7 +69,7 @@ def refit(recursive: Recursive, history: History, gates: Records, basis: Floats,
         for delta, epsilon in _THRESHOLDS:
             solve_sparse(system, singular, delta, _ROUNDS, epsilon, coupling)
             install(challenger, lags, terms, coupling)
-            error = trial(recursive, challenger, history, held, steps)
+            error = trial(service, challenger, history, held, steps)
             if error < min(best, bar):
                 best, plan.structure = error, structure
                 replace(model, challenger)
@@ -74,10 +77,10 @@ def refit(recursive: Recursive, history: History, gates: Records, basis: Floats,
         work = count**2 * (len(rows) + count * (30 + 10 * len(coupling))) / len(coupling)
 
     if plan.accepted:
-        held_back_error(recursive, model, history, held, steps)
+        held_back_error(service, model, history, held, steps)
         winning = 0
         for c in range(len(skill)):
-            winning += recursive.errors[0, c] < 0.9 * (1 - skill[c]) * recursive.errors[1, c]
+            winning += service.errors[0, c] < 0.9 * (1 - skill[c]) * service.errors[1, c]
         if winning * QUORUM >= len(skill):
             plan.awake, plan.woke = True, ticks
     plan.skill = skill[0]
@@ -105,35 +108,35 @@ def _schedule(plan: Record, ticks: int, gained: bool, work: float) -> None:
 @kernel
 def _recent_ticks(plan: Record, history: History) -> int:
     """How many ticks to use. Some refits use only the newest, in case the law has changed."""
-    stored, since_break = min(history.clock[0].ticks, history.window), window.usable_by_all(history)
+    stored, since_break = min(history.clock[0].ticks, history.window), usable_by_all(history)
     if since_break < stored and plan.refits % 4 != 3:
         return since_break
     return int(max(stored // 3, min(stored, 256)) if plan.awake and plan.refits % 4 == 0 else stored)
 
 
 @kernel
-def _untried_smaller(recursive: Recursive) -> int:
+def _untried_smaller(service: Service) -> int:
     """The smallest structure that might state the law of the one in service more briefly, or -1."""
-    sizes, chosen = recursive.structures.sizes, -1
-    fewest = sizes[recursive.plan[0].structure, 1]
+    sizes, chosen = service.structures.sizes, -1
+    fewest = sizes[service.plan[0].structure, 1]
     for structure in range(len(sizes)):
-        if recursive.tried[structure] == 0 and sizes[structure, 1] < fewest:
+        if service.tried[structure] == 0 and sizes[structure, 1] < fewest:
             chosen, fewest = structure, sizes[structure, 1]
     return chosen
 
 
 @kernel
-def _next_structure(recursive: Recursive, span: int, ticks: int) -> int:
+def _next_structure(service: Service, span: int, ticks: int) -> int:
     """The structure that the span supports and that is most overdue, or -1.
 
     Those early in the list come round more often, and one that is earning gets every other turn.
     """
-    plan, sizes = recursive.plan[0], recursive.structures.sizes
+    plan, sizes = service.plan[0], service.structures.sizes
     if plan.awake and plan.accepted and plan.refits % 2 == 0 and _fits(sizes[plan.structure], span):
         return int(plan.structure)
     chosen, most = -1, 0.0
     for structure in range(len(sizes)):
-        overdue = (ticks - recursive.tried[structure]) / (structure + 2)
+        overdue = (ticks - service.tried[structure]) / (structure + 2)
         if overdue > most and _fits(sizes[structure], span):
             chosen, most = structure, overdue
     return chosen
@@ -175,7 +178,7 @@ def _regress(
     """Fix the model's scaling and basis on the span, and factorise its least-squares problem."""
     width = len(model.axes)
     for c in range(width):
-        centre, spread = moments(window.past(history, c)[held : held + span])
+        centre, spread = moments(past(history, c)[held : held + span])
         model.axes[c].centre, model.axes[c].spread = centre, spread if spread > 0 else 1.0
     for factor in range(len(basis)):
         copy(model.projection[factor], basis[factor])

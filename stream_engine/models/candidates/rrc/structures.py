@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Ints
-from ..numerics.polynomial import lag_by_lag, whole
-from .settings import check_features
+from ....numerics.arrays import Ints
+from ....numerics.polynomial import lag_by_lag, whole
+from ...settings import check_features
 
 _WIDEST, _FACTORS = 6, 4  # more channels than the first are projected to the second
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 24)
@@ -21,7 +21,7 @@ class Structures(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def list_structures(channels: int, lags: int | None, degree: int | None) -> Structures:
-    """The structures that fit the settings. The arrays are shared between streams, and never written."""
+    """The structures that fit the settings."""
     chosen = lags is not None and degree is not None
     projected = channels > _WIDEST and not (
         chosen and whole(lags or 1, degree or 1).count_terms(channels) <= 300
@@ -52,4 +52,5 @@ def list_structures(channels: int, lags: int | None, degree: int | None) -> Stru
     for table, option in zip(terms, options, strict=True):
         table[: counts[option], highest - option.degree :] = option.list_terms(width)
     sizes = np.array([(option.lags, counts[option]) for option in options], np.int64)
+    sizes.flags.writeable = terms.flags.writeable = False
     return Structures(sizes, terms, _FACTORS if projected else 0)

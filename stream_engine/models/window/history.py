@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Flags, Floats, Records, records
-from ..numerics.jit import inlined, kernel, slicing
-from ..numerics.vectors import fill
+from ...numerics.arrays import Flags, Floats, Records, records
+from ...numerics.compile import inlined, kernel, slicing
+from ...numerics.vectors import fill
 
 LONGEST_MEAN = 512
 _SLACK = 256
@@ -24,14 +24,14 @@ class History(NamedTuple):
     filled: Flags  # the caller made the value up, as for a bar with no tick
     raw: Floats  # (window, channels) a ring of the ticks as they came, from which all else can be rebuilt
     extent: Records  # (channels,) base; low and high of what was observed; regime: its last break
-    clock: Records  # (1,) head: the newest tick's index; ticks
+    clock: Records  # (1,) head: the newest tick's index; ticks; slid: at this tick
     window: int
 
 
 def new_history(channels: int, window: int, horizon: int) -> History:
     shape = channels, max(window, horizon + 64) + LONGEST_MEAN + 1 + _SLACK
     extent = records(channels, base=float, low=float, high=float, regime=int)
-    clock = records(1, head=int, ticks=int)
+    clock = records(1, head=int, ticks=int, slid=bool)
     clock["head"] = _SLACK
     raw = np.zeros((window, channels))
     observed, filled = np.zeros(shape, bool), np.zeros(shape, bool)
@@ -40,7 +40,7 @@ def new_history(channels: int, window: int, horizon: int) -> History:
 
 def stored_ticks(history: History) -> Floats:
     """The window as marked ticks, oldest first."""
-    head, ticks = history.clock[0].item()
+    head, ticks, _ = history.clock[0].item()
     values = np.roll(history.raw, -ticks, axis=0) if ticks > history.window else history.raw[:ticks]
     return np.hstack([values, history.filled[:, head : head + len(values)].T[::-1]])
 
@@ -53,6 +53,13 @@ def past(history: History, c: int) -> Floats:
 @slicing
 def past_observed(history: History, c: int) -> Flags:
     return history.observed[c, history.clock[0].head :]
+
+
+@slicing
+def one_column(history: History, c: int) -> History:
+    values, sums, observed = history.values[c : c + 1], history.sums[c : c + 1], history.observed[c : c + 1]
+    filled, extent = history.filled[c : c + 1], history.extent[c : c + 1]
+    return History(values, sums, observed, filled, history.raw, extent, history.clock, history.window)
 
 
 @inlined
@@ -91,14 +98,14 @@ def bounds(history: History, c: int) -> tuple[float, float]:
 
 
 @inlined
-def open_tick(history: History, tick: Floats) -> bool:
-    """Make room for one more tick. Returns whether the buffer had to slide.
+def open_tick(history: History, tick: Floats) -> None:
+    """Make room for one more tick.
 
     A tick is a value for each column. A *marked* tick then has a 1 for each that was filled in, or a 0.
     """
     clock, width = history.clock[0], len(history.values)
-    full = bool(clock.head == 0)
-    if full:
+    clock.slid = clock.head == 0
+    if clock.slid:
         _slide(history)
     row = np.uint64(clock.ticks) % np.uint64(history.window)
     clock.head -= 1
@@ -106,7 +113,6 @@ def open_tick(history: History, tick: Floats) -> bool:
     for c in range(width):
         history.raw[row, c] = tick[c]
         history.filled[c, clock.head] = len(tick) > width and tick[width + c] > 0
-    return full
 
 
 @inlined

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import eigen
-from ..numerics.arrays import Floats, Records, records
-from ..numerics.eigen import Leader, new_leader
-from ..numerics.jit import kernel
-from ..numerics.vectors import clip, dot, scale
-from .gate import SETTLING
-from .history import History
+from ....numerics import eigen
+from ....numerics.arrays import Floats, Records, records
+from ....numerics.compile import kernel
+from ....numerics.eigen import Leader, new_leader
+from ....numerics.vectors import clip, dot, scale
+from ...window.gate import SETTLING
+from ...window.history import (
+    History,
+)
 
 _ROUND = 4  # ticks; neighbouring ticks say much the same
 _ORACLE_EVERY = 32

@@ -1,22 +1,32 @@
 """The online mix of the candidates, with its own weights for each step ahead.
 
-A weight follows the candidate's recent absolute error. The mix itself is trusted only as far as it has
-beaten the last value, which is what keeps a forecast of a random walk honest.
+It is an inverse-error combination (Bates and Granger), sharpened, and shrunk toward the last value:
+
+    weight_k ∝ (min_j L_j / L_k)¹⁶                     L_k: candidate k's recent mean absolute error
+    gain     = 1 − L_mix / L_naive − a·h/n − b·√(h/n)    h: the step; n: the forecasts scored
+    forecast = last + clip(gain / 0.04, 0, 1) · Σ weight_k · (candidate_k − last)
+
+The power 16 averages near-equals, and all but drops a candidate that is 25% worse. Forecasts h steps ahead
+overlap, so n of them are worth about n/h independent ones. On so few, the best of several candidates seems
+to beat the last value even on a random walk: a·h/n allows for that bias, and b·√(h/n) for the gain's
+standard error. a and b are about the least that keep a walk's error within 0.2% of the last value's.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Record, Records, records
-from ..numerics.jit import inlined, kernel
-from ..numerics.lanes import WIDTH, Lanes, exceeds, load, repeat, root, store, total
-from ..numerics.vectors import TINY
-from .forecast import NAIVE, SLOTS
+from ...numerics.arrays import Floats, Record, Records, records
+from ...numerics.compile import inlined, kernel
+from ...numerics.simd import WIDTH, Lanes, exceeds, load, repeat, root, store, total
+from ...numerics.vectors import TINY
+
+NAIVE = 0  # the slot of the last value, against which the rest are judged
 
 _MEMORY = 256  # ticks
 _FEWEST_ERRORS = 64  # that a far step averages, however thinly it is sampled
 _TRUST_MEMORY = 4  # times as long
+_BIAS, _LUCK = 0.7, 0.1  # a and b above
 _FULL_TRUST = 0.04  # the gain over the last value at which the mix is used whole
 
 
@@ -24,10 +34,11 @@ class Mixer(NamedTuple):
     groups: Records  # (channels, groups of steps)
     channels: Records  # (channels,)
     skill: Floats  # (channels,)
+    imposed: int  # the slot whose forecasts are issued as they are, and only scored; or NAIVE for none
 
 
-def new_mixer(channels: int, groups: Records, horizon: int) -> Mixer:
-    lanes, each = (float, WIDTH), (float, SLOTS * WIDTH)
+def new_mixer(channels: int, groups: Records, horizon: int, slots: int, imposed: int) -> Mixer:
+    lanes, each = (float, WIDTH), (float, slots * WIDTH)
     steps = records(
         channels * len(groups),
         ahead=lanes,  # each step's number, or 0 beyond the horizon
@@ -45,9 +56,14 @@ def new_mixer(channels: int, groups: Records, horizon: int) -> Mixer:
     steps["ahead"], steps["share"] = ahead * (ahead <= horizon), groups["share"]
     steps["memory"] = np.maximum(_MEMORY * groups["share"], _FEWEST_ERRORS)
     steps["loss"] = steps["error"] = steps["mixed"] = steps["naive"] = TINY
-    summary = records(channels, share=(float, SLOTS), active=int, top=int, stale=bool)
+    summary = records(channels, share=(float, slots), active=int, top=int, stale=bool)
     summary["active"], summary["stale"] = 1 << NAIVE, True
-    return Mixer(steps, summary, np.zeros(channels))
+    return Mixer(steps, summary, np.zeros(channels), imposed)
+
+
+@inlined
+def _count_slots(group: Record) -> int:
+    return len(group.loss) // WIDTH
 
 
 @inlined
@@ -61,7 +77,7 @@ def enlist(mixer: Mixer, c: int, active: int) -> None:
     channel = mixer.channels[c]
     if active == channel.active:
         return
-    for k in range(SLOTS):
+    for k in range(len(channel.share)):
         if takes_part(active & ~channel.active, k):
             for g in range(mixer.groups.shape[1]):
                 store(mixer.groups[c, g].loss, k * WIDTH, load(mixer.groups[c, g].error, 0))
@@ -74,7 +90,7 @@ def score(group: Record, entry: Record, change: Lanes, known: Lanes) -> Lanes:
     scored = load(group.scored, 0) + known
     store(group.scored, 0, scored)
     rate = known / min(max(scored, 1.0), group.memory)
-    for k in range(SLOTS):
+    for k in range(_count_slots(group)):
         if takes_part(entry.active, k):
             _average(group.loss, k * WIDTH, abs(change - load(entry.changes, k * WIDTH)), rate)
     _average(group.error, 0, abs(change - load(entry.issued, 0)), rate)
@@ -93,20 +109,23 @@ def _average(means: Floats, at: int, errors: Lanes, rate: Lanes) -> None:
 def reweigh(mixer: Mixer, c: int) -> None:
     """Bring the weights, the trust, each candidate's overall share and the skill up to date."""
     channel = mixer.channels[c]
-    for k in range(SLOTS):
+    for k in range(len(channel.share)):
         channel.share[k] = 0.0
     steps = error = naive = 0.0
     for g in range(mixer.groups.shape[1]):
         group = mixer.groups[c, g]
         _weigh(group, channel.active)
-        # Errors of overlapping forecasts are alike, so a young record at a long step is mostly luck.
         evidence = min(load(group.scored, 0) + 1.0, 2 * _TRUST_MEMORY * group.memory)
         overlap = load(group.ahead, 0) * group.share / evidence
-        gain = 1.0 - load(group.mixed, 0) / load(group.naive, 0) - 0.7 * overlap - 0.1 * root(overlap)
+        gain = 1.0 - load(group.mixed, 0) / load(group.naive, 0) - _BIAS * overlap - _LUCK * root(overlap)
         used = min(load(group.ahead, 0), 1.0)
         trust = min(max(gain * (1 / _FULL_TRUST), 0.0), used)
+        if mixer.imposed and takes_part(channel.active, mixer.imposed):
+            trust = used
+            for k in range(_count_slots(group)):
+                store(group.weight, k * WIDTH, repeat(1.0 if k == mixer.imposed else 0.0))
         store(group.trust, 0, trust)
-        for k in range(SLOTS):
+        for k in range(_count_slots(group)):
             if takes_part(channel.active, k):
                 channel.share[k] += total(trust * load(group.weight, k * WIDTH))
         channel.share[NAIVE] += total(used - trust)
@@ -114,19 +133,18 @@ def reweigh(mixer: Mixer, c: int) -> None:
         error += total(used * load(group.error, 0))
         naive += total(used * load(group.loss, NAIVE * WIDTH))
     mixer.skill[c], channel.top, channel.stale = 1 - error / naive, NAIVE, False
-    for k in range(SLOTS):
+    for k in range(len(channel.share)):
         channel.share[k] *= 1 / steps
         channel.top = k if channel.share[k] > channel.share[channel.top] else channel.top
 
 
 @inlined
 def _weigh(group: Record, active: int) -> None:
-    """weight ∝ (least loss / loss)¹⁶: near-equals are averaged, and one 25% worse is all but dropped."""
     least, whole = load(group.loss, NAIVE * WIDTH), repeat(0.0)
-    for k in range(SLOTS):
+    for k in range(_count_slots(group)):
         if takes_part(active, k):
             least = min(least, load(group.loss, k * WIDTH))
-    for k in range(SLOTS):
+    for k in range(_count_slots(group)):
         if takes_part(active, k):
             weight = least / load(group.loss, k * WIDTH)
             weight = weight * exceeds(weight, 0.05)
@@ -134,7 +152,7 @@ def _weigh(group: Record, active: int) -> None:
                 weight = weight * weight
             store(group.weight, k * WIDTH, weight)
             whole = whole + weight
-    for k in range(SLOTS):
+    for k in range(_count_slots(group)):
         if takes_part(active, k):
             store(group.weight, k * WIDTH, load(group.weight, k * WIDTH) * (1.0 / whole))
 
@@ -143,7 +161,7 @@ def _weigh(group: Record, active: int) -> None:
 def mix(group: Record, paths: Floats, first: int, reach: tuple[float, float], entry: Record) -> None:
     """Fill the entry with each candidate's change from its anchor, held within `reach`, and their mix."""
     mixed = repeat(0.0)
-    for k in range(SLOTS):
+    for k in range(_count_slots(group)):
         if takes_part(entry.active, k):
             change = min(max(load(paths[k], first) - entry.anchor, reach[0]), reach[1])
             store(entry.changes, k * WIDTH, change)

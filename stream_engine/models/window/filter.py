@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from ..numerics import kalman
-from ..numerics.arrays import Flags, Floats, Record, Records, records
-from ..numerics.jit import inlined, kernel
-from ..numerics.vectors import TINY, clip
+from ...numerics import kalman
+from ...numerics.arrays import Flags, Floats, Record, Records, records
+from ...numerics.compile import inlined, kernel
+from ...numerics.vectors import TINY, clip
 
 DAMPING = 0.9
 _SPAN = 384  # ticks that a fit looks at
@@ -19,9 +19,9 @@ _STRIDE = math.log(4)
 _LOWEST, _HIGHEST = -10 * _STRIDE, 5 * _STRIDE  # of log(Q / R)
 
 
-def new_trends(channels: int) -> Records:
+def new_filters(channels: int) -> Records:
     square = float, (2, 2)
-    trends = records(
+    filters = records(
         channels,
         mean=(float, 2),
         covariance=square,
@@ -34,33 +34,33 @@ def new_trends(channels: int) -> Records:
         due=int,
         wait=int,
     )
-    trends["transition"] = [[1, DAMPING], [0, DAMPING]]
-    trends["observation"] = [1, 0]
-    trends["log_ratios"] = [0, -2 * _STRIDE]
-    return trends
+    filters["transition"] = [[1, DAMPING], [0, DAMPING]]
+    filters["observation"] = [1, 0]
+    filters["log_ratios"] = [0, -2 * _STRIDE]
+    return filters
 
 
 @inlined
-def start(trend: Record, value: float) -> None:
+def start(filtered: Record, value: float) -> None:
     """Restart at `value`, with the variances that `log_ratios` give."""
-    level, slope = math.exp(trend.log_ratios[0]), math.exp(trend.log_ratios[1])
-    trend.noise = 1 / (1 + level + slope)
-    trend.process[0, 0], trend.process[1, 1] = level * trend.noise, slope * trend.noise
-    trend.mean[0], trend.mean[1] = value, 0.0
-    trend.covariance[0, 0], trend.covariance[0, 1] = trend.noise, 0.0
-    trend.covariance[1, 1] = trend.process[1, 1] / (1 - DAMPING**2)
+    level, slope = math.exp(filtered.log_ratios[0]), math.exp(filtered.log_ratios[1])
+    filtered.noise = 1 / (1 + level + slope)
+    filtered.process[0, 0], filtered.process[1, 1] = level * filtered.noise, slope * filtered.noise
+    filtered.mean[0], filtered.mean[1] = value, 0.0
+    filtered.covariance[0, 0], filtered.covariance[0, 1] = filtered.noise, 0.0
+    filtered.covariance[1, 1] = filtered.process[1, 1] / (1 - DAMPING**2)
 
 
 @inlined
-def spread(trend: Record) -> float:
+def spread(filtered: Record) -> float:
     """The standard deviation of the next innovation, in the filter's units: near 1, and more in a gap."""
-    factors = trend.covariance
-    return math.sqrt(trend.noise + factors[0, 0] + factors[0, 1] ** 2 * factors[1, 1])
+    factors = filtered.covariance
+    return math.sqrt(filtered.noise + factors[0, 0] + factors[0, 1] ** 2 * factors[1, 1])
 
 
 @inlined
-def extrapolate(trend: Record, path: Floats) -> None:
-    level, slope = trend.mean[0], trend.mean[1]
+def extrapolate(filtered: Record, path: Floats) -> None:
+    level, slope = filtered.mean[0], filtered.mean[1]
     for step in range(len(path)):
         slope *= DAMPING
         level += slope
@@ -68,14 +68,14 @@ def extrapolate(trend: Record, path: Floats) -> None:
 
 
 @kernel
-def replay(trend: Record, values: Floats, observed: Flags) -> float:
+def replay(filtered: Record, values: Floats, observed: Flags) -> float:
     """Filter a newest-first stretch afresh. Returns -2 ln likelihood, with the common scale fitted out."""
-    start(trend, values[len(values) - 1])
+    start(filtered, values[len(values) - 1])
     squares, log_variances, product, count = TINY, 0.0, 1.0, 0
     for age in range(len(values) - 2, -1, -1):
-        kalman.predict(trend)
+        kalman.predict(filtered)
         if observed[np.uint64(age)]:
-            innovation, variance = kalman.correct(trend, trend.observation, trend.noise, values[age])
+            innovation, variance = kalman.correct(filtered, filtered.observation, filtered.noise, values[age])
             squares += innovation**2 / variance
             product *= variance
             count += 1
@@ -85,23 +85,23 @@ def replay(trend: Record, values: Floats, observed: Flags) -> float:
 
 
 @kernel
-def tune(trend: Record, values: Floats, observed: Flags, ticks: int) -> None:
+def tune(filtered: Record, values: Floats, observed: Flags, ticks: int) -> None:
     """Climb the likelihood on a grid of variance ratios. Waits twice as long after a fit that stood."""
     values = values[: min(ticks, _SPAN)]
-    best = before = replay(trend, values, observed)
+    best = before = replay(filtered, values, observed)
     for which in range(2):
         for stride in (_STRIDE, -_STRIDE):
             climbed = False
             while True:
-                kept = trend.log_ratios[which]
-                trend.log_ratios[which] = clip(kept + stride, _LOWEST, _HIGHEST)
-                deviance = replay(trend, values, observed) if trend.log_ratios[which] != kept else best
+                kept = filtered.log_ratios[which]
+                filtered.log_ratios[which] = clip(kept + stride, _LOWEST, _HIGHEST)
+                deviance = replay(filtered, values, observed) if filtered.log_ratios[which] != kept else best
                 if not deviance < best - 0.1:
-                    trend.log_ratios[which] = kept
+                    filtered.log_ratios[which] = kept
                     break
                 best, climbed = deviance, True
             if climbed:
                 break
-    replay(trend, values, observed)
-    trend.wait = max(trend.wait, 16) if best < before - 10 else min(max(2 * trend.wait, 16), 4096)
-    trend.due = ticks + trend.wait
+    replay(filtered, values, observed)
+    filtered.wait = max(filtered.wait, 16) if best < before - 10 else min(max(2 * filtered.wait, 16), 4096)
+    filtered.due = ticks + filtered.wait

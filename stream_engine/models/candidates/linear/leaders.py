@@ -7,23 +7,25 @@ import math
 
 import numpy as np
 
-from ..numerics.arrays import Floats, Ints
-from ..numerics.jit import allocating, inlined, kernel
-from ..numerics.vectors import clip, dot, mean_abs, scale
-from . import history as window
-from . import linear as readout
-from .features import OWN, RELATED_STEPS
-from .history import History
-from .linear import Linear
+from ....numerics.arrays import Floats, Ints
+from ....numerics.compile import allocating, inlined, kernel
+from ....numerics.vectors import clip, dot, mean_abs, scale
+from ...window.history import (
+    History,
+    past,
+    past_observed,
+    usable_ticks,
+)
+from .readout import LEADER_STEPS, OWN, Readout, gather, restart
 
 FIRST_REVIEW = 96
 LONGEST_LEAD = 64
 _SPAN = 768
 _LOOKED_AT = 16  # channels in one review, the nearest columns first
-# Between unrelated series the evidence is χ² with RELATED_STEPS degrees of freedom.
-_SIGNIFICANT = RELATED_STEPS + 4.5 * math.sqrt(2 * RELATED_STEPS)
+# Between unrelated series the evidence is χ² with LEADER_STEPS degrees of freedom.
+_SIGNIFICANT = LEADER_STEPS + 4.5 * math.sqrt(2 * LEADER_STEPS)
 _FEWEST_MOVES = 16  # with fewer, one coincidence would pass that test
-_LOYALTY = 1.3  # a change of partner costs a rebuild
+_LOYALTY = 1.3  # a change of leader costs a rebuild
 
 
 def count_slots(channels: int, inputs: int) -> int:
@@ -31,10 +33,10 @@ def count_slots(channels: int, inputs: int) -> int:
 
 
 @allocating
-def review(linear: Linear, own: Linear, history: History, c: int) -> None:
-    """Choose the partners of channel `c` again, and restart its joint readout if they changed."""
-    fit, chosen, ticks = linear.fit[c], linear.related[c], history.clock[0].ticks
-    width, span = len(history.values), min(window.usable_ticks(history, c) - 1, _SPAN)
+def review(readout: Readout, own: Readout, history: History, c: int) -> None:
+    """Choose the leaders of channel `c` again, and restart its joint readout if they changed."""
+    fit, chosen, ticks = readout.fit[c], readout.leaders[c], history.clock[0].ticks
+    width, span = len(history.values), min(usable_ticks(history, c) - 1, _SPAN)
     fit.review = ticks + min(max(span, 64) if span < _SPAN else ticks, 2048)
     if span < 32:
         return
@@ -42,34 +44,34 @@ def review(linear: Linear, own: Linear, history: History, c: int) -> None:
     _one_step_errors(own, history, c, errors)
     evidence, leads, strengths = np.zeros(width), np.empty(width, np.int64), np.zeros(LONGEST_LEAD)
     for other in range(width):
-        if other == c or not _is_candidate(linear, c, other, width):
+        if other == c or not _is_candidate(readout, c, other, width):
             continue
-        if other < len(linear.fit) and _count_moves(window.past(history, other)[:span]) < _FEWEST_MOVES:
+        if other < len(readout.fit) and _count_moves(past(history, other)[:span]) < _FEWEST_MOVES:
             continue
-        _correlate(errors, window.past(history, other)[1:], steps, strengths)
+        _correlate(errors, past(history, other)[1:], steps, strengths)
         evidence[other], leads[other] = _strongest_stretch(strengths)
-        for slot in range(fit.related):
-            held = _LOYALTY * strengths[chosen[slot, 1] : chosen[slot, 1] + RELATED_STEPS].sum()
+        for slot in range(fit.leaders):
+            held = _LOYALTY * strengths[chosen[slot, 1] : chosen[slot, 1] + LEADER_STEPS].sum()
             if chosen[slot, 0] == other and held >= evidence[other]:
                 evidence[other], leads[other] = held, chosen[slot, 1]
-        if other >= len(linear.fit) and evidence[other] <= _SIGNIFICANT:
+        if other >= len(readout.fit) and evidence[other] <= _SIGNIFICANT:
             # An input was given because it matters, so it gets a free slot without proof.
             evidence[other], leads[other] = _SIGNIFICANT + evidence[other] / 1000, 0
     fit.reviews += 1
-    if _choose(linear, c, evidence, leads):
-        readout.restart(linear, own, history, c)
+    if _choose(readout, c, evidence, leads):
+        restart(readout, own, history, c)
 
 
 @inlined
-def _is_candidate(linear: Linear, c: int, other: int, width: int) -> bool:
-    """Inputs and present partners are always looked at. In a wide stream, the rest take turns."""
+def _is_candidate(readout: Readout, c: int, other: int, width: int) -> bool:
+    """Inputs and present leaders are always looked at. In a wide stream, the rest take turns."""
     turns = (width + _LOOKED_AT - 1) // _LOOKED_AT
     found = (
-        other >= len(linear.fit)
-        or (other - c + _LOOKED_AT // 2) % width // _LOOKED_AT == linear.fit[c].reviews % turns
+        other >= len(readout.fit)
+        or (other - c + _LOOKED_AT // 2) % width // _LOOKED_AT == readout.fit[c].reviews % turns
     )
-    for slot in range(linear.fit[c].related):
-        found |= linear.related[c, slot, 0] == other
+    for slot in range(readout.fit[c].leaders):
+        found |= readout.leaders[c, slot, 0] == other
     return bool(found)
 
 
@@ -82,15 +84,15 @@ def _count_moves(values: Floats) -> int:
 
 
 @allocating
-def _one_step_errors(linear: Linear, history: History, c: int, errors: Floats) -> None:
-    values, observed = window.past(history, c), window.past_observed(history, c)
+def _one_step_errors(readout: Readout, history: History, c: int, errors: Floats) -> None:
+    values, observed = past(history, c), past_observed(history, c)
     coefficients = np.zeros(OWN)
     for k in range(OWN):
-        coefficients[k] = linear.coefficients[c, k, 0]
+        coefficients[k] = readout.coefficients[c, k, 0]
     for age in range(len(errors)):
         if observed[age]:
-            readout.gather(linear, history, c, age + 1, linear.features)
-            errors[age] = values[age] - values[age + 1] - dot(coefficients, linear.features)
+            gather(readout, history, c, age + 1, readout.features)
+            errors[age] = values[age] - values[age + 1] - dot(coefficients, readout.features)
     _normalise(errors)
 
 
@@ -121,14 +123,14 @@ def _strongest_stretch(strengths: Floats) -> tuple[float, int]:
     for lag in range(len(strengths)):
         if strengths[lag] > strengths[peak]:
             peak = lag
-    lead = max(0, min(peak + 3, len(strengths)) - RELATED_STEPS)
-    return strengths[lead : lead + RELATED_STEPS].sum(), lead
+    lead = max(0, min(peak + 3, len(strengths)) - LEADER_STEPS)
+    return strengths[lead : lead + LEADER_STEPS].sum(), lead
 
 
 @kernel
-def _choose(linear: Linear, c: int, evidence: Floats, leads: Ints) -> bool:
+def _choose(readout: Readout, c: int, evidence: Floats, leads: Ints) -> bool:
     """Fill the slots with the strongest significant channels, in channel order. Says if they changed."""
-    fit, chosen = linear.fit[c], linear.related[c]
+    fit, chosen = readout.fit[c], readout.leaders[c]
     for _ in range(len(chosen)):
         best = 0
         for other in range(len(evidence)):
@@ -139,9 +141,9 @@ def _choose(linear: Linear, c: int, evidence: Floats, leads: Ints) -> bool:
     count, changed = 0, False
     for other in range(len(evidence)):
         if evidence[other] < 0:
-            changed |= count >= fit.related or chosen[count, 0] != other or chosen[count, 1] != leads[other]
+            changed |= count >= fit.leaders or chosen[count, 0] != other or chosen[count, 1] != leads[other]
             chosen[count, 0], chosen[count, 1] = other, leads[other]
             count += 1
-    changed |= count != fit.related
-    fit.related = count
+    changed |= count != fit.leaders
+    fit.leaders = count
     return bool(changed)
