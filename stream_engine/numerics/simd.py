@@ -5,15 +5,16 @@ of a C-contiguous array of any shape, and are not checked.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .compile import primitive
 
@@ -160,3 +161,35 @@ def least_of_sixteen(_: Any, array: Any, index: Any) -> Any:
         )
 
     return types.int64(array, types.int64), build
+
+
+def set_bits(mask: int) -> Iterator[int]:  # type: ignore[empty-body]
+    """The places of the ones in `mask`, lowest first. A loop over them has no branch for the zeros."""
+
+
+class _BitsType(types.SimpleIteratorType):  # type: ignore[misc]
+    pass
+
+
+_BITS = _BitsType("set_bits", types.int64)
+register_model(_BitsType)(
+    lambda manager, kind: models.StructModel(manager, kind, [("left", types.EphemeralPointer(types.int64))])
+)
+type_callable(set_bits)(lambda context: lambda mask: _BITS)
+
+
+@lower_builtin(set_bits, types.int64)  # type: ignore[untyped-decorator]
+def _begin_bits(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    bits = context.make_helper(builder, _BITS)
+    bits.left = cgutils.alloca_once_value(builder, arguments[0])
+    return bits._getvalue()
+
+
+@lower_builtin("iternext", _BITS)  # type: ignore[untyped-decorator]
+@iternext_impl(RefType.UNTRACKED)  # type: ignore[untyped-decorator]
+def _next_bit(context: Any, builder: Any, signature: Any, arguments: Any, result: Any) -> None:
+    pointer = context.make_helper(builder, _BITS, arguments[0]).left
+    left = builder.load(pointer)
+    result.set_valid(cgutils.is_not_null(builder, left))
+    result.yield_(builder.cttz(left, cgutils.false_bit))
+    builder.store(builder.and_(left, builder.sub(left, left.type(1))), pointer)

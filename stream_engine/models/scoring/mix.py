@@ -18,7 +18,7 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Record, Records, records
 from ...numerics.compile import inlined, kernel
-from ...numerics.simd import WIDTH, Lanes, exceeds, load, repeat, root, store, total
+from ...numerics.simd import WIDTH, Lanes, exceeds, load, repeat, root, set_bits, store, total
 from ...numerics.vectors import TINY
 
 NAIVE = 0  # the slot of the last value, against which the rest are judged
@@ -62,11 +62,6 @@ def new_mixer(channels: int, groups: Records, horizon: int, slots: int, imposed:
 
 
 @inlined
-def _count_slots(group: Record) -> int:
-    return len(group.loss) // WIDTH
-
-
-@inlined
 def takes_part(active: int, candidate: int) -> bool:
     return bool(active >> candidate & 1)
 
@@ -77,10 +72,9 @@ def enlist(mixer: Mixer, c: int, active: int) -> None:
     channel = mixer.channels[c]
     if active == channel.active:
         return
-    for k in range(len(channel.share)):
-        if takes_part(active & ~channel.active, k):
-            for g in range(mixer.groups.shape[1]):
-                store(mixer.groups[c, g].loss, k * WIDTH, load(mixer.groups[c, g].error, 0))
+    for k in set_bits(active & ~channel.active):
+        for g in range(mixer.groups.shape[1]):
+            store(mixer.groups[c, g].loss, k * WIDTH, load(mixer.groups[c, g].error, 0))
     channel.active, channel.stale = active, True
 
 
@@ -90,9 +84,8 @@ def score(group: Record, entry: Record, change: Lanes, known: Lanes) -> Lanes:
     scored = load(group.scored, 0) + known
     store(group.scored, 0, scored)
     rate = known / min(max(scored, 1.0), group.memory)
-    for k in range(_count_slots(group)):
-        if takes_part(entry.active, k):
-            _average(group.loss, k * WIDTH, abs(change - load(entry.changes, k * WIDTH)), rate)
+    for k in set_bits(entry.active):
+        _average(group.loss, k * WIDTH, abs(change - load(entry.changes, k * WIDTH)), rate)
     _average(group.error, 0, abs(change - load(entry.issued, 0)), rate)
     slow = known / min(max(scored, 1.0), _TRUST_MEMORY * group.memory)
     _average(group.mixed, 0, abs(change - load(entry.mixed, 0)), slow)
@@ -122,12 +115,11 @@ def reweigh(mixer: Mixer, c: int) -> None:
         trust = min(max(gain * (1 / _FULL_TRUST), 0.0), used)
         if mixer.imposed and takes_part(channel.active, mixer.imposed):
             trust = used
-            for k in range(_count_slots(group)):
+            for k in range(len(channel.share)):
                 store(group.weight, k * WIDTH, repeat(1.0 if k == mixer.imposed else 0.0))
         store(group.trust, 0, trust)
-        for k in range(_count_slots(group)):
-            if takes_part(channel.active, k):
-                channel.share[k] += total(trust * load(group.weight, k * WIDTH))
+        for k in set_bits(channel.active):
+            channel.share[k] += total(trust * load(group.weight, k * WIDTH))
         channel.share[NAIVE] += total(used - trust)
         steps += total(used)
         error += total(used * load(group.error, 0))
@@ -141,31 +133,27 @@ def reweigh(mixer: Mixer, c: int) -> None:
 @inlined
 def _weigh(group: Record, active: int) -> None:
     least, whole = load(group.loss, NAIVE * WIDTH), repeat(0.0)
-    for k in range(_count_slots(group)):
-        if takes_part(active, k):
-            least = min(least, load(group.loss, k * WIDTH))
-    for k in range(_count_slots(group)):
-        if takes_part(active, k):
-            weight = least / load(group.loss, k * WIDTH)
-            weight = weight * exceeds(weight, 0.05)
-            for _ in range(4):
-                weight = weight * weight
-            store(group.weight, k * WIDTH, weight)
-            whole = whole + weight
-    for k in range(_count_slots(group)):
-        if takes_part(active, k):
-            store(group.weight, k * WIDTH, load(group.weight, k * WIDTH) * (1.0 / whole))
+    for k in set_bits(active):
+        least = min(least, load(group.loss, k * WIDTH))
+    for k in set_bits(active):
+        weight = least / load(group.loss, k * WIDTH)
+        weight = weight * exceeds(weight, 0.05)
+        for _ in range(4):
+            weight = weight * weight
+        store(group.weight, k * WIDTH, weight)
+        whole = whole + weight
+    for k in set_bits(active):
+        store(group.weight, k * WIDTH, load(group.weight, k * WIDTH) * (1.0 / whole))
 
 
 @inlined
 def mix(group: Record, paths: Floats, first: int, reach: tuple[float, float], entry: Record) -> None:
     """Fill the entry with each candidate's change from its anchor, held within `reach`, and their mix."""
     mixed = repeat(0.0)
-    for k in range(_count_slots(group)):
-        if takes_part(entry.active, k):
-            change = min(max(load(paths[k], first) - entry.anchor, reach[0]), reach[1])
-            store(entry.changes, k * WIDTH, change)
-            mixed = mixed + load(group.weight, k * WIDTH) * change
+    for k in set_bits(entry.active):
+        change = min(max(load(paths[k], first) - entry.anchor, reach[0]), reach[1])
+        store(entry.changes, k * WIDTH, change)
+        mixed = mixed + load(group.weight, k * WIDTH) * change
     store(entry.mixed, 0, mixed)
     store(entry.issued, 0, load(group.trust, 0) * mixed)
 
