@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from stream_engine.engine.batch import Times
 from stream_engine.engine.durations import SECOND
 from stream_engine.engine.records import Records, concatenated, source_order
-from stream_engine.models.forecast import CANDIDATES
+from stream_engine.models.candidates import METHODS
 
 Column = NDArray[Any]
 Time = str | float | None  # RFC 3339, the number of a plain clock, or unknown
@@ -39,7 +39,7 @@ class Channel(Struct, gc=False):
     upper: Annotated[list[float], From("forecast.upper")]
     skill: Annotated[float, From("forecast.skill")]
     surprise: Annotated[float, From("forecast.surprise")]
-    model: Annotated[str, From("forecast.model_index", labels=CANDIDATES)]
+    model: Annotated[str, From("forecast.model_index", labels=METHODS)]
 
 
 class Record(Struct, gc=False):

@@ -15,7 +15,7 @@ from ..engine.flow.tally import Tally
 from ..engine.ports import Sink
 from ..engine.records import Records
 from ..engine.wording import counted
-from ..models.forecast import CANDIDATES
+from ..models.candidates import METHODS
 from .console import printable
 
 _MOST_ROWS = 200
@@ -58,7 +58,7 @@ def _row(records: Records, channel: int) -> list[str]:
         *map(_figure, (records.observed[-1, channel], value[0], value[-1])),
         f"{_figure(lower[-1])}..{_figure(upper[-1])}" if forecast.ready[-1] else "learning",
         _figure(forecast.skill[-1, channel], "z.2f"),
-        CANDIDATES[forecast.model_index[-1, channel]],
+        METHODS[forecast.model_index[-1, channel]],
     ]
 
 

@@ -41,7 +41,9 @@ def warm_up() -> None:
         raise StreamEngineError(
             "There is no folder to keep the kernels in; run this as the owner of the installation."
         )
-    logging.getLogger(compiling.__name__).setLevel(logging.WARNING)  # its estimate is for a run's kernels alone
+    logging.getLogger(compiling.__name__).setLevel(
+        logging.WARNING
+    )  # its estimate is for a run's kernels alone
     log.info("Compiling ahead of time. The first time takes a few minutes.")
     for name, task in (*KERNELS.items(), ("bytecode", _bytecode)):
         began = time.monotonic()

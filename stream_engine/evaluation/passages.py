@@ -24,7 +24,7 @@ class Passage(NamedTuple):
     times: Times
     observed: Floats
     fans: Floats  # (records, value | lower | upper, horizon); NaN until ready
-    leaders: NDArray[np.int8]  # indices into `CANDIDATES`
+    leaders: NDArray[np.int8]  # indices into `METHODS`
 
 
 class _Place(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..engine.batch import in_seconds
-from ..models.forecast import CANDIDATES
+from ..models.candidates import METHODS
 from ..numerics.arrays import Floats, Ints
 from .drift import Detector
 from .passages import Passage
@@ -26,7 +26,7 @@ class Trace:
         self.bucket_length = 1
         self.times = np.empty(0)  # of each bucket's first record
         self.lows, self.highs = np.empty(0), np.empty(0)
-        self.counts = np.empty((0, 2 + len(CANDIDATES)))  # intervals due, those that held, then each leader
+        self.counts = np.empty((0, 2 + len(METHODS)))  # intervals due, those that held, then each leader
         # Close-ups at even distances and at the end, with a fan every horizon.
         self._fan_every = max(horizon, 6)
         self.close_up_length = _FANS * self._fan_every
@@ -58,7 +58,7 @@ class Trace:
         while self.rows > _BUCKETS * self.bucket_length:
             self.bucket_length *= 2
         starts = np.flatnonzero(firsts % self.bucket_length == 0)
-        counts = np.hstack([held, passage.leaders[:, None] == np.arange(len(CANDIDATES))])
+        counts = np.hstack([held, passage.leaders[:, None] == np.arange(len(METHODS))])
         self.times = np.concatenate([self.times, times])[starts]
         self.lows = np.fmin.reduceat(np.concatenate([self.lows, passage.observed]), starts)
         self.highs = np.fmax.reduceat(np.concatenate([self.highs, passage.observed]), starts)

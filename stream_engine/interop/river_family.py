@@ -1,5 +1,7 @@
 """Runs any river forecaster in the engine, one copy of it for each channel."""
 
+import math
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -7,19 +9,19 @@ from typing import Any
 import numpy as np
 from river.time_series.base import Forecaster as RiverModel
 
-from ..engine.learner import Family, own_family
+from ..engine.learner import Family
 from ..errors import UsageError
 from ..models import storage
-from ..models.explanation import ChannelExplanation, Explanation
-from ..models.forecast import READY, SUMMARY, SURPRISE, Forecast
-from ..models.settings import LARGEST
-from ..models.settings import Settings
-from ..models.values import name_columns
-from ..numerics.arrays import Floats
-from .river_channel import RiverChannel, season_of
+from ..models.explanation import Explanation, explain
+from ..models.forecast import Forecast
+from ..models.settings import LARGEST, Settings
+from ..models.stream import Stream, rearranged
+from ..models.values import mark, name_columns
+from ..numerics.arrays import Flags, Floats
 from .river_spec import EXAMPLE, build
 
 _LONGEST_BRIDGE = 256
+_DIVERGED = 1e150  # past this, the square of an error overflows
 
 
 def river_family(model: object) -> Family:
@@ -37,68 +39,111 @@ def river_family(model: object) -> Family:
 
 
 class RiverLearner:
-    """A `Learner`. river's models can only be stored by pickle, so their ticks are stored instead."""
+    """A `Learner` whose forecasts are river's, scored and given intervals by the code that scores ours.
+
+    river's models can only be stored by pickle, so their ticks are stored instead.
+    """
 
     refits = 0
 
     def __init__(self, template: Any, settings: Settings, saved: bytes | None = None) -> None:
-        self._template, self._settings = template, settings
-        # Our own last-value model keeps the window, in the form that every learner reads.
-        self._keeper = own_family(
-            Settings(settings.horizon, settings.level, "naive", window=settings.window), saved
-        )
-        self.rebuilt = self._keeper.rebuilt
-        self._relearn()
+        self._template = template
+        self._settings = Settings(settings.horizon, settings.level, "naive", window=settings.window)
+        self._stream: Stream | None = None
+        self.rebuilt = False
+        if saved and (was := storage.decode(saved)).channels:
+            self._open(was.channels, was.inputs).run_unreported(storage.stored_window(was))
+            self.rebuilt = was.settings != self._settings
 
-    def update_many(self, values: Floats, inputs: Floats | None = None) -> Forecast:
-        ready = self._keeper.update_many(values, inputs).ready
-        inputs = np.empty((len(values), 0)) if inputs is None else inputs
-        if not self._channels:
-            self._open(values.shape[1], inputs.shape[1])
-        reports = self._run(np.hstack([values, inputs]))
-        reports[:, :, READY] = ready[:, None]
-        reports[~ready, :, SURPRISE] = reports[~ready, :, SUMMARY + self._settings.horizon :] = np.nan
+    @property
+    def nbytes(self) -> int:
+        return self._stream.nbytes if self._stream else 0
+
+    def update_many(
+        self, values: Floats, inputs: Floats | None = None, *, filled: Flags | None = None
+    ) -> Forecast:
+        channels, ticks = values.shape[1], values if inputs is None else np.hstack([values, inputs])
+        stream = self._stream or self._open(channels, ticks.shape[1] - channels)
+        reports = stream.run(ticks if filled is None else mark(ticks, channels, filled))
         return Forecast(reports, slice(None), slice(None))
 
+    def history(self) -> Floats:
+        return self._stream.window()[:, : self._stream.width] if self._stream else np.empty((0, 0))
+
     def skip(self, steps: int) -> None:
-        self._keeper.skip(steps)
-        steps = min(steps, _LONGEST_BRIDGE + (steps - _LONGEST_BRIDGE) % season_of(self._template))
-        self._run(np.full((steps, len(self._channels) + self._inputs), np.nan))
+        if stream := self._stream:
+            steps = min(steps, _LONGEST_BRIDGE + (steps - _LONGEST_BRIDGE) % _season_of(self._template))
+            stream.run_unreported(np.full((steps, stream.width), np.nan))
 
     def rearrange(self, channels: Sequence[int | None], inputs: Sequence[int | None] = ()) -> None:
-        self._keeper.rearrange(channels, inputs)
-        self._relearn()
+        ticks = rearranged(self._stream, [*channels, *inputs])
+        self._open(len(channels), len(inputs)).run_unreported(ticks)
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
-        count = len(self._channels)
-        names = name_columns(names, count, self._inputs)
-        channels = [
-            ChannelExplanation(name, channel.skill, {"river": 1.0}, [], [], None)
-            for name, channel in zip(names[:count], self._channels, strict=True)
-        ]
-        return Explanation(self._keeper.explain().ticks, channels, [], [])
+        stream = self._stream or Stream(self._settings, 1, 0)
+        return explain(stream.state, name_columns(names, stream.channels, stream.shape.inputs))
 
     def to_bytes(self) -> bytes:
-        return self._keeper.to_bytes()
+        return storage.encode(self._settings, self._stream, True)
 
-    def _open(self, channels: int, inputs: int) -> None:
-        horizon, level = self._settings.horizon, self._settings.level
-        self._channels = [RiverChannel(self._template, horizon, level) for _ in range(channels)]
-        self._inputs = inputs
+    def _open(self, channels: int, inputs: int) -> Stream:
+        models = [_Channel(self._template, self._settings.horizon) for _ in range(channels)]
 
-    def _relearn(self) -> None:
-        saved = storage.decode(self._keeper.to_bytes())
-        self._open(saved.channels, saved.inputs)
-        if saved.channels:
-            self._run(np.frombuffer(saved.window, "<f8").reshape(-1, saved.channels + saved.inputs))
+        def propose(tick: Floats) -> Floats:
+            row = np.where(np.abs(tick) <= LARGEST, tick, np.nan).tolist()
+            known = {f"u{place}": value for place, value in enumerate(row[channels:]) if value == value}
+            with np.errstate(all="ignore"):
+                return np.array([model.step(value, known) for model, value in zip(models, row, strict=False)])
 
-    def _run(self, ticks: Floats) -> Floats:
-        count = len(self._channels)
-        reports = np.empty((len(ticks), count, SUMMARY + 3 * self._settings.horizon))
-        rows = np.where(np.abs(ticks) <= LARGEST, ticks, np.nan).tolist()
-        with np.errstate(all="ignore"):
-            for row, report in zip(rows, reports, strict=True):
-                inputs = {f"u{place}": value for place, value in enumerate(row[count:]) if value == value}
-                for place, channel in enumerate(self._channels):
-                    channel.step(row[place], inputs, report[place])
-        return reports
+        self._stream = Stream(self._settings, channels, inputs, guest=propose)
+        return self._stream
+
+
+def _season_of(model: Any) -> int:
+    """In ticks, as HoltWinters and SNARIMAX name it; 1 for a model with none."""
+    return int(getattr(model, "seasonality", 0) or getattr(model, "m", 0) or 1)
+
+
+class _Channel:
+    """One copy of the model."""
+
+    def __init__(self, template: Any, horizon: int) -> None:
+        self._template, self._model, self._horizon = template, template.clone(), horizon
+        self._last = math.nan
+        self._season: deque[float] = deque(maxlen=_season_of(template))
+        self._inputs: dict[str, float] = {}
+
+    def step(self, value: float, inputs: dict[str, float]) -> Floats:
+        """Learn one tick, and forecast. NaN if the model cannot."""
+        self._learn(value)
+        # Inputs explain the tick after them, as their future is not known when a forecast is made.
+        self._inputs = self._inputs | inputs
+        path = self._forecast()
+        return np.full(self._horizon, np.nan) if path is None else path
+
+    def _learn(self, value: float) -> None:
+        """A missing value repeats that of a season ago. A model fed its own forecasts can run away."""
+        if not math.isnan(value):
+            self._last = value
+        elif self._season:
+            value = self._season[0] if len(self._season) == self._season.maxlen else self._last
+        else:
+            return
+        self._season.append(value)
+        try:
+            self._model.learn_one(value, dict(self._inputs) or None)
+        except Exception:  # a guest's failure, whatever it is, must not stop the stream
+            self._model = self._template.clone()
+
+    def _forecast(self) -> Floats | None:
+        if math.isnan(self._last):
+            return None
+        future = [self._inputs] * self._horizon if self._inputs else None
+        try:
+            path = np.array(self._model.forecast(self._horizon, future), np.float64).reshape(self._horizon)
+        except Exception:  # HoltWinters raises until it has seen a whole season
+            return None
+        if np.abs(path).max() < _DIVERGED:
+            return path
+        self._model = self._template.clone()
+        return None

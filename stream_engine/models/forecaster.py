@@ -16,8 +16,8 @@ from . import storage
 from .candidates.analog import shortest_season
 from .explanation import Explanation, explain
 from .forecast import Forecast
-from .settings import MAX_CHANNELS, MAX_LOOKAHEAD, Settings, check_count
-from .stream import Stream, grown_bytes
+from .settings import MAX_LOOKAHEAD, Settings, check_count
+from .stream import Stream, grown_bytes, rearranged
 from .values import as_floats, mark, name_columns
 
 __all__ = ["Forecaster", "grown_bytes"]
@@ -129,15 +129,8 @@ class Forecaster:
         new one: `rearrange([0, None])` adds a second channel.
         """
         with self._lock:
-            old, columns = self._stream, [*channels, *inputs]
             stream = Stream(self.settings, len(channels), len(inputs))
-            kept = old.window().reshape(-1, 2, old.width) if old else np.empty((0, 2, MAX_CHANNELS))
-            ticks = np.full((len(kept), 2, stream.width), [[np.nan], [0.0]])
-            for place, column in enumerate(columns):
-                if column is not None:
-                    check_count("a column's index", column, 0, kept.shape[2] - 1)
-                    ticks[..., place] = kept[..., column]
-            stream.run_unreported(ticks.reshape(-1, 2 * stream.width))
+            stream.run_unreported(rearranged(self._stream, [*channels, *inputs]))
             self._stream, self._channel_axis = stream, _ALL
 
     @property

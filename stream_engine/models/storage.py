@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import StreamEngineError
+from ..numerics.arrays import Floats
 from .settings import Settings
 from .state import State, arrays_of
 from .stream import Stream
@@ -47,7 +48,7 @@ def encode(settings: Settings, stream: Stream | None, channel_axis: bool) -> byt
         values, filled = np.hsplit(stream.window(), 2)
         saved.window = values.astype("<f8").tobytes()
         saved.filled = filled.astype(bool).tobytes() if filled.any() else b""
-        if stream.ticks > _YOUNG:
+        if stream.ticks > _YOUNG and not stream.shape.guest:
             arrays = _learnt_arrays(stream.state)
             saved.layout, saved.arrays = _layout(arrays), b"".join(array.tobytes() for array in arrays)
     body = msgspec.msgpack.encode(saved)
@@ -72,23 +73,30 @@ def decode(data: bytes) -> Saved:
         raise StreamEngineError(f"the saved forecaster is invalid ({error}); restore a backup") from None
 
 
+def stored_window(saved: Saved) -> Floats:
+    """As marked ticks."""
+    values = np.frombuffer(saved.window, "<f8").reshape(-1, saved.channels + saved.inputs)
+    return np.hstack([values, np.frombuffer(saved.filled or bytes(values.size), bool).reshape(values.shape)])
+
+
 def restore(saved: Saved, settings: Settings) -> tuple[Stream | None, bool]:
     """The stream, and whether it had to be rebuilt from the window rather than carry on exactly."""
     if not saved.channels:
         return None, False
     stream = Stream(settings, saved.channels, saved.inputs)
-    window = np.frombuffer(saved.window, "<f8").astype(np.float64).reshape(-1, stream.width)
+    window = stored_window(saved)
     state = stream.grow() if saved.arrays and settings == saved.settings else None
     if state is None or saved.layout != _layout(arrays := _learnt_arrays(state)):
-        filled = np.frombuffer(saved.filled or bytes(window.size), bool).reshape(window.shape)
-        stream.run_unreported(np.hstack([window, filled]))
+        stream.run_unreported(window)
         return stream, settings != saved.settings or bool(saved.arrays)
     offset = 0
     for array in arrays:
         array.reshape(-1).view(np.uint8)[:] = np.frombuffer(saved.arrays, np.uint8, array.nbytes, offset)
         offset += array.nbytes
     history = state.context.window.history
-    history.raw[(stream.ticks - len(window) + np.arange(len(window))) % history.window] = window
+    history.raw[(stream.ticks - len(window) + np.arange(len(window))) % history.window] = window[
+        :, : stream.width
+    ]
     return stream, False
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from ..numerics.compile import bind, box
 from .candidates.contract import Shape
 from .candidates.rrc import choose_structures, count_refits
 from .forecast import blank_report, steps_of, with_steps
-from .settings import MAX_CHANNELS, READY_AFTER, Settings
+from .settings import MAX_CHANNELS, READY_AFTER, Settings, check_count
 from .state import State, arrays_of, new_state
 from .step import advance, report_last_values
 from .window.history import stored_ticks
+
+Guest = Callable[[Floats], Floats]  # learns a tick, and gives (channels, horizon), with NaN for no forecast
 
 _LOOKAHEAD_TICKS = 256  # run at once
 _UNREPORTED_VALUES = 1 << 16  # in the reports of one run, when they are not kept
@@ -25,13 +28,15 @@ _OBJECT_BYTES, _ARRAY_BYTES = 1000, 250  # what Python and numba add to a stream
 class Stream:
     """Until it could be ready, it keeps only its ticks: most keys of a wide feed never get that far."""
 
-    def __init__(self, settings: Settings, channels: int, inputs: int, *, guest: bool = False) -> None:
+    def __init__(self, settings: Settings, channels: int, inputs: int, *, guest: Guest | None = None) -> None:
+        """A `guest` is another model, whose forecasts are issued with our intervals."""
         if channels < 1 or inputs < 0 or channels + inputs > MAX_CHANNELS:
             raise UsageError(
                 f"a stream needs 1 to {MAX_CHANNELS:,} channels and inputs, not {channels + inputs:,}; "
                 "give a series to update_many, with one row for each tick"
             )
-        self.shape = Shape(settings, channels, inputs, guest)
+        self.shape = Shape(settings, channels, inputs, guest is not None)
+        self._guest = guest
         choose_structures(self.shape)
         self.settings, self.channels, self.width = settings, channels, channels + inputs
         self._length = blank_report(0, settings.horizon).shape[1]
@@ -70,6 +75,8 @@ class Stream:
 
     def run(self, ticks: Floats) -> Floats:
         """Learn C-contiguous ticks, marked or not. Returns a report for each tick and channel."""
+        if self._guest:
+            return self._run_guest(self._guest, ticks)
         if self._state is None:
             if len(self._early) + len(ticks) < READY_AFTER:
                 return self._run_young(ticks)
@@ -82,14 +89,6 @@ class Stream:
         rows = max(1, _UNREPORTED_VALUES // (self.channels * self._length))
         for start in range(0, len(ticks), rows):
             self.run(ticks[start : start + rows])
-
-    def run_guest(self, tick: Floats, paths: Floats) -> Floats:
-        """Learn one tick, and issue another model's (channels, horizon) forecasts with our intervals."""
-        (self._state or self.grow()).candidates.guest[:] = paths
-        reports = self.run(tick[None])
-        values = steps_of(reports[0])[:, 0]
-        np.copyto(values, paths, where=~np.isnan(paths))
-        return reports
 
     def look_ahead(self, horizon: int, inputs: Floats | None) -> Floats:
         """A report of `horizon` steps. The future is a gap, which a copy of the stream bridges.
@@ -112,6 +111,15 @@ class Stream:
             parts.append(steps_of(future.run(ticks))[..., step - 1].transpose(1, 2, 0).copy())
         return with_steps(report, np.concatenate(parts, axis=2))
 
+    def _run_guest(self, guest: Guest, ticks: Floats) -> Floats:
+        given = (self._state or self.grow()).candidates.guest
+        reports = np.empty((len(ticks), self.channels, self._length))
+        for t, tick in enumerate(np.ascontiguousarray(ticks)):
+            given[:] = guest(tick[: self.width])
+            self._step(self._handle, tick[None], reports[t : t + 1])
+            np.copyto(steps_of(reports[t])[:, 0], given, where=given == given)  # exactly, and before ready
+        return reports
+
     def _run_young(self, ticks: Floats) -> Floats:
         early = np.zeros((len(self._early) + len(ticks), 2 * self.width))
         early[: len(self._early)], early[len(self._early) :, : ticks.shape[1]] = self._early, ticks
@@ -133,6 +141,17 @@ class Stream:
             self._adopt(state := new_state(self.shape))
             for array, saved in zip(arrays_of(state), arrays, strict=True):
                 array[...] = saved
+
+
+def rearranged(stream: Stream | None, columns: Sequence[int | None]) -> Floats:
+    """A stream's marked ticks in other columns, each of which is a present one's index, or None if new."""
+    kept = stream.window().reshape(-1, 2, stream.width) if stream else np.empty((0, 2, MAX_CHANNELS))
+    ticks = np.full((len(kept), 2, len(columns)), [[np.nan], [0.0]])
+    for place, column in enumerate(columns):
+        if column is not None:
+            check_count("a column's index", column, 0, kept.shape[2] - 1)
+            ticks[..., place] = kept[..., column]
+    return ticks.reshape(-1, 2 * len(columns))
 
 
 @functools.lru_cache(maxsize=256)

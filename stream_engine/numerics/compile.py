@@ -86,7 +86,7 @@ def slicing(function: Function) -> Function:
 def fan_out(calls: Sequence[tuple[int, Callable[..., Any], Sequence[int], Sequence[int]]]) -> Any:
     """A kernel `(states, enabled, arguments)` that makes each call whose bit is set in `enabled`.
 
-    A call is (bit, function, indices, constants), and is `function(*states[indices], *arguments, *constants)`.
+    A call (bit, function, indices, constants) is `function(*states[indices], *arguments, *constants)`.
     A compiled loop cannot do this, because the states differ in type.
     """
 
@@ -118,7 +118,7 @@ def fan_out(calls: Sequence[tuple[int, Callable[..., Any], Sequence[int], Sequen
 def _sources_digest(source: Path) -> bytes:
     """Of every file that an entry in `source` may compile in: imports run one way, down to the numerics."""
     numerics = Path(__file__).parent
-    folder = next(folder for folder in source.parents if folder.parent == numerics.parent)
+    folder = next((folder for folder in source.parents if folder.parent == numerics.parent), source.parent)
     folders = {numerics} if folder == numerics else {numerics, numerics.with_name("models"), folder}
     paths = sorted(path for each in folders for path in each.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()

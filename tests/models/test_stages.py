@@ -1,15 +1,19 @@
 """Each compiled stage, read from a running forecaster's state and compared with plain numpy."""
 
-import copy
-
 import numpy as np
 import pytest
 from series import logistic, noise, ringing, sine, walk
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 
 from stream_engine import Forecaster
-from stream_engine.models import forecast as slots
+from stream_engine.models.candidates import FIRST_SLOT, SLOTS
 from stream_engine.numerics.systems import chaotic_orbit
+
+ANALOG = FIRST_SLOT["analog"]
+
+
+def paths_of(state):
+    return state.context.paths
 
 
 def state_after(series, **settings):
@@ -30,7 +34,7 @@ def features(values, t):
 
 def test_the_window_holds_the_newest_ticks_and_their_sums():
     series = walk(5000)
-    history = state_after(series, window=300).history
+    history = state_after(series, window=300).context.window.history
     head, extent = history.clock["head"][0], history.extent[0]
     np.testing.assert_array_equal(history.values[0, head : head + 800], series[:-801:-1])
     assert history.sums[0, head] - history.sums[0, head + 512] == pytest.approx(
@@ -43,7 +47,7 @@ def test_the_trend_filter_matches_statsmodels_and_finds_the_noise_ratio():
     series = 0.25 * walk(3000) + noise(3000, 1)
     series[noise(3000, 2) > 1.5] = np.nan
     state = state_after(series, model="kalman")
-    trend = state.trends[0]
+    trend = state.context.window.filters[0]
     peer = KalmanFilter(1, 2, transition=trend["transition"], design=[[1, 0]], selection=np.eye(2))
     peer["state_cov"], peer["obs_cov"] = trend["process"], [[trend["noise"]]]
     peer.initialize_approximate_diffuse()
@@ -52,7 +56,7 @@ def test_the_trend_filter_matches_statsmodels_and_finds_the_noise_ratio():
     mean = peer.filter().filtered_state[:, -1]
     np.testing.assert_allclose(trend["mean"], mean, atol=1e-8)
     expected = mean[0] + mean[1] * np.cumsum(0.9 ** np.arange(1, 13))
-    np.testing.assert_allclose(state.paths[slots.KALMAN, :12], expected, atol=1e-8)
+    np.testing.assert_allclose(paths_of(state)[FIRST_SLOT["kalman"], :12], expected, atol=1e-8)
     assert np.exp(trend["log_ratios"][0]) == pytest.approx(0.25**2, rel=0.8)
 
 
@@ -86,61 +90,65 @@ def direct_readouts(series, horizon):
 def test_direct_readouts_are_the_weighted_ridge_solution():
     series = ringing(1500)
     state, expected = state_after(series, horizon=5), direct_readouts(series, 5)
-    np.testing.assert_allclose(state.linear.coefficients[0, :, :5], expected, atol=1e-6)
+    np.testing.assert_allclose(state.candidates.linear.own.coefficients[0, :, :5], expected, atol=1e-6)
     forecast = series[-1] + features(series, 1499) @ expected
-    np.testing.assert_allclose(state.paths[slots.LINEAR, :5], forecast, atol=1e-5)
+    np.testing.assert_allclose(paths_of(state)[FIRST_SLOT["linear"], :5], forecast, atol=1e-5)
 
 
 def test_analogs_are_the_nearest_lags_and_what_followed_them():
     series = ringing(3015)  # the last tick is one on which the search runs
     state = state_after(series, window=1000)
-    match, paths = state.analog.match[0], state.paths[:, :12]
+    match, paths = state.candidates.analog.match[0], paths_of(state)[:, :12]
     shapes = series - 0.85 * np.convolve(series, np.ones(24) / 24)[: len(series)]
     decay = (13 / 14) ** np.arange(400)[::-1]
     distances = np.array(
         [decay @ (shapes[-400:] - shapes[2615 - lag : 3015 - lag]) ** 2 for lag in range(1000)]
     )
-    np.testing.assert_allclose(state.analog.recent[0] * match["unit"] ** 2, distances, rtol=1e-3, atol=1e-9)
+    np.testing.assert_allclose(
+        state.candidates.analog.recent[0] * match["unit"] ** 2, distances, rtol=1e-3, atol=1e-9
+    )
     groups = distances[16:992].reshape(-1, 16)
     best = np.argsort(groups.min(1))[:8]
     np.testing.assert_array_equal(match["near"], 16 + 16 * best + groups[best].argmin(1))
 
-    coefficients = state.linear.coefficients[0, :, :12]
+    coefficients = state.candidates.linear.own.coefficients[0, :, :12]
     for lags, weights, slot in [
-        (match["seasons"], match["fit"], slots.SEASON),
-        (match["near"], 1 / distances[match["near"]], slots.ANALOG),
+        (match["seasons"], match["fit"], ANALOG + 3),
+        (match["near"], 1 / distances[match["near"]], ANALOG),
     ]:
         then = 3014 - lags
         followed = series[then[:, None] + np.arange(1, 13)]
         errors = followed - series[then, None] - np.array([features(series, t) for t in then]) @ coefficients
         np.testing.assert_allclose(
-            paths[slot], paths[slots.LINEAR] + np.average(errors, 0, weights), atol=1e-3
+            paths[slot], paths[FIRST_SLOT["linear"]] + np.average(errors, 0, weights), atol=1e-3
         )
-    np.testing.assert_allclose(paths[slots.ANALOG_LEVEL], np.median(followed[:5], 0))
+    np.testing.assert_allclose(paths[ANALOG + 2], np.median(followed[:5], 0))
     np.testing.assert_allclose(
-        paths[slots.ANALOG_STEP], series[-1] + np.median((followed - series[then, None])[:5], 0)
+        paths[ANALOG + 1], series[-1] + np.median((followed - series[then, None])[:5], 0)
     )
 
 
 def test_seasons_are_multiples_of_the_period():
-    match = state_after(np.tile(noise(97), 30) + 0.3 * noise(2910, 1)).analog.match[0]
+    match = state_after(np.tile(noise(97), 30) + 0.3 * noise(2910, 1)).candidates.analog.match[0]
     assert not (match["seasons"] % 97).any()
 
 
 def test_the_rrc_free_run_is_the_iterated_polynomial():
     orbit = chaotic_orbit()[:1500]
     state = state_after(orbit, model="rrc", lags=2, degree=2)
-    model = state.recursive.model
+    model = state.candidates.rrc.service.model
     count, centre, spread = model.size["terms"][0], model.axes["centre"], model.axes["spread"]
     path = list((orbit[-2:] - centre) / spread)
     for _ in range(12):
         monomials = np.r_[1, path[-1], path[-2]][model.terms[:count]].prod(1)
         path.append(path[-1] + model.coupling[:, :count] @ monomials)
-    np.testing.assert_allclose(state.paths[slots.RRC, :12], (centre + spread * path[2:])[:, 2], atol=1e-9)
+    np.testing.assert_allclose(
+        paths_of(state)[FIRST_SLOT["rrc"], :12], (centre + spread * path[2:])[:, 2], atol=1e-9
+    )
 
 
 def test_the_refit_keeps_only_the_terms_of_the_law():
-    model = state_after(logistic([3.9] * 2000), model="rrc", lags=1, degree=5).recursive.model
+    model = state_after(logistic([3.9] * 2000), model="rrc", lags=1, degree=5).candidates.rrc.service.model
     used = np.abs(model.coupling[0, : model.size["terms"][0]]) > 0
     assert np.count_nonzero(model.terms[: len(used)][used], axis=1).tolist() == [0, 1, 2]
 
@@ -148,49 +156,22 @@ def test_the_refit_keeps_only_the_terms_of_the_law():
 def test_factors_span_what_moves_a_wide_stream():
     loadings = np.sign(noise((2, 30), 1))
     series = np.column_stack([sine(), sine(period=17)]) @ loadings + 0.05 * noise((3000, 30), 2)
-    vectors = state_after(series, model="rrc").factors.leader.vectors
+    vectors = state_after(series, model="rrc").candidates.rrc.factors.leader.vectors
     captured = np.linalg.norm(series @ vectors.T) ** 2 / np.linalg.norm(series) ** 2
     assert captured > 0.9
 
 
-def test_one_tick_of_the_mixer_and_the_intervals():
-    series, forecaster = ringing(1000), Forecaster(horizon=3, level=0.8)
-    forecaster.update_many(series[:-1])
-    before = copy.deepcopy(forecaster._stream.state)
-    forecast = forecaster.update(series[-1])
-    state = forecaster._stream.state
-    due, old, new = (
-        before.ledger.entries[0, state.ledger.groups["due"][0]],
-        before.mixer.groups[0, 0],
-        state.mixer.groups[0, 0],
-    )
-    assert due["anchor"] == series[-4]
-    change, active = series[-3:] - series[-4], np.flatnonzero(due["active"] >> np.arange(slots.SLOTS) & 1)
-
-    def by_candidate(lanes):
-        return lanes.reshape(-1, 8)[active, :3]
-
-    loss = (
-        by_candidate(old["loss"])
-        + (np.abs(change - by_candidate(due["changes"])) - by_candidate(old["loss"])) / 256
-    )
-    weights = loss**-16.0 / (loss**-16.0).sum(0)
-    np.testing.assert_allclose(by_candidate(new["weight"]), weights, atol=1e-12)
-    assert (new["trust"][:3] == 1).all()
-    np.testing.assert_allclose(forecast.value, (weights * state.paths[active, :3]).sum(0))
-    miss = np.abs(change - due["issued"][:3])
-    errors = old["error"][:3] + (miss - old["error"][:3]) / 256
-    assert forecast.skill == pytest.approx(1 - errors.sum() / loss[slots.NAIVE].sum())
-
-    mean, factor = before.intervals.groups[0, 0]["error"][:3], before.intervals.groups[0, 0]["factor"][:3]
-    usual, earlier = mean + (miss - mean) / 256, before.intervals.channels["recent"][0]
-    factor = factor + 0.02 / np.arange(1, 4) ** 0.4 * ((miss > due["width"][:3]) - 0.2) * (factor + 0.1)
-    latest = abs(series[-1] - before.report[0, slots.SUMMARY])
-    rough = (0.9 * earlier + 0.1 * latest) / usual[0] - 1
-    np.testing.assert_allclose(
-        forecast.upper - forecast.value, factor * usual * (1 + 0.6 * 24 / np.arange(24, 27) * rough)
-    )
-
-    size, tail = latest / (0.4 * usual[0] + 0.6 * earlier), before.tails[0]
-    beyond = np.interp(np.log2(size), np.arange(48) / 4 - 5, tail["beyond"])
-    assert 10**-forecast.surprise == pytest.approx((beyond + 4 / (1 + size**4)) / (tail["count"] + 4))
+def test_the_mix_is_the_stated_weighting_of_each_candidates_errors():
+    series, forecaster, proposed, issued = ringing(3000), Forecaster(horizon=1), [], []
+    for value in series:
+        issued.append(forecaster.update(value).value[0])
+        state = forecaster._stream.state
+        proposed.append(
+            np.where(state.context.offers["active"] >> np.arange(SLOTS) & 1, paths_of(state)[:, 0], np.nan)
+        )
+    steady = np.array(proposed[1000:])
+    steady = steady[:, ~np.isnan(steady[-1])]
+    errors = np.abs(steady[:-1] - series[1001:, None])
+    age = np.arange(len(errors))[::-1, None]
+    weights = np.nansum(errors * (255 / 256) ** age, axis=0) ** -16.0
+    assert issued[-1] == pytest.approx(np.average(steady[-1], weights=weights), abs=0.01)

@@ -121,15 +121,14 @@ def test_a_bad_refit_leaves_the_old_model_in_service():
     forecaster.update_many(series)
     # Fill the window with noise, so that every challenger is fitted to it and held to the old law.
     state = forecaster._stream.state
-    head, before = state.history.clock["head"][0], state.recursive.model.coupling.copy()
-    state.history.values[0, head + 170 :] = np.random.default_rng(0).random(
-        state.history.values.shape[1] - head - 170
-    )
-    refits = state.recursive.plan["refits"][0]
-    state.recursive.plan["due"] = 0
+    history, rrc = state.context.window.history, state.candidates.rrc.service
+    head, before = history.clock["head"][0], rrc.model.coupling.copy()
+    history.values[0, head + 170 :] = np.random.default_rng(0).random(history.values.shape[1] - head - 170)
+    refits = rrc.plan["refits"][0]
+    rrc.plan["due"] = 0
     forecaster.update(3.9 * series[-1] * (1 - series[-1]))
-    assert state.recursive.plan["refits"][0] == refits + 1
-    np.testing.assert_array_equal(state.recursive.model.coupling, before)
+    assert rrc.plan["refits"][0] == refits + 1
+    np.testing.assert_array_equal(rrc.model.coupling, before)
 
 
 def test_there_is_no_interval_after_four_ticks():

@@ -6,14 +6,13 @@ from html import escape
 
 import numpy as np
 
-from ...models.forecast import CANDIDATES
+from ...models.candidates import METHODS
 from ...numerics.arrays import Floats
 from ..figures import percent
 from ..results import ChannelResults
 from ..trace import ROW, STEP, TIME, VALUE, Trace
 from .plot import HALF, THIRD, WIDE, Plot, round_numbers
 
-_METHODS = list(dict.fromkeys(CANDIDATES))
 _COLOURS = 8  # in the style sheet
 _MOST_RULES = 200
 _PERIODS = 40  # of the charts that show a share over time
@@ -119,8 +118,8 @@ def _weights(channel: ChannelResults, trace: Trace) -> str:
     plot.y_axis("{:z.0%}".format)
     _time_axis(plot, trace, rows, times, rows, THIRD)
     below, legend, weights = np.zeros(len(rows)), [], channel.models[0].weights
-    for place, method in enumerate(_METHODS):
-        share, style = led[:, np.array(CANDIDATES) == method].sum(axis=1), f"c{min(place, _COLOURS - 1)}"
+    for place, method in enumerate(METHODS):
+        share, style = led[:, place], f"c{min(place, _COLOURS - 1)}"
         if share.any():
             plot.band(rows, below, below + share, f"{style} soft", method)
         if share.mean() >= 0.01 or weights.get(method, 0) >= 0.005:

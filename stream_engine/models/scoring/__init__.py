@@ -52,7 +52,7 @@ def shift(scoring: Scoring, c: int, since: int, now: int, jump: float) -> None:
 
 @inlined
 def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float, bool]:
-    """Score what was forecast for this tick. Returns its surprise, and whether the law seems to have broken."""
+    """Score what was forecast for this tick. Returns its surprise, and whether the law has broken."""
     own, queues, bands = window.gates[c], scoring.pending, scoring.intervals
     for g in range(len(queues.groups)):
         entry = queues.entries[c, np.uint64(max(queues.groups[g].due, 0))]

@@ -1,7 +1,15 @@
 """Prediction intervals that adapt, for each step ahead.
 
-A half-width is that step's mean error, times how rough the last few ticks were, times a factor that grows
-after each miss and shrinks after each hit, in the proportion that holds the coverage at its level.
+It is adaptive conformal inference (Gibbs and Candès), applied to a factor and not to the level:
+
+    half-width = factor · error_h · (1 + 0.6 · (recent / error_1 − 1) · 24 / (23 + h))
+    factor    ← factor + pace · (missed − (1 − level)) · (factor + 0.1)
+    pace       = 0.008 / √(level · (1 − level)) / h^0.4
+
+error_h is step h's mean error, and `recent` that of the last ten or so single steps, so the bracket is a
+rough or calm spell that fades over about 24 steps. The factor is at rest only where the coverage is `level`.
+The root in the pace is the spread of a miss, so the factor wanders by the same few percent at any level.
+Misses far ahead come in runs, so each says less: hence the power of h. The 0.1 lets a factor leave zero.
 """
 
 import math
@@ -18,6 +26,7 @@ from ...numerics.vectors import TINY, clip
 _RECENT, _RECENT_SHARE = 1 / 10, 0.6
 _SPELL = 24  # ticks over which roughness is expected to last
 _PRIOR = 8  # the first guess at a step's error counts as this many errors
+_PACE, _OVERLAP = 0.008, 0.4
 _STRAINED = 0.75
 # The recent error takes in a shock at once, and the mean only when its group of steps is scored. After a
 # flat spell the mean is then still zero, so their ratio is held to what it would come to.
@@ -47,8 +56,7 @@ def new_intervals(channels: int, groups: Records, horizon: int, level: float) ->
     ahead = steps["ahead"] = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH)
     normal = NormalDist().inv_cdf((1 + level) / 2)
     steps["factor"] = normal * math.sqrt(math.pi / 2)
-    # Misses far ahead come in runs, so each says less.
-    steps["pace"] = 0.008 / math.sqrt(level * (1 - level)) / (ahead * groups["share"][:, None]) ** 0.4
+    steps["pace"] = _PACE / math.sqrt(level * (1 - level)) / (ahead * groups["share"][:, None]) ** _OVERLAP
     next_tick = records(
         channels,
         open=bool,  # whether the next tick has a forecast:

@@ -27,7 +27,7 @@ from .units import Units, state_at
 
 BLOCK = 64  # rows learnt at once
 _FEWEST_ROWS = 12
-# The ridge is noise · (_RIDGE + _RIDGE_PER_FEATURE · features / rows) / rows, relative to each feature's size.
+# The ridge is noise · (_RIDGE + _RIDGE_PER_FEATURE · features / rows) / rows, times each feature's size.
 # The first is a prior worth that many rows. The second holds back a readout with few rows for its features.
 _RIDGE, _RIDGE_PER_FEATURE = 3, 20
 

@@ -1,0 +1,96 @@
+"""The checks that every candidate passes, one for each hook. A hook that is wrongly None fails one."""
+
+import numpy as np
+import pytest
+from numba import typeof
+from series import logistic, noise, sine
+
+from stream_engine import Forecaster
+from stream_engine.models.candidates import FIRST_SLOT, TABLE
+from stream_engine.models.candidates.contract import Shape
+from stream_engine.models.settings import MODELS, Settings
+from stream_engine.models.state import arrays_of, new_state
+
+# A guest's forecasts are checked with river's models.
+CASES = [
+    pytest.param(candidate, model, id=f"{candidate.name}-{model}")
+    for candidate in TABLE
+    for model in MODELS
+    if candidate.used(Shape(Settings(model=model), 2, 0)) and (model == "auto" or candidate.name != "naive")
+]
+pytestmark = pytest.mark.parametrize(("candidate", "model"), CASES)
+
+
+@pytest.fixture
+def pair(candidate):
+    """Makes two channels on which the candidate earns its place, by one of two laws."""
+
+    def waves(length, other=False):
+        period = 19.1 if other else 50.3
+        wave = sine(length + 3, 0, period=period) + 0.3 * sine(length + 3, 0, period=period / 2.7)
+        return np.c_[wave[3:], wave[:-3]] + 1e-4 * noise((length, 2)) + np.arange(length)[:, None] / 1e4
+
+    def chaos(length, other=False):
+        return np.c_[logistic([3.8] * length), logistic([3.7 if other else 3.9] * length)]
+
+    return chaos if "rrc" in candidate.slots else waves
+
+
+def proposals(candidate, model, series, ticks=60):
+    """The second channel's at each of the last ticks, as (ticks, slots, steps), with NaN for none."""
+    forecaster, found = Forecaster(model=model), []
+    slots = FIRST_SLOT[candidate.name] + np.arange(len(candidate.slots))
+    forecaster.update_many(series[:-ticks])
+    for tick in series[-ticks:]:
+        forecaster.update(tick)
+        context = forecaster._stream.state.context
+        offered = context.offers["active"] >> slots[:, None] & 1
+        found.append(np.where(offered, context.paths[slots, :12], np.nan))
+    return np.array(found)
+
+
+def error(candidate, model, series):
+    """Of the best slot."""
+    truth = np.lib.stride_tricks.sliding_window_view(series[-71:, 1], 12)
+    misses = np.abs(proposals(candidate, model, series[:-12]) - truth[:, None]).mean(axis=2)
+    return np.fmin.reduce(misses, axis=1).mean()
+
+
+def test_allocate_gives_one_type_and_little_memory_when_unused(candidate, model):
+    used = getattr(new_state(Shape(Settings(model=model), 2, 1)).candidates, candidate.name)
+    unused = getattr(new_state(Shape(Settings(model="naive"), 1, 0)).candidates, candidate.name)
+    assert typeof(used) == typeof(unused)
+    assert sum(array.nbytes for array in arrays_of((unused,))) < 20_000
+
+
+def test_observe_and_propose_give_forecasts_that_follow_the_signal(candidate, model, pair):
+    assert error(candidate, model, pair(1500)) < 1
+
+
+def test_start_serves_a_channel_that_joins_late(candidate, model, pair):
+    late = pair(2500)
+    late[:1000, 1] = np.nan
+    assert error(candidate, model, late) < 1.5 * error(candidate, model, pair(2500)[1000:]) + 0.02
+
+
+def test_shift_moves_the_forecasts_to_a_new_level(candidate, model, pair):
+    series = pair(1560)
+    shifted = series + [0, 1000] * (np.arange(1560) >= 1495)[:, None]
+    moved, kept = proposals(candidate, model, shifted), proposals(candidate, model, series)
+    np.testing.assert_allclose(np.nanmedian(np.abs(moved - 1000 - kept)), 0, atol=0.15)
+    assert np.nanmax(np.abs(moved - 1000)) < 5
+
+
+def test_restart_drops_a_law_that_has_broken(candidate, model, pair):
+    changed = np.r_[pair(2012), pair(900, other=True)]
+    assert error(candidate, model, changed) < 1.5 * error(candidate, model, changed[2012:]) + 0.1
+
+
+def test_explain_accounts_for_its_weight(candidate, model, pair):
+    forecaster = Forecaster(model=model)
+    forecaster.update_many(pair(1500))
+    channel = forecaster.explain().channels[1]
+    shares = forecaster._stream.state.scoring.mixer.channels["share"][1, FIRST_SLOT[candidate.name] :]
+    names = {model if model in candidate.named_after else name for name in candidate.slots}
+    assert sum(channel.weights.get(name, 0) for name in names) >= shares[: len(candidate.slots)].sum() - 1e-9
+    assert sum(channel.weights.values()) == pytest.approx(1)
