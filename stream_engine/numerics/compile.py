@@ -142,7 +142,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         with suppress(OSError):
             try:
                 return self._load_overload(signature, context)
-            except (EOFError, pickle.UnpicklingError):
+            except (EOFError, pickle.UnpicklingError, ImportError, AttributeError):  # or another release's
                 self.flush()
         return None
 

@@ -1,10 +1,12 @@
 """The disk cache, tried on a small package with the real `compile` module."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 
+import numba
 import pytest
 
 from stream_engine.numerics import compile as compiling
@@ -74,6 +76,13 @@ def test_a_cache_file_cut_short_is_recompiled(package, suffix):
     damaged.write_bytes(damaged.read_bytes()[:40])
     assert ask(package) == (1, True)
     assert ask(package) == (1, False)
+
+
+def test_a_cache_that_names_a_class_that_has_gone_is_recompiled(package):
+    ask(package)
+    (index,) = package.glob("__pycache__/caller*.nbi")
+    index.write_bytes(pickle.dumps(numba.__version__) + b"cgone.module\nState\n.")
+    assert ask(package) == (1, True)
 
 
 def make_read_only(package):
