@@ -1,6 +1,8 @@
 """Keeps the command's process small."""
 
 import ctypes
+import os
+import resource
 import sys
 from importlib import import_module
 
@@ -12,6 +14,13 @@ def share_heap() -> None:
     """glibc gives each thread a heap of its own, which stays as large as the largest backlog made it."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
+
+
+def spare_addresses() -> None:
+    """Under `ulimit -v`, addresses count though unused: Arrow's allocator maps 1 GB, and each heap 64 MB."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        share_heap()
 
 
 def skip_blas_probe() -> None:

@@ -9,6 +9,7 @@ import typer
 from ..errors import StreamEngineError, UsageError
 from .commands import backtest, cluster, demo, explain, run, state, warmup
 from .console import complain, set_up_console
+from .footprint import spare_addresses
 
 app = typer.Typer(
     help="Online forecasts with honest intervals for streams of numbers.",
@@ -41,6 +42,7 @@ def _options(version: Annotated[bool, _VERSION] = False) -> None:
 
 def main() -> None:
     set_up_console()
+    spare_addresses()
     # Imports and records make millions of objects with no cycles, which the collector would keep scanning.
     gc.set_threshold(1_000_000)
     status = _status(sys.argv[1:] or ["--help"])

@@ -8,6 +8,7 @@ from .batch import Batch, Remarks, Ticks
 from .keys.classroom import teach
 from .keys.roster import Load, Roster
 from .keys.series import FORECASTS_AT_ONCE, Lesson, Series
+from .limits import Capacity
 from .plan import Plan
 from .records import Records
 from .timing.absent import note_absent
@@ -27,14 +28,18 @@ class Engine:
     `explain` and `refits` are for any thread at any moment.
     """
 
-    def __init__(self, plan: Plan, load: Load | None = None) -> None:
-        """`load` gives what `changes` last gave for a key, or None. With it, idle keys leave memory."""
+    def __init__(self, plan: Plan, load: Load | None = None, capacity: Capacity | None = None) -> None:
+        """`load` gives what `changes` last gave for a key, or None. With it, idle keys leave memory.
+
+        `capacity` bounds what is held in memory in place of the plan's, and changes no forecast.
+        """
+        self._capacity = capacity or plan.capacity
         self.plan = plan
         self._load = load
         self._begin()
 
     def _begin(self) -> None:
-        self.keys = Roster(self.plan, self._load)
+        self.keys = Roster(self.plan, self._load, self._capacity)
         self._timers = Timers()
         self.unfinished: dict[int, set[str]] = defaultdict(set)  # keys with bars, by finite source
 
@@ -54,13 +59,14 @@ class Engine:
             if placed:
                 lessons.append(placed)
                 series, lesson = placed
+                self.keys.reserve(series)
                 if lesson.first_seq == 1 and series.bars:
                     note_absent(self.plan, series.key, lesson.channels + lesson.inputs, batch.remarks)
                 size += lesson.steps.values.size * series.horizon + _LESSON_WEIGHT
                 if size > FORECASTS_AT_ONCE:
                     yield records + teach(lessons)
                     lessons, records, size = [], [], 0
-            elif len(resident) > crowd:
+            elif len(resident) > crowd or self.keys.full:
                 records += teach(lessons)
                 self.keys.trim()
                 lessons, crowd = [], len(resident) + _ARRIVALS_AT_ONCE
@@ -76,7 +82,10 @@ class Engine:
         """
         keys = self.keys
         for ticks in join(batch.ticks, self.plan.joins) if self.plan.joins else batch.ticks:
-            if series := keys.take(ticks.key, batch.remarks) or self._admit(ticks, batch.remarks):
+            series = keys.take(ticks.key, batch.remarks)
+            if not series or ticks.channels != series.channels or ticks.inputs != series.inputs:
+                series = self._admit(ticks, series, batch.remarks)
+            if series:
                 width = series.width
                 for lesson in series.place(ticks, batch, keys.room):
                     yield series, lesson
@@ -95,13 +104,15 @@ class Engine:
                 self._timers.set(key, series.bars.source, series.bars.due)
                 yield None
 
-    def _admit(self, ticks: Ticks, remarks: Remarks) -> Series | None:
+    def _admit(self, ticks: Ticks, series: Series | None, remarks: Remarks) -> Series | None:
+        """For the ticks of a new key, or those with other fields than their key has."""
         reason = (
-            self.keys.refusal(ticks.key, len(self._timers)) if ticks.channels else "no number to forecast"
+            None if series else self.keys.refusal(ticks.key) if ticks.channels else "no number to forecast"
         )
+        reason = reason or self.keys.oversize(ticks, series)
         if reason:
             remarks.fault(f"tick skipped: {reason}", ticks.key, len(ticks.values))
-        return None if reason else self.keys.add(ticks.key)
+        return None if reason else series or self.keys.add(ticks.key)
 
     def _closing(self, batch: Batch) -> list[str]:
         """The keys whose bars the batch affects with no tick of theirs."""
@@ -110,7 +121,8 @@ class Engine:
             return sorted({*self._timers.keys(), *finished})
         due = []
         for key in self._timers.ringing(batch.source, batch.now) if batch.now else ():
-            if (bars := self.keys.resident[key].bars) and bars.due and batch.now and bars.due > batch.now:
+            series = self.keys.resident.get(key)
+            if series and (bars := series.bars) and bars.due and batch.now and bars.due > batch.now:
                 self._timers.set(key, batch.source, bars.due)
             else:
                 due.append(key)
@@ -145,3 +157,4 @@ class Engine:
         for key in keys:
             if (series := self.keys.take(key, remarks)) and series.bars:
                 self._timers.set(key, series.bars.source, series.bars.due)
+            self.keys.trim()

@@ -75,6 +75,7 @@ class EngineOptions(KeyOptions):
     join: tuple[str, ...] = _option("NAME=KEY,KEY", "Forecast these keys together, as one.", ())
     max_keys: int = _option("N", "The most keys held in memory.", _CAPACITY.keys)
     max_channels: int = _option("N", "The most channels held in memory, over all keys.", _CAPACITY.channels)
+    max_memory: int | None = _option("MIB", "The most memory for keys; by default half of what there is.")
     keys: tuple[tuple[str, KeyOptions], ...] = ()  # by key pattern; the first match wins
 
 

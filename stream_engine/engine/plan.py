@@ -10,7 +10,7 @@ from ..errors import UsageError
 from ..models.settings import MAX_HORIZON, Settings, check_choice, check_count
 from .durations import DAY, HOUR, MINUTE, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
-from .limits import Capacity
+from .limits import MIB, Capacity, default_memory
 from .options import EngineOptions, KeyOptions
 from .registry import family_for
 
@@ -91,11 +91,13 @@ def make_plan(
     """`spacing` is the usual time between the source's ticks, if that is known."""
     check_count("--max-keys", options.max_keys, 1, 10**9)
     check_count("--max-channels", options.max_channels, 1, 10**9)
+    if options.max_memory is not None:
+        check_count("--max-memory", options.max_memory, 1, 10**9)
     plan = Plan(
         _rule(options, spacing),
         tuple((pattern, _rule(chosen, spacing)) for pattern, chosen in options.keys),
         _joins(options.join),
-        Capacity(options.max_keys, options.max_channels),
+        Capacity(options.max_keys, options.max_channels, (options.max_memory or 0) * MIB or default_memory()),
         None if columns is None else frozenset(name.casefold() for name in columns),
         options,
         spacing,

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..engine.batch import Remarks
 from .figures import figure, interval, percent
 from .scores import CONFIDENCE, Score, measure
 from .trial import Name, Trial
@@ -55,8 +56,8 @@ def gather(trials: Sequence[Trial]) -> Backtest:
         weights = {
             (key, channel.name): channel.weights
             for key in dict.fromkeys(key for key, _ in trial.scorer.cards)
-            if (explanation := trial.engine.explain(key))
-            for channel in explanation.channels
+            if (series := trial.engine.keys.look(key, Remarks()))
+            for channel in series.student.explain().channels
         }
         for name, card in trial.scorer.cards.items():
             overall, steps = measure(card)
@@ -64,7 +65,7 @@ def gather(trials: Sequence[Trial]) -> Backtest:
             found[trial.name(*name)].append(result)
     first, channels = trials[0], []
     for key, channel in first.scorer.cards:
-        series, results = first.engine.keys.resident.get(key), found[key, channel]
+        series, results = first.engine.keys.look(key, Remarks()), found[key, channel]
         level = first.plan.rule(key).settings.level
         clock = series.describe_clock() if series else "a single record"
         channels.append(ChannelResults(key, channel, level, clock, _conclude(results), results))

@@ -54,7 +54,8 @@ class Keeper:
         """Under the old settings, because a forecast that comes again must be the same."""
         head, last = self._directory.head, self._directory.last
         if head.through < last:
-            await self._engage(Engine(head.recipe.plan(), self._directory.store.load))
+            capacity = self._forecasting.engine.plan.capacity  # the old limits may be why that run ended
+            await self._engage(Engine(head.recipe.plan(), self._directory.store.load, capacity))
         while head.through < last and await self._step():
             pass
 

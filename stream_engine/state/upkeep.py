@@ -9,6 +9,7 @@ from ..engine.batch import Remarks
 from ..engine.core import Engine
 from ..engine.keys.saved import summarise
 from ..engine.keys.series import Series
+from ..engine.limits import Capacity, default_memory
 from ..engine.wording import quoted
 from ..errors import UsageError
 from . import database, store
@@ -25,16 +26,17 @@ class View:
         snapshot.verify(["head", "journal"])
         head, self._store = snapshot.head(), snapshot
         plan = head.recipe.plan()
-        self._engine = engine = Engine(plan, snapshot.load)
+        self._engine = engine = Engine(plan, snapshot.load, Capacity(memory=default_memory()))
         engine.wake((key for key in snapshot.names(awake=True) if key in keys or not keys), Remarks())
         for logged in snapshot.backlog(head):
             if keys:
                 logged.ticks = [t for t in logged.ticks if plan.joins.get(t.key, t.key) in keys]
-            if logged.stored:
+            if learn or logged.stored:
                 deque(engine.process(logged.batch()), maxlen=0)
-            else:
-                deque((engine.process if learn else engine.place)(logged.batch()), maxlen=0)
-                engine.keys.trim()
+                continue
+            for placed in engine.place(logged.batch()):
+                if placed is None:
+                    engine.keys.trim()
         self._changed = set(engine.keys)
         self.keys = sorted(self._changed.union(snapshot.names()))
 

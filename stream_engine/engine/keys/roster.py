@@ -1,12 +1,16 @@
 """Which keys are in memory, which are packed away, and which have changed since the last checkpoint."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
 from ...errors import StreamEngineError
-from ..batch import Remarks
-from ..limits import MAX_NAME_LENGTH
+from ...models.settings import MAX_CHANNELS, Settings
+from ..batch import Remarks, Ticks
+from ..learner import own_family
+from ..limits import MAX_NAME_LENGTH, MIB, Capacity
 from ..plan import Plan
+from .packed import PackedKeys
 from .saved import summarise
 from .series import Series
 
@@ -14,20 +18,27 @@ Load = Callable[[str], bytes | None]
 
 CROWDED_BYTES = 32 << 20
 _MOST_NEWCOMERS = 32  # a flood of one-off keys is packed away, at a few hundred bytes each
-_PACKED_OVERHEAD = 200
+_KEY_BYTES, _COLUMN_BYTES = 5000, 400  # what a key takes besides its model
+_MEASURED_WIDTH = 16  # a wider model's bytes are in proportion
+_ALWAYS_FITS = 256 * MIB  # one key may take this much, however low the limit is
 
 
 class Roster:
     """Packing a key and unpacking it changes none of its forecasts."""
 
-    def __init__(self, plan: Plan, load: Load | None) -> None:
+    def __init__(self, plan: Plan, load: Load | None, capacity: Capacity) -> None:
+        """`capacity` decides only which keys stay in memory. The plan's decides which are taken."""
         self.resident: OrderedDict[str, Series] = OrderedDict()  # least recently used first
         self.width = 0  # the channels and inputs of those, and of packed keys if nothing stores them
         self.refits = 0  # those of keys that have left memory, less those that keys brought with them
         self._plan = plan
         self._load = load
-        self._packed: dict[str, bytes] = {}  # changed, but out of memory
-        self._packed_bytes = 0
+        self._capacity = capacity
+        self._packed = PackedKeys(capacity.memory // 8)  # changed, but not resident
+        self._sizes: dict[str, int] = {}  # the bytes of each resident key, and their sum
+        self._bytes = 0
+        self._growing: set[str] = set()  # their sizes are the most that their next steps can make them
+        self._grown: dict[str, int] = {}  # the width at which a key has its full size
         self._changed: dict[str, None] = {}
         self._newcomers: dict[str, None] = {}
 
@@ -44,15 +55,20 @@ class Roster:
 
     @property
     def crowded(self) -> bool:
-        return self._packed_bytes > CROWDED_BYTES
+        return self._packed.nbytes > CROWDED_BYTES
+
+    @property
+    def full(self) -> bool:
+        """Whether `trim` must come before another key is taken."""
+        return self._bytes > self._capacity.memory * 7 // 8
 
     def take(self, key: str, remarks: Remarks) -> Series | None:
         """A known key, for ticks that will change it."""
         if series := self.resident.get(key):
             self.resident.move_to_end(key)
         elif series := self.look(key, remarks):
-            packed = self._packed.pop(key, None)
-            self._packed_bytes -= len(packed) + _PACKED_OVERHEAD if packed else 0
+            self._packed.discard(key)
+            self._weigh(series)
             self.width += series.width if self._load else 0
             self.refits -= series.student.learner.refits
             self.resident[key] = series
@@ -72,21 +88,40 @@ class Roster:
         except StreamEngineError as error:
             raise StreamEngineError(f"Key {key!r}: {error}, or reset the key with `state reset`.") from None
 
-    def refusal(self, key: str, awake: int) -> str | None:
-        """Why a new key cannot be taken, while `awake` keys cannot leave memory."""
+    def refusal(self, key: str) -> str | None:
+        """Why a new key cannot be taken."""
         capacity = self._plan.capacity
         if len(key) > MAX_NAME_LENGTH:
             return f"key longer than {MAX_NAME_LENGTH} characters"
-        if self._load is None and len(self) >= capacity.keys:
+        if self._load:
+            return None
+        if len(self) >= capacity.keys:
             return f"more than {capacity.keys:,} keys; raise --max-keys, or keep --state"
-        if awake >= capacity.keys:
-            return f"more than {capacity.keys:,} keys have open bars; raise --max-keys"
         if self.room <= 0:
             return f"more than {capacity.channels:,} channels in all; raise --max-channels, or keep --state"
+        if self._packed.error:
+            return f"memory is full, and so is TMPDIR ({self._packed.error}); raise --max-memory"
         return None
+
+    def oversize(self, ticks: Ticks, series: Series | None) -> str | None:
+        """Why the key cannot take the fields that these ticks bring."""
+        channels, inputs = {*ticks.channels}, {*ticks.inputs}
+        if series:
+            channels.update(series.channels)
+            inputs.update(series.inputs)
+        width, most = len(channels | inputs), max(self._capacity.memory, _ALWAYS_FITS)
+        if (series and width == series.width) or self._full_size(
+            ticks.key, width, len(inputs - channels)
+        ) <= most:
+            return None
+        return (
+            f"its key's model would take over {most // MIB:,} MiB; "
+            "shorten --horizon or --window, name fewer channels with --value, or raise --max-memory"
+        )
 
     def add(self, key: str) -> Series:
         self._changed[key] = self._newcomers[key] = None
+        self._charge(key, _KEY_BYTES)
         return self.resident.setdefault(key, Series(key, self._plan.rule(key), self._plan.beat))
 
     def adopt(self, key: str, data: bytes) -> bool:
@@ -94,23 +129,31 @@ class Roster:
         if key in self.resident or key in self._packed or (self._load and self._load(key)):
             return False
         summary = summarise(data)
-        self._packed[key], self._changed[key] = data, None
-        self._packed_bytes += len(data) + _PACKED_OVERHEAD
+        self._packed.put(key, data)
+        self._changed[key] = None
         self.width += 0 if self._load else len(summary.channels + summary.inputs)
         return summary.awake
 
+    def reserve(self, series: Series) -> None:
+        """The key is about to learn, which may give it its full size. `trim` finds out whether it did."""
+        if self._grown.get(key := series.key) != series.width:
+            self._growing.add(key)
+            self._charge(key, self._full_size(key, series.width, len(series.inputs)))
+
     def trim(self) -> None:
         """Pack away the keys that memory has no room for."""
+        while self._growing:
+            self._weigh(self.resident[self._growing.pop()])
         while len(self._newcomers) > _MOST_NEWCOMERS:
             del self._newcomers[key := next(iter(self._newcomers))]
             if (series := self.resident.get(key)) and series.seq <= 1 and not series.awake:
                 self._pack(key)
-        capacity = self._plan.capacity
-        if self._load and (len(self.resident) > capacity.keys or self.width > capacity.channels):
-            for key in [key for key, series in self.resident.items() if not series.awake]:
-                self._pack(key)
-                if len(self.resident) <= capacity.keys and self.width <= capacity.channels:
-                    break
+        capacity = self._capacity
+        # An eighth is for packed keys, and an eighth lets many keys learn before the next `trim`.
+        while (self._bytes > capacity.memory * 3 // 4 and len(self.resident) > 1) or (
+            self._load and (len(self.resident) > capacity.keys or self.width > capacity.channels)
+        ):
+            self._pack(next(iter(self.resident)))
 
     def changes(self) -> Iterator[tuple[str, bytes]]:
         for key in self._changed:
@@ -120,12 +163,38 @@ class Roster:
         for key in [key for key, series in self.resident.items() if evict and not series.awake]:
             if key not in self._changed:
                 self._pack(key)
-        self._changed, self._packed, self._packed_bytes = {}, {}, 0
+        self._changed, self._packed = {}, PackedKeys(self._capacity.memory // 8)
 
     def _pack(self, key: str) -> None:
         series = self.resident.pop(key)
         self.refits += series.student.learner.refits
         self.width -= series.width if self._load else 0
+        self._bytes -= self._sizes.pop(key)
+        self._grown.pop(key, None)
         if key in self._changed:
-            self._packed[key] = data = series.to_bytes()
-            self._packed_bytes += len(data) + _PACKED_OVERHEAD
+            self._packed.put(key, series.to_bytes())
+
+    def _weigh(self, series: Series) -> None:
+        key, width = series.key, series.width
+        size = _KEY_BYTES + _COLUMN_BYTES * width + getattr(series.student.learner, "nbytes", 0)
+        self._charge(key, size)
+        if width and 2 * size >= self._full_size(key, width, len(series.inputs)):
+            self._grown[key] = width
+
+    def _charge(self, key: str, size: int) -> None:
+        self._bytes += size - self._sizes.get(key, 0)
+        self._sizes[key] = size
+
+    def _full_size(self, key: str, width: int, inputs: int) -> int:
+        """About the bytes of a grown key. Those of another library's model are not known."""
+        if (rule := self._plan.rule(key)).family is not own_family:
+            return _KEY_BYTES
+        shape = min(max(width - inputs, 1), _MEASURED_WIDTH), min(inputs, _MEASURED_WIDTH)
+        return _KEY_BYTES + _grown_bytes(rule.settings, *shape) * min(width, MAX_CHANNELS) // sum(shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _grown_bytes(settings: Settings, channels: int, inputs: int) -> int:
+    from ...models.forecaster import grown_bytes  # and with it numba
+
+    return grown_bytes(settings, channels, inputs)
