@@ -1,5 +1,6 @@
 """Finds the columns that tell a table's series apart."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from .clock import TimeColumn
 from .table import SAMPLE_ROWS, Column, Table
 
 _SPREAD_ROWS = 10 * SAMPLE_ROWS
+_WHOLE = re.compile(r"\d+([.,]0+)?|\d\.\d*[eE]\+\d+")
 _DISTINCT = 0.99  # of the rows have a key and time of their own; a few are always there twice
 
 
@@ -70,7 +72,7 @@ def _may_be_label(column: Column, columns: list[Column], *, timed: bool, headerl
         return _is_named(column)
     if not column.numeric or names.is_id(column.name):
         return True
-    if not all(cell.removesuffix(".0").isdecimal() for cell in column.filled):
+    if sum(map(bool, map(_WHOLE.fullmatch, column.filled))) < 0.9 * len(column.filled):
         return False
     measured_later = any(other.numeric for other in columns[columns.index(column) + 1 :])
     return names.names_a_series(column.name) or (measured_later and not headerless)

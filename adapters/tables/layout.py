@@ -108,9 +108,19 @@ def _without_units(rows: list[Row]) -> list[Row]:
 
 
 def _to_end_of_first_table(rows: list[Row]) -> list[Row]:
-    """A header with three dated rows is a table, and a longer one below must not set its width."""
+    """A header with three dated rows is a table, and a longer one below must not set its width.
+
+    Nor must the rows below the same names in another order say which columns hold numbers.
+    """
     run = 0
+    headers: dict[frozenset[str], int] = {}
     for index, row in enumerate(rows):
+        if is_wordy(row):
+            first = headers.setdefault(frozenset(map(str.casefold, row)), index)
+            if row != rows[first] and any(
+                is_value(cell) for between in rows[first:index] for cell in between
+            ):
+                return rows[:index]
         if run >= 3 and is_wordy(row) and len(row) != len(rows[index - 1] or rows[index - 2]):
             return rows[:index] if any(map(is_wordy, rows[:index])) else rows
         if run < 3 and any(row):

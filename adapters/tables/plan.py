@@ -73,7 +73,8 @@ def make_plan(table: Table, reading: Reading) -> Plan:
     for column in (*channels, *inputs):
         if column not in numbers:
             raise UsageError(f"column {column.name!r} holds no numbers{_such_as(column)}; choose another.")
-    channels = channels or _default_channels(table, [column for column in free if column in numbers], decimal)
+    ignored = [name for name in by_name if name not in kept]
+    channels = channels or _default_channels(table, [c for c in free if c in numbers], ignored, decimal)
     if len(channels) + len(inputs) > MAX_CHANNELS:
         raise UsageError(
             f"it has {len(channels) + len(inputs)} numeric columns, and a key takes at most {MAX_CHANNELS}; "
@@ -121,7 +122,7 @@ def _with_numbers(
     return [column for column in (*free, *chosen) if column.numeric or column in numeric]
 
 
-def _default_channels(table: Table, numeric: list[Column], decimal: str) -> list[Column]:
+def _default_channels(table: Table, numeric: list[Column], ignored: list[str], decimal: str) -> list[Column]:
     measured = [
         column
         for column in numeric
@@ -135,10 +136,10 @@ def _default_channels(table: Table, numeric: list[Column], decimal: str) -> list
             f"no measurements found{_such_as(last)}; "
             "name a column with --value, or save plain numbers with one kind of separator."
         )
-    kept = names.without_rest_of_bar([column.name for column in measured])
-    if len(kept) == len(measured) and (close := close_of_bar(table, measured, decimal)):
+    kept = names.without_rest_of_bar([column.name for column in measured] + ignored)
+    if len(kept) == len(measured) + len(ignored) and (close := close_of_bar(table, measured, decimal)):
         return [close]
-    return [column for column in measured if column.name in kept]
+    return [column for column in measured if column.name in kept] or measured
 
 
 def _such_as(column: Column) -> str:

@@ -57,20 +57,33 @@ def as_one_table(text: Text, layout: Layout, copy: Path, remarks: Remarks) -> La
 def _headers(lines: Iterator[str], layout: Layout) -> Iterator[tuple[str, Row | None, bool]]:
     """Each line; its cells, if it is a header and not a bad row; and whether a gap is above it."""
     started = apart = False
-    known = set(_folded(layout.header)) - {""}
+    opening = ""  # the table's first cell
     for line, following in pairwise(chain(lines, [""])):
         row = None if _DIGIT_FIRST.match(line) else cells_of(line, layout.separator)
         if row and started and is_wordy(row):
             below = cells_of(following, layout.separator)
-            heads = len(below) == len(row) and any(map(is_value, below))
-            familiar = not known.isdisjoint(_folded(row)) or (heads and any(map(names.is_clock, row)))
-            if familiar or (heads and (apart or len(row) != len(layout.names))):
+            if _is_header(row, below, layout, opening, apart=apart):
                 yield line, row[: len(_folded(row))], apart
                 started = False  # a row of units may follow
                 continue
         yield line, None, apart
         apart = row is not None and sum(map(bool, row)) < 2
         started = started or row is None or any(map(is_value, row))
+        if started and not opening:
+            opening = cells_of(line, layout.separator)[0] if line.strip() else ""
+
+
+def _is_header(row: Row, below: Row, layout: Layout, opening: str, *, apart: bool) -> bool:
+    """A remark among the rows is none, and must not cost the rows after it."""
+    ours, theirs = _folded(layout.header), _folded(row)
+    if theirs[0] == ours[0] != "" or _is_same_table(row, layout.header, apart=False):
+        return True
+    if len(below) != len(row) or not any(map(is_value, below)):
+        return False
+    if len(row) != len(layout.names) or any(map(names.is_clock, row)):
+        return True
+    goes_on = below[0] != opening and re.sub(r"[\d.]+", "0", below[0]) == re.sub(r"[\d.]+", "0", opening)
+    return apart and not goes_on
 
 
 def _is_same_table(new: Row, first: Row, *, apart: bool) -> bool:

@@ -22,6 +22,7 @@ from .text import COMPRESSIONS, open_bytes, scan
 from .units import Scale, find_scale, scale_of_column, scaled_sql, split, split_sql
 
 SAMPLE_ROWS = 2000
+_UNSCALED = {"": 1, "°C": 1, "°F": 1}
 _NUMERIC_TYPES = ("int", "float", "double", "decimal")
 
 
@@ -75,7 +76,7 @@ class Column:
     def number(self, decimal: str) -> str:
         if self.scale:
             figure, suffix = split_sql(self.text)
-            return scaled_sql(number_sql(figure, decimal), suffix, self.scale.factors | {"": 1}, "NULL")
+            return scaled_sql(number_sql(figure, decimal), suffix, self.scale.factors | _UNSCALED, "NULL")
         number = f"{self.raw}::DOUBLE" if self._native else number_sql(f"{self.raw}::VARCHAR", decimal)
         return scaled_sql(number, self._units[0].text, self._units[1].factors, "1") if self._units else number
 

@@ -13,7 +13,7 @@ COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _HEAD_CHARACTERS = 128_000  # under the csv module's limit for one cell
 _CHUNK_CHARACTERS = 1 << 20
 _MOST_WORDY = 1000
-_WORDY = re.compile(r'\n(?!"?\d)((?:[^\n,;\t|]*+[,;\t|](?![ "-]*+\d))++[^\n,;\t|]*+)(?=\n)')
+_WORDY = re.compile(r'\n(?![0-9])(?!"[0-9])((?:[^\n,;\t|]*+[,;\t|](?![ "-]*+[0-9]))++[^\n,;\t|]*+)(?=\n)')
 
 
 class Text(NamedTuple):

@@ -206,6 +206,11 @@ def test_counters_are_left_out_and_ramps_stay(tmp_path):
     assert list(read_file(path).rows[0][2]) == ["disk_gb", "energy_counter", "count"]
 
 
+def test_a_bar_without_its_open_still_gives_only_the_close(tmp_path):
+    path = save(tmp_path, csv("Open,High,Low,Close", BARS))
+    assert read_file(path, ignored=("open",)).rows[0][2] == {"Close": 11}
+
+
 def test_ignored_columns(tmp_path):
     path = save(tmp_path, "Key,Time,a,RSSI,qc_1,qc_2\nk,5,1,2,3,4\n")
     assert read_file(path, ignored=("rssi", "QC_*", "key", "time", "z*")).rows == [("data", "NaT", {"a": 1})]

@@ -178,6 +178,18 @@ def test_a_second_header_moves_the_columns(tmp_path, header, row, length, gap):
     assert not result.faults
 
 
+def test_a_second_header_moves_the_key(tmp_path):
+    rows = read_file(save(tmp_path, "key,x\na,1\na,2\nx,key\n3,a\n4,a\n")).rows
+    assert rows == [("a", "NaT", {"x": x}) for x in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("remark", ["\nlogger restarted,ok", "see the note on,x,and others"])
+def test_a_remark_among_the_rows_is_no_header(tmp_path, remark):
+    lines = table("time,x", "{t},{x}").splitlines()
+    result = read_file(save(tmp_path, "\n".join([*lines[:9], remark, *lines[9:]])))
+    assert (result.rows, result.faults.total()) == (expected(), 1)
+
+
 def test_a_second_header_adds_a_column(tmp_path):
     rows = read_file(save(tmp_path, "t,a\n1,5\n2,6\n3,5\n4,6\nt,new,a\n5,9,7\n")).rows
     assert [fields for _, _, fields in rows[3:]] == [{"a": 6, "new": None}, {"a": 7, "new": 9}]
