@@ -4,18 +4,15 @@ import sqlite3
 import weakref
 from collections.abc import Iterator
 
-_OVERHEAD = 200  # bytes, for a key's name and its entries
-
 
 class PackedKeys:
     """Beyond `most` bytes they go to a temporary file, which SQLite removes however the process ends."""
 
     def __init__(self, most: int) -> None:
-        self.nbytes = 0
-        self._held = 0  # those of the bytes that are in memory
+        self._held = 0  # bytes in memory
         self.error: str | None = None  # why the file did not take the last key, which stayed in memory
         self._most = most
-        self._keys: dict[str, bytes | int] = {}  # the data, or its length if it is in the file
+        self._keys: dict[str, bytes | None] = {}  # None if it is in the file
         self._file: sqlite3.Connection | None = None
 
     def __len__(self) -> int:
@@ -28,30 +25,25 @@ class PackedKeys:
         return key in self._keys
 
     def get(self, key: str) -> bytes | None:
-        if isinstance(data := self._keys.get(key), int):
+        if (data := self._keys.get(key)) is None and key in self._keys:
             return bytes(self._open().execute("SELECT data FROM keys WHERE name = ?", [key]).fetchone()[0])
         return data
 
     def put(self, key: str, data: bytes) -> None:
-        size = len(data) + _OVERHEAD
-        self.nbytes += size
-        if self._held + size > self._most:
+        if self._held + len(data) > self._most:
             try:
                 self._open().execute("REPLACE INTO keys VALUES (?, ?)", [key, data])
             except sqlite3.OperationalError as error:
                 self.error = str(error)
             else:
-                self._keys[key], self.error = len(data), None
+                self._keys[key], self.error = None, None
                 return
         self._keys[key] = data
-        self._held += size
+        self._held += len(data)
 
     def discard(self, key: str) -> None:
         """Its row stays in the file, to be replaced if the key is packed again."""
-        if (data := self._keys.pop(key, None)) is not None:
-            size = (data if isinstance(data, int) else len(data)) + _OVERHEAD
-            self.nbytes -= size
-            self._held -= size * isinstance(data, bytes)
+        self._held -= len(self._keys.pop(key, None) or b"")
 
     def _open(self) -> sqlite3.Connection:
         if self._file is None:

@@ -19,6 +19,8 @@ Load = Callable[[str], bytes | None]
 CROWDED_BYTES = 32 << 20
 _MOST_NEWCOMERS = 32  # a flood of one-off keys is packed away, at a few hundred bytes each
 _KEY_BYTES, _COLUMN_BYTES = 5000, 400  # what a key takes besides its model
+_PACKED_BYTES = 500  # and a packed one besides its data, which can leave memory without a checkpoint
+_KEPT_ONE_IN = 16
 _MEASURED_WIDTH = 16  # a wider model's bytes are in proportion
 _ALWAYS_FITS = 256 * MIB  # one key may take this much, however low the limit is
 
@@ -36,7 +38,7 @@ class Roster:
         self._capacity = capacity
         self._packed = PackedKeys(capacity.memory // 8)  # changed, but not resident
         self._sizes: dict[str, int] = {}  # the bytes of each resident key, and their sum
-        self._bytes = 0
+        self._bytes = self._returns = 0
         self._growing: set[str] = set()  # their sizes are the most that their next steps can make them
         self._grown: dict[str, int] = {}  # the width at which a key has its full size
         self._changed: dict[str, None] = {}
@@ -55,7 +57,7 @@ class Roster:
 
     @property
     def crowded(self) -> bool:
-        return self._packed.nbytes > CROWDED_BYTES
+        return len(self._packed) * _PACKED_BYTES > CROWDED_BYTES
 
     @property
     def full(self) -> bool:
@@ -72,6 +74,11 @@ class Roster:
             self.width += series.width if self._load else 0
             self.refits -= series.student.learner.refits
             self.resident[key] = series
+            # Keys that tick in turn would each push out the next. So when memory is short, most that come
+            # back are the first to leave again (bimodal insertion).
+            self._returns += 1
+            if self._bytes > self._capacity.memory * 5 // 8 and self._returns % _KEPT_ONE_IN:
+                self.resident.move_to_end(key, last=False)
         else:
             return None
         self._changed[key] = None
