@@ -1,4 +1,4 @@
-"""A connection to a broker that comes back by itself."""
+"""A connection to a broker that comes back by itself, and the base of the ports that have one."""
 
 import asyncio
 import hashlib
@@ -14,9 +14,10 @@ from aiomqtt.exceptions import MqttConnectError
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from stream_engine.errors import StreamEngineError
+from stream_engine.engine.ports import Port
+from stream_engine.errors import StreamEngineError, UsageError
 
-from ..backoff import Backoff
+from ..network import Backoff
 from .address import Address
 from .link import Link, NoHandshake
 
@@ -31,11 +32,37 @@ _LASTING, _PASSING = 7 * 86_400, 300  # seconds for which an MQTT 5 broker keeps
 _UNSUPPORTED_VERSION, _LOGIN_REFUSED = 132, (134, 135)
 
 
+class MqttPort(Port):
+    _address: Address
+
+    def check_beside(self, other: Port) -> None:
+        name = self._address.options.client_id
+        if (
+            name
+            and isinstance(other, MqttPort)
+            and self._near(other)
+            and other._address.options.client_id == name
+        ):
+            raise UsageError(
+                f"client_id {name!r} is given twice for {self._address}, which would drop each link for "
+                "the other; give it to one source only, or give each its own."
+            )
+
+    def _near(self, other: "MqttPort") -> bool:
+        """Whether both have one broker and login. Another login may have its own topics and ids."""
+        return (str(self._address), self._address.username) == (str(other._address), other._address.username)
+
+
 class Session(NamedTuple):
     """What the broker is to keep while the link is down."""
 
     lasting: bool  # for a later run too
     seed: str | None = None  # of the client id
+
+    @property
+    def seconds(self) -> int:
+        """For how long an MQTT 5 broker is asked to keep it."""
+        return _LASTING if self.lasting else _PASSING
 
 
 class Connection:
@@ -45,6 +72,8 @@ class Connection:
         """`notify` is the links' own, and is also called when one has come up or gone down."""
         self.wanted = asyncio.Event()  # while clear, a lost link is not made again
         self.wanted.set()
+        self.failures = 0  # attempts to connect again that failed
+        self.backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
         self._address = address
         self._notify = notify
         self._task: asyncio.Task[None] | None = None
@@ -93,7 +122,6 @@ class Connection:
         self._notify(link)
 
     async def _maintain(self) -> None:
-        backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
         while True:
             since = time.monotonic()
             await self.link.ended()
@@ -102,17 +130,18 @@ class Connection:
             if self.wanted.is_set():
                 log.warning("Lost the connection to %s; reconnecting.", self._address)
             await self.wanted.wait()
-            backoff.lasted(time.monotonic() - since)
-            await self._reconnect(backoff)
+            self.backoff.lasted(time.monotonic() - since)
+            await self._reconnect()
             log.info("Connected to %s again.", self._address)
 
-    async def _reconnect(self, backoff: Backoff) -> None:
+    async def _reconnect(self) -> None:
         while True:
-            await backoff.wait()
+            await self.backoff.wait()
             try:
                 return await self._connect()
             except aiomqtt.MqttError as error:
-                if backoff.exhausted:
+                self.failures += 1
+                if self.backoff.exhausted:
                     log.warning("Still cannot connect to %s: %s.", self._address, self._explain(error))
 
     def _client(self, identifier: str, **options: Any) -> aiomqtt.Client:
@@ -145,7 +174,7 @@ def _protocol_options(session: Session | None, mqtt5: bool) -> dict[str, Any]:
     properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
     if session:
         properties.ReceiveMaximum = 65535  # or stock mosquitto silently drops most of a burst
-        properties.SessionExpiryInterval = _LASTING if session.lasting else _PASSING
+        properties.SessionExpiryInterval = session.seconds
     return {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": not session, "properties": properties}
 
 

@@ -32,16 +32,16 @@ class Link:
         self.deliveries: list[Delivery] = []  # for the owner to take
         self.confirmations: list[tuple[int, int]] = []  # likewise: packet id and reason code
         self.granted: bool | None = None  # whether the subscription was accepted
-        self.settled = 0  # acknowledgements that the broker is known to have read
+        self.settled = 0  # how many packets of `send_counted` the broker is known to have read
         self.resumed = False  # the broker had a session for this client
         self.limits: Any = None  # the properties of an MQTT 5 broker's CONNACK
         self._client, self._notify = client, notify
         self._paho: Any = client._client
         self.mqtt5 = self._paho.protocol == MQTTv5
         self._framer, self._other = packets.Framer(), BytesIO()
-        self._acknowledged = 0
-        self._receipts: list[bytes] = []  # the last of those, not yet sent
-        self._pings: deque[int] = deque()  # how many acknowledgements went before each
+        self._counted = 0
+        self._unsent: list[bytes] = []  # the last of those
+        self._pings: deque[int] = deque()  # how many counted packets went before each
 
         paho: Any = self._paho
         self._receive, paho._sock_recv = paho._sock_recv, lambda size: self._other.read(size)
@@ -69,12 +69,13 @@ class Link:
         self._paho.on_socket_register_write = None  # so paho writes at once, not a turn of the loop later
 
     async def ended(self) -> None:
-        with suppress(aiomqtt.MqttError):
-            await anext(self._client.messages)  # yields nothing, and raises when the link is lost
+        if self.up:  # aiomqtt forgets a hang-up that comes straight after the handshake
+            with suppress(aiomqtt.MqttError):
+                await anext(self._client.messages)  # yields nothing, and raises when the link is lost
 
     async def close(self) -> None:
         try:
-            self._send_receipts()
+            self._flush()
             if self.up:
                 self._client.timeout = 1
                 with suppress(aiomqtt.MqttError):
@@ -96,21 +97,22 @@ class Link:
             if self.up and self.busy:
                 asyncio.get_running_loop().add_writer(self._paho.socket().fileno(), self._write)
 
-    def acknowledge(self, receipts: list[bytes]) -> None:
-        self._acknowledged += len(receipts)
-        if not self._receipts:  # one commit acknowledges many batches, which then share a write
-            asyncio.get_running_loop().call_soon(self._send_receipts)
-        self._receipts += receipts
+    def send_counted(self, packets: list[bytes]) -> None:
+        """For packets that get no answer of their own: acknowledgements, and publications at QoS 0."""
+        self._counted += len(packets)
+        if not self._unsent:  # one commit acknowledges many batches, which then share a write
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent += packets
 
-    def _send_receipts(self) -> None:
+    def _flush(self) -> None:
         """A broker reads in order, so its answer to a ping after them shows that they are settled."""
-        receipts, self._receipts = self._receipts, []
-        self.send(b"".join(receipts))
-        if self.up and not self._pings and self.settled < self._acknowledged:
+        unsent, self._unsent = self._unsent, []
+        self.send(b"".join(unsent))
+        if self.up and not self._pings and self.settled < self._counted:
             self._ping()
 
     def _ping(self) -> Any:
-        self._pings.append(self._acknowledged - len(self._receipts))
+        self._pings.append(self._counted - len(self._unsent))
         return self._send_ping()
 
     def _write(self) -> None:
@@ -128,7 +130,7 @@ class Link:
         try:
             for first, body in self._framer.feed(data):
                 self._handle(first, body)
-        except (ValueError, IndexError):  # malformed
+        except (ValueError, LookupError):  # malformed
             data = b""
         if not data:
             self._pass_on(b"")  # which paho takes for a lost link
@@ -146,7 +148,7 @@ class Link:
         else:
             if first == PINGRESP and self._pings:
                 self.settled = self._pings.popleft()
-                self._send_receipts()
+                self._flush()
             self._pass_on(packets.framed(first, body))
 
     def _pass_on(self, packet: bytes) -> None:

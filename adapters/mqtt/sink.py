@@ -2,47 +2,68 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import Sequence
-from itertools import cycle
-
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.reasoncodes import ReasonCode
+from itertools import cycle, islice
 
 from stream_engine.engine.ports import Sink, Writing
 from stream_engine.engine.records import Records, count
 from stream_engine.errors import StreamEngineError
 
 from ..formats.json import keyed_texts
+from ..network import PATIENCE, Refusals
 from . import packets
 from .address import Address
-from .connection import Connection
+from .connection import Connection, MqttPort
 from .link import Link
-from .port import MqttPort
 from .topics import check_prefix, topic_for
 
 WINDOWS = (512, 512, 20)  # by QoS: publications sent and not yet confirmed, unless the broker takes fewer
-PATIENCE = 5.0  # seconds that a stopping run waits for a broker that confirms nothing
+FIRST_BAN, LONGEST_BAN = 60.0, 3600.0  # seconds
+_HANG_UPS = 3  # over one record, which is then taken for their cause
+_PROMPTLY = 5.0  # seconds; a link that is lost later than this after a record was sent has merely failed
 _POLL_SECONDS = 0.1
 _FEW = 200  # records that are encoded sooner than a thread would wake
 
-Publication = tuple[bytes, bytes]
+# A cause and its remedy.
+_TOO_LARGE = "too large for the broker", "raise its limit, or shorten --horizon"
+_HUNG_UP = "the broker hangs up on it", "check its size limit, its access rules, and that it has this qos"
+_REFUSED = "refused by the broker", "its log may say why"
+_BY_REASON_CODE = {
+    0x87: ("not authorised by the broker", "check its access rules"),
+    0x90: ("the broker does not take its topic", "check the topic of --to, and the key"),
+    0x95: _TOO_LARGE,
+    0x97: ("over the broker's quota", "raise it, or use --publish latest"),
+}
+
+Publication = tuple[str, bytes]  # a key and its record
 
 
 class MqttSink(MqttPort, Sink):
-    """At least once: what the broker has not confirmed when a link fails is sent again on the next."""
+    """At least once: what the broker has not confirmed when a link fails is sent again on the next.
+
+    A broker may refuse a record by hanging up, which looks like any other failure. So a new link starts with
+    one record at a time, and sends one more for each that is confirmed. If links keep ending on one record,
+    it is given up, and its key is banned for a while, to spare the others a reconnect for each of its ticks.
+    """
 
     def __init__(self, address: str, writing: Writing) -> None:
         self._address = Address(address)
         check_prefix(self._address.topic)
         self.label = f"{self._address}/{self._address.topic}"
-        self._format = writing.format
+        self._writing = writing
         self._connection = Connection(self._address, self._notice)
         self._link: Link | None = None
         self._waiting: deque[Publication] = deque()
         self._sent: dict[int, Publication] = {}  # by packet id, oldest first
         self._packets = cycle(range(1, 65536))
-        self._refusal: str | None = None
+        self._window = max(WINDOWS)
+        self._written = self._settled = 0
+        self._sent_at = 0.0
+        self._hang_ups = self._failures = 0
+        self._bans: dict[str, tuple[float, float]] = {}  # by key: until when, and for how long
+        self._refusals = Refusals(str(self._address))
         self._done = asyncio.Event()
 
     async def open(self) -> None:
@@ -50,12 +71,24 @@ class MqttSink(MqttPort, Sink):
 
     async def close(self) -> None:
         await self._connection.close()
+        if not self._writing.live:
+            self._refusals.check(self._written)
 
     async def write(self, batch: Sequence[Records]) -> None:
         few = count(batch) <= _FEW
         self._waiting += self._encode(batch) if few else await asyncio.to_thread(self._encode, batch)
+        self._written += len(self._waiting)
         self._done.clear()
         self._notice(self._connection.link)
+        try:
+            await self._delivered()
+        finally:
+            self.remarks = self._refusals.take()
+
+    def _encode(self, batch: Sequence[Records]) -> list[Publication]:
+        return list(keyed_texts(batch, self._writing.format))
+
+    async def _delivered(self) -> None:
         stalled = 0.0
         while not self._done.is_set():
             left = len(self._waiting) + len(self._sent)
@@ -66,39 +99,82 @@ class MqttSink(MqttPort, Sink):
                 stuck = self.stopping and left == len(self._waiting) + len(self._sent)
                 if (stalled := stalled + _POLL_SECONDS if stuck else 0.0) >= PATIENCE:
                     raise StreamEngineError(f"Stopped while {self._address} was not answering.") from None
-        if self._refusal:
-            raise StreamEngineError(f"{self._address} refused a record {self._refusal}.")
-
-    def _encode(self, batch: Sequence[Records]) -> list[Publication]:
-        return [(topic_for(self._address.topic, key), text) for key, text in keyed_texts(batch, self._format)]
 
     def _notice(self, link: Link) -> None:
         if link.up and link is not self._link:
-            self._link = link
-            self._waiting.extendleft(reversed(self._sent.values()))
-            self._sent.clear()
-        for packet, reason in link.confirmations:
-            self._sent.pop(packet, None)
-            if reason >= packets.FAILURE:
-                cause = ReasonCode(PacketTypes.PUBACK, identifier=reason)
-                self._refusal = f"({cause}); check its access rules"
-        link.confirmations.clear()
-        while link.up and not link.busy and not self._refusal and (data := self._next_packets(link)):
-            link.send(data)
+            self._link, self._settled = link, 0
+        if link is not self._link:
+            return
+        self._take_confirmations(link)
+        while link.up and not link.busy and self._send(link):
+            pass
+        if not link.up:
+            self._link = None
+            self._take_back()
         self.connected = link.up
-        if self._refusal or not (self._waiting or self._sent or (link.up and link.busy)):
+        if not (self._waiting or self._sent):
             self._done.set()
 
-    def _next_packets(self, link: Link) -> bytes:
+    def _take_confirmations(self, link: Link) -> None:
+        confirmations, link.confirmations = link.confirmations, []
+        if link.settled > self._settled:  # at QoS 0, the answer to a ping stands for them
+            confirmations += [(packet, 0) for packet in islice(self._sent, link.settled - self._settled)]
+            self._settled = link.settled
+        for packet, reason in confirmations:
+            if publication := self._sent.pop(packet, None):
+                self._window += 1
+                self._hang_ups = 0
+                if self._bans:
+                    self._bans.pop(publication[0], None)
+                if reason >= packets.FAILURE:
+                    self._refusals.add(publication[0], *_BY_REASON_CODE.get(reason, _REFUSED))
+
+    def _send(self, link: Link) -> bool:
+        """As many as there is room for. False if that is none."""
         qos = min(self._address.options.qos, getattr(link.limits, "MaximumQoS", 2))
-        window = min(WINDOWS[qos], getattr(link.limits, "ReceiveMaximum", 65535) if qos else 65535)
-        ready = []
-        for _ in range(min(window - len(self._sent), len(self._waiting))):
-            publication, packet = self._waiting.popleft(), next(self._packets)
-            ready.append(packets.publication(*publication, packet, qos, link.mqtt5))
-            if qos:
+        window = min(
+            self._window, WINDOWS[qos], getattr(link.limits, "ReceiveMaximum", 65535) if qos else 65535
+        )
+        largest = getattr(link.limits, "MaximumPacketSize", math.inf)
+        ready, now, prefix = [], time.monotonic(), self._address.topic
+        while self._waiting and len(self._sent) < window:
+            key, text = publication = self._waiting.popleft()
+            if key in self._bans:
+                if now < self._bans[key][0]:
+                    self._refusals.add(key, *_HUNG_UP)
+                    continue
+                if self._sent:  # it is tried again by itself
+                    self._waiting.appendleft(publication)
+                    break
+                window = self._window = 1
+            packet = next(self._packets)
+            data = packets.publication(topic_for(prefix, key), text, packet, qos, link.mqtt5)
+            if len(data) > largest:
+                self._refusals.add(key, *_TOO_LARGE)
+            else:
+                ready.append(data)
                 self._sent[packet] = publication
-        if max(map(len, ready), default=0) > (most := getattr(link.limits, "MaximumPacketSize", math.inf)):
-            self._refusal = f"(over {most:,} bytes); raise its limit, or shorten --horizon"
-            return b""
-        return b"".join(ready)
+        if ready:
+            self._sent_at = now
+            link.send(b"".join(ready)) if qos else link.send_counted(ready)
+        return bool(ready)
+
+    def _take_back(self) -> None:
+        """The link has been lost."""
+        unconfirmed, self._sent, self._window = [*self._sent.values()], {}, 1
+        self._waiting.extendleft(reversed(unconfirmed))
+        if (
+            self._failures != self._connection.failures
+        ):  # the broker was away, so the last loss was no refusal
+            self._failures, self._hang_ups = self._connection.failures, 0
+        if not unconfirmed or (now := time.monotonic()) - self._sent_at > _PROMPTLY:
+            self._hang_ups = 0
+            return
+        self._connection.backoff.reset()
+        self._hang_ups = self._hang_ups + 1 if len(unconfirmed) == 1 else 0
+        key = unconfirmed[0][0]
+        if self._hang_ups >= (1 if key in self._bans else _HANG_UPS):
+            ban = min(2 * self._bans[key][1], LONGEST_BAN) if key in self._bans else FIRST_BAN
+            self._bans[key], self._hang_ups = (now + ban, ban), 0
+            self._waiting.popleft()
+            self._refusals.add(key, *_HUNG_UP)

@@ -10,18 +10,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_engine.engine.batch import Batch
+from stream_engine.engine.batch import Batch, Remarks
 from stream_engine.engine.ports import Port, Reading
 from stream_engine.errors import StreamEngineError, UsageError
 
 from ..live import LiveSource
 from ..messages.decoder import Decoder, Message
 from .address import Address
-from .connection import TIMEOUT, Connection, Session
+from .connection import TIMEOUT, Connection, MqttPort, Session
 from .in_flight import InFlight
 from .link import Link
 from .packets import PUBACK, PUBREC, Delivery, receipt
-from .port import MqttPort
 from .topics import check_filter, covered, overlap
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,11 @@ log = logging.getLogger(__name__)
 _OLD_WINDOW = 20
 _WINDOW = 4096  # MQTT 5 sends up to 65,535, which is too many to keep in memory until a commit
 _BATCH_VALUES = 2048  # as messages and as JSON, each costs kilobytes
-_FILTER = 0  # its place in the cursor, where no packet id is
+_FILTER = 0  # its place in the cursor, where no message is
+_REPEAT = "message dropped: the broker sent it again"
+_UNMATCHED = "message dropped: its topic does not match the filter"
+_SESSION_LOST = "session lost: the broker no longer had it, nor any ticks that were sent meanwhile"
+_SESSION_SHORT = "session shortened: the broker keeps ticks for less time than was asked"
 
 Arrival = tuple[Link, Delivery, int]
 Receipts = dict[Link, list[bytes]]
@@ -39,7 +42,7 @@ Receipts = dict[Link, list[bytes]]
 class MqttSource(MqttPort, LiveSource[Arrival]):
     """A message is acknowledged once it is safe, so the broker sends again whatever a crash loses.
 
-    The cursor holds the messages in flight by packet id, and the filter.
+    The cursor holds the messages in flight, and the filter.
     """
 
     lead = 16 << 20  # a stock mosquitto silently drops what is past 1,000 queued, as during a first compile
@@ -62,9 +65,10 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
         self._decoder = Decoder(
             replace(reading, batch_values=min(reading.batch_values, _BATCH_VALUES)), subscription=self._filter
         )
-        self._in_flight = InFlight({})
+        self._in_flight = InFlight({}, self._has_time)
         self._old_filter: str | None = None  # that of the last run
         self._news: dict[int, str] = {}  # for the next cursor
+        self._remarks = Remarks()  # for the next batch
         self._link: Link | None = None
         self._retained_from: Link | None = None
         self._waiting: deque[tuple[Batch, Receipts]] = deque()  # to be safe
@@ -84,7 +88,7 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
         self._session = Session(lasting=True, seed=f"{identity} {self._filter}")
         saved = dict(cursor or {})
         self._old_filter = saved.pop(_FILTER, None)
-        self._in_flight = InFlight(saved)
+        self._in_flight = InFlight(saved, self._has_time)
 
     async def open(self) -> None:
         await self._connection.open(self._session if self._address.options.qos else None)
@@ -103,15 +107,19 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
             while safe is not batch:
                 safe, receipts = self._waiting.popleft()
                 for link, packets in receipts.items():
-                    self.unacknowledged -= len(packets)
-                    link.acknowledge(packets)
+                    if link is self._link:
+                        self.unacknowledged -= len(packets)
+                    link.send_counted(packets)
 
     def gather(self, items: Iterator[Arrival]) -> Batch:
         receipts: Receipts = {}
         batch = self._decoder.batch(self._messages(items, receipts))
         if receipts:
             self._waiting.append((batch, receipts))
-        batch.cursor, self._news = self._in_flight.changes() | self._news or None, {}
+        batch.cursor, self._news = self._in_flight.changes(time.time_ns()) | self._news or None, {}
+        if self._remarks.faults:
+            batch.remarks.add(self._remarks)
+            self._remarks = Remarks()
         if self.empty:
             self._connection.wanted.set()
         return batch
@@ -121,12 +129,18 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
             if delivery.qos:
                 kind = PUBACK if delivery.qos == 1 else PUBREC
                 receipts.setdefault(link, []).append(receipt(kind, delivery.packet))
-                if self._in_flight.is_repeat(link, delivery):
+                if self._in_flight.is_repeat(link, delivery, arrival):
+                    self._remarks.fault(_REPEAT, delivery.topic.decode(errors="replace"))
                     continue
-            # A session may hold messages for a filter of the past.
-            topic = covered(self._filter, delivery.topic)
-            if topic is not None and not (delivery.retained and self._may_be_known(link, delivery)):
+            # A session may hold messages for a filter of the past, and a broker may rewrite topics.
+            if (topic := covered(self._filter, delivery.topic)) is None:
+                self._remarks.fault(_UNMATCHED, (delivery.topic.decode(errors="replace"), self._filter))
+            elif not (delivery.retained and self._may_be_known(link, delivery)):
                 yield Message(delivery.payload, topic, arrival)
+
+    def _has_time(self, delivery: Delivery) -> bool:
+        message = Message(delivery.payload, delivery.topic.decode(errors="replace"))
+        return self._decoder.time_of(message) is not None
 
     def _may_be_known(self, link: Link, retained: Delivery) -> bool:
         """Each subscription brings the retained ticks again, whether or not they were learnt."""
@@ -155,11 +169,23 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
             self.wake()  # a settled message must leave the cursor before its id comes round again
 
     def _attach(self, link: Link) -> None:
+        if self._address.options.qos and (link.mqtt5 or self._session.lasting):
+            self._check_session(link)
         self._link, self._retained_from, self.connected = link, self._retained_from or link, True
+        self.unacknowledged = 0
         self.window = _WINDOW if link.mqtt5 else _OLD_WINDOW
         self._answered.clear()
         old = self._old_filter if self._old_filter != self._filter else None
         link.subscribe(self._filter, self._address.options.qos, instead_of=old)
+
+    def _check_session(self, link: Link) -> None:
+        if not link.resumed and (self._link or self._old_filter):
+            self._remarks.fault(_SESSION_LOST, self.label)
+        asked = self._session.seconds
+        if not self._link and (granted := getattr(link.limits, "SessionExpiryInterval", asked)) < asked:
+            self._remarks.fault(_SESSION_SHORT, f"{granted:,} s instead of {asked:,} s at {self._address}")
+        if self._remarks.faults:
+            self.wake()
 
     def _take_deliveries(self, link: Link) -> None:
         deliveries, link.deliveries, now = link.deliveries, [], time.time_ns()

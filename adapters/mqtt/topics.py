@@ -3,7 +3,6 @@
 import re
 from functools import lru_cache
 from itertools import zip_longest
-from urllib.parse import quote
 
 from paho.mqtt.client import topic_matches_sub
 
@@ -12,6 +11,8 @@ from stream_engine.errors import UsageError
 # Wildcards; the escape itself; and control characters and non-characters, for which brokers disconnect.
 _NON_CHARACTERS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
 _FORBIDDEN = re.compile(f"[+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTERS}]")
+# NATS disconnects for a space or a dot too, and RabbitMQ turns a dot into a slash.
+_ESCAPED = re.compile(f"[ .]|{_FORBIDDEN.pattern}")
 _CACHED_BYTES = 1024
 _MAX_LEVELS = 100  # mosquitto disconnects a client that exceeds 200
 
@@ -56,6 +57,10 @@ def _covered(topic_filter: str, topic: bytes) -> str | None:
 
 @lru_cache(maxsize=16_384)
 def topic_for(prefix: str, key: str) -> bytes:
-    """PREFIX/KEY, percent-encoded where it must be, so that different keys keep different topics."""
-    *levels, last = _FORBIDDEN.sub(lambda match: quote(match[0]), key).split("/", _MAX_LEVELS)
+    """PREFIX/KEY, percent-encoded so that any broker takes it, and different keys keep different topics."""
+    *levels, last = _ESCAPED.sub(_escape, key).split("/", _MAX_LEVELS)
     return "/".join([prefix.rstrip("/"), *levels, last.replace("/", "%2F")]).encode()
+
+
+def _escape(match: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in match[0].encode())

@@ -1,10 +1,13 @@
 """The MQTT adapters against real brokers, over links that fail."""
 
 import asyncio
+from contextlib import closing
+from zlib import crc32
 
 import pytest
 from stream_engine.adapters import live
 from stream_engine.adapters.mqtt import connection, sink
+from stream_engine.adapters.mqtt.packets import framed
 from support.brokers import KINDS, Broker, Relay
 from support.command import PATIENCE
 from support.live import Follower, until
@@ -26,6 +29,17 @@ def mosquitto(tmp_path):
         yield running
 
 
+@pytest.fixture(params=["mosquitto", "nats"])
+def keeper(request, tmp_path):
+    """A broker that keeps sessions."""
+    with Broker(request.param, tmp_path) as running:
+        yield running
+
+
+def strict(folder, setting):
+    return Broker("mosquitto", folder, settings=f"allow_anonymous true\n{setting}")
+
+
 async def publish(broker, messages, topic="in/a", **options):
     with broker.client() as client:
         await asyncio.to_thread(client.publish, topic, messages, **options)
@@ -38,6 +52,11 @@ async def subscribed(caplog, times):
 @pytest.fixture(autouse=True)
 def _log(caplog):
     caplog.set_level("INFO")
+
+
+def trades(*prices):
+    """All at one time, so that those of one price are equal."""
+    return [{"time": "2025-03-14T00:00:00Z", "value": price} for price in prices]
 
 
 def records(values):
@@ -56,9 +75,9 @@ async def test_a_source_resubscribes_when_the_broker_restarts(broker, caplog):
         assert run.source.connected
 
 
-async def test_a_retained_tick_is_learnt_once_over_reconnects_and_restarts(mosquitto, caplog):
-    await publish(mosquitto, [1], retain=True)
-    with Relay(mosquitto) as relay:
+async def test_a_retained_tick_is_learnt_once_over_reconnects_and_restarts(keeper, caplog):
+    await publish(keeper, [1], retain=True)
+    with Relay(keeper) as relay:
         async with Follower(f"{relay.url}/in/#") as run:
             await run.up_to(1)
             for times in (2, 3, 4):
@@ -66,7 +85,7 @@ async def test_a_retained_tick_is_learnt_once_over_reconnects_and_restarts(mosqu
                 await subscribed(caplog, times)
         async with run:
             await subscribed(caplog, 5)
-            await publish(mosquitto, [2], retain=True)
+            await publish(keeper, [2], retain=True)
             assert await run.up_to(2) == [1, 2]
 
 
@@ -101,13 +120,77 @@ async def test_acknowledgements_that_the_link_swallows_cause_no_repeats(mosquitt
             assert await run.up_to(8) == [7] * 55 + [8]
 
 
-async def test_settled_messages_leave_the_cursor(mosquitto):
-    async with Follower(f"{mosquitto.url}/in/#") as run:
-        await publish(mosquitto, range(100))
+@pytest.mark.parametrize("ticks", [trades(7, 7, 7, 8), [7, 7, 7, 8]], ids=["timed", "bare"])
+async def test_equal_ticks_are_each_learnt_once_over_a_restart(keeper, ticks):
+    async with Follower(f"{keeper.url}/in/#", acknowledging=False) as run:
+        await publish(keeper, ticks)
+        await run.up_to(8)
+    run.acknowledging = True
+    async with run:
+        await publish(keeper, [9])  # which NATS sends before the others come again
+        await until(lambda: run.faults.total() >= 4 and 9 in run.values and not run.source.unacknowledged)
+        await publish(keeper, [ticks[0], 10])
+        assert await run.up_to(10) == [7, 7, 7, 8, 9, 7, 10]
+
+
+async def test_what_nats_sends_again_on_a_live_link_is_learnt_once(tmp_path):
+    with Broker("nats", tmp_path) as nats:
+        async with Follower(f"{nats.url}/in/#", acknowledging=False) as run:
+            await publish(nats, [*trades(7, 7), 7, 7, 8])
+            await until(lambda: run.faults["message dropped: the broker sent it again"] >= 10)
+    assert run.values == [7, 7, 7, 7, 8]
+
+
+async def test_a_cursor_of_the_first_release_still_tells_repeats(mosquitto):
+    async with Follower(f"{mosquitto.url}/in/#", acknowledging=False) as run:
+        await publish(mosquitto, [b"7", b"7"])
+        await until(lambda: len(run.values) == 2)
+    run.cursor = {0: "in/#", 1: crc32(b"in/a7"), 2: crc32(b"in/a7")}
+    async with run:
+        await publish(mosquitto, [7, 8])
+        assert await run.up_to(8) == [7, 7, 7, 8]
+    assert (run.cursor[1], run.cursor[2]) == (None, None)
+
+
+@pytest.mark.parametrize("options", ["", "?protocol=3.1.1"])
+async def test_a_session_that_the_broker_lost_is_counted(mosquitto, caplog, options):
+    async with Follower(f"{mosquitto.url}/in/#{options}") as run:
+        await until(lambda: run.cursor)
+    async with run:
+        await subscribed(caplog, 2)
+        assert not run.faults
+        mosquitto.restart()
+        await until(lambda: run.faults)
+    mosquitto.restart()
+    async with run:
+        await until(lambda: run.faults.total() == 2)
+    assert [reason.partition(":")[0] for reason in run.faults] == ["session lost"]
+
+
+async def test_a_session_shorter_than_was_asked_for_is_counted():
+    async def grant_a_day(reader, writer):  # as RabbitMQ does
+        with closing(writer):
+            await reader.read(1000)
+            writer.write(framed(0x20, b"\0\0\5\x11" + (86_400).to_bytes(4)))
+            writer.write(framed(0x90, (await reader.read(1000))[2:4] + b"\0\1"))
+            await reader.read(1000)
+
+    async with await asyncio.start_server(grant_a_day, "127.0.0.1") as server:
+        _, port = server.sockets[0].getsockname()
+        async with Follower(f"mqtt://127.0.0.1:{port}/in?protocol=5") as run:
+            await until(lambda: run.faults)
+    ((reason, example),) = run.batches[0].remarks.examples.items()
+    assert reason.startswith("session shortened")
+    assert "86,400 s instead of 604,800 s" in example
+
+
+async def test_settled_messages_leave_the_cursor(keeper):
+    async with Follower(f"{keeper.url}/in/#") as run:
+        await publish(keeper, range(100))
         await until(lambda: run.source._link.settled == 100)
-        await publish(mosquitto, [100])
+        await publish(keeper, [100])
         await run.up_to(100)
-    assert sum(type(mark) is int for mark in run.cursor.values()) == 1
+    assert sum(type(mark) is tuple for mark in run.cursor.values()) <= 1
 
 
 @pytest.mark.parametrize("other", ["in/b", "in/+"])
@@ -121,22 +204,23 @@ async def test_the_same_client_id_with_another_topic_learns_only_that(mosquitto,
         await publish(mosquitto, [2], "in/a/old")
         await publish(mosquitto, [3, 4], "in/b")
         assert await run.up_to(4) == [3, 4]
+    assert run.faults == {"message dropped: its topic does not match the filter": 1}
 
 
-async def test_a_silent_link_is_noticed_and_loses_nothing_that_the_broker_kept(mosquitto, monkeypatch):
+async def test_a_silent_link_is_noticed_and_loses_nothing_that_the_broker_kept(keeper, monkeypatch):
     monkeypatch.setattr(connection, "KEEPALIVE", 1)
-    with Relay(mosquitto) as relay:
+    with Relay(keeper) as relay:
         async with Follower(f"{relay.url}/in/#") as run:
             relay.passing = False
-            await publish(mosquitto, [1, 2, 3])
+            await publish(keeper, [1, 2, 3])
             await until(lambda: not run.source.connected)
             relay.passing = True
             assert await run.up_to(3) == [1, 2, 3]
 
 
-async def test_a_burst_beyond_the_brokers_queue_arrives_whole(mosquitto):
-    async with Follower(f"{mosquitto.url}/in/#") as run:
-        with mosquitto.client() as client:
+async def test_a_burst_beyond_the_brokers_queue_arrives_whole(keeper):
+    async with Follower(f"{keeper.url}/in/#") as run:
+        with keeper.client() as client:
             client.publish("in/a", range(3000))  # blocks the event loop, as a stalled process would
         assert await run.up_to(2999) == list(range(3000))
 
@@ -149,11 +233,11 @@ async def test_a_huge_message_is_skipped_and_acknowledged(mosquitto):
     assert list(run.faults.elements()) == ["message skipped: larger than 1,048,576 bytes"]
 
 
-async def test_a_full_backlog_leaves_the_ticks_with_the_broker(mosquitto, monkeypatch):
+async def test_a_full_backlog_leaves_the_ticks_with_the_broker(keeper, monkeypatch):
     monkeypatch.setattr(live, "BACKLOG_BYTES", 1000)
-    async with Follower(f"{mosquitto.url}/in/#") as run:
+    async with Follower(f"{keeper.url}/in/#") as run:
         run.reading = False
-        await publish(mosquitto, range(50))
+        await publish(keeper, range(50))
         await until(lambda: not run.source.connected)
         monkeypatch.undo()
         run.reading = True
@@ -176,6 +260,8 @@ async def test_at_qos_0_what_overflows_the_backlog_is_counted(mosquitto, monkeyp
 
 @pytest.mark.parametrize("options", ["", "?qos=2"])
 async def test_a_cut_sink_delivers_everything_once_it_is_mended(broker, options):
+    if broker.kind == "nats" and "2" in options:
+        options = "?qos=0"  # NATS 2.9 has no QoS 2
     with Relay(broker) as relay, broker.client("out/#") as listener:
         async with sink.MqttSink(f"{relay.url}/out{options}", Writing(1)) as out:
             relay.passing = False
@@ -191,11 +277,64 @@ async def test_a_cut_sink_delivers_everything_once_it_is_mended(broker, options)
         assert list(seqs) == [*range(1, 601)]
 
 
-async def test_a_record_too_large_for_the_broker_is_not_sent_for_ever(tmp_path):
-    with Broker("mosquitto", tmp_path, settings="allow_anonymous true\nmax_packet_size 100") as strict:
-        async with sink.MqttSink(f"{strict.url}/out", Writing(1)) as out:
-            with pytest.raises(StreamEngineError, match="over 100 bytes"):
-                await out.write(records([1]))
+def narrow_and_wide(rounds):
+    wide = {"key": "wide"} | {f"field{n}": 1.5 for n in range(40)}
+    return records([{"key": "a", "value": 1}, wide, {"key": "b", "value": 2}] * rounds)
+
+
+@pytest.mark.parametrize(
+    ("setting", "options", "cause"),
+    [
+        ("max_packet_size 1500", "", "too large"),
+        ("max_packet_size 1500", "?protocol=3.1.1", "hangs up"),
+        ("max_packet_size 1500", "?protocol=3.1.1&qos=0", "hangs up"),
+        ("message_size_limit 1500", "", "too large"),
+        ("message_size_limit 1500", "?qos=2", "too large"),
+        ("acl_file acl", "", "not authorised"),
+    ],
+)
+async def test_a_record_that_the_broker_will_not_take_stops_no_other_key(
+    tmp_path, caplog, setting, options, cause
+):
+    (tmp_path / "acl").write_text("topic read #\ntopic out/a\ntopic out/b\n")
+    setting = setting.replace(" acl", f" {tmp_path}/acl")
+    with strict(tmp_path, setting) as broker, broker.client("out/#") as listener:
+        async with asyncio.timeout(PATIENCE), sink.MqttSink(f"{broker.url}/out{options}", Writing(1)) as out:
+            await out.write(narrow_and_wide(30))
+        arrived = set()
+        while len(arrived) < 60:
+            arrived |= {(topic, record["seq"]) for topic, record in listener.receive(1)}
+    assert arrived == {(f"out/{key}", seq) for key in "ab" for seq in range(1, 31)}
+    ((reason, count),) = out.remarks.faults.items()
+    assert (cause in reason, count) == (True, 30)
+    assert caplog.text.count("a record of 'wide'") == 1
+
+
+async def test_a_banned_key_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(sink, "FIRST_BAN", 0)
+    with strict(tmp_path, "max_packet_size 1500") as broker, broker.client("out/wide") as listener:
+        async with sink.MqttSink(f"{broker.url}/out?protocol=3.1.1", Writing(1)) as out:
+            await out.write(narrow_and_wide(2))
+            assert out.remarks.faults.total() == 2
+            await out.write(records([{"key": "wide", "value": 1}]))
+            assert out.remarks is None
+        assert listener.receive(1)[0][0] == "out/wide"
+
+
+async def test_a_replay_of_which_the_broker_took_nothing_fails(tmp_path):
+    with strict(tmp_path, "max_packet_size 100") as broker, pytest.raises(StreamEngineError, match="none"):
+        async with sink.MqttSink(f"{broker.url}/out", Writing(1)) as out:
+            await out.write(records([1]))
+
+
+async def test_every_broker_takes_every_key(broker):
+    keys = ["living room", "sensor.temp", "sensor/temp", "sensor%2Etemp", "*", ">", "a//b/", "é"]
+    with broker.client("out/#") as listener:
+        async with sink.MqttSink(f"{broker.url}/out", Writing(1)) as out:
+            await out.write(records([{"key": key, "value": 1} for key in keys]))
+        topics = {record["key"]: topic for topic, record in listener.receive(len(keys))}
+    assert len(set(topics.values())) == len(keys)
+    assert (topics["living room"], topics["sensor.temp"]) == ("out/living%20room", "out/sensor%2Etemp")
 
 
 async def test_a_stopping_sink_gives_up_on_a_dead_broker(broker, monkeypatch):
@@ -205,14 +344,6 @@ async def test_a_stopping_sink_gives_up_on_a_dead_broker(broker, monkeypatch):
         out.stop()
         with pytest.raises(StreamEngineError, match="not answering"):
             await out.write(records([1]))
-
-
-async def test_a_record_that_the_broker_refuses_is_not_taken_for_delivered(tmp_path):
-    (tmp_path / "acl").write_text("topic read #\n")
-    with Broker("mosquitto", tmp_path, settings=f"allow_anonymous true\nacl_file {tmp_path}/acl") as strict:
-        async with sink.MqttSink(f"{strict.url}/out", Writing(1)) as out:
-            with pytest.raises(StreamEngineError, match="access rules"):
-                await out.write(records([1]))
 
 
 async def test_a_login_does_not_stall_the_search_for_a_brokers_version(tmp_path, monkeypatch):

@@ -1,7 +1,11 @@
-"""The bulk path's packets beside amqtt's, and redeliveries from a broker that reuses packet ids."""
+"""The bulk path's packets beside amqtt's, redeliveries of every kind, and the libraries' internals."""
 
+import inspect
+from operator import attrgetter
 from types import SimpleNamespace
 
+import aiomqtt
+import pytest
 from amqtt.mqtt.publish import PublishPacket
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -31,20 +35,107 @@ def test_properties_are_passed_over():
     assert delivery(first, body, True) == Delivery(b"a", b"21.4", 7, 1, again=True, retained=True)
 
 
-def same(again):
-    return Delivery(b"a", b"21.4", 1, 1, again, False)
+BARE, TIMED = b"21.4", b'{"time": 1700000000, "value": 21.4}'
 
 
-def test_an_equal_message_under_a_reused_id_is_a_repeat_only_while_the_first_is_unsettled():
-    link, in_flight = SimpleNamespace(settled=0), InFlight({})
-    assert [in_flight.is_repeat(link, same(again=False)) for _ in range(2)] == [False, False]
-    assert in_flight.reuses_ids
-    link.settled = 1
-    unsettled = in_flight.changes()
-    link.settled = 2
-    settled = unsettled | in_flight.changes()
+class Receiver:
+    def __init__(self):
+        self.cursor, self.seconds = {}, 1e9
+        self.restart()
 
-    later = SimpleNamespace(settled=0)
-    assert InFlight(unsettled).is_repeat(later, same(again=True))
-    assert not InFlight(unsettled).is_repeat(later, same(again=False))
-    assert not InFlight(settled).is_repeat(later, same(again=True))
+    def restart(self):
+        self.in_flight = InFlight(self.cursor, lambda delivery: delivery.payload == TIMED)
+        self.link = SimpleNamespace(settled=0)
+
+    def repeats(self, payload, *packets, again=False):
+        deliveries = [Delivery(b"a", payload, packet, 1, again, False) for packet in packets]
+        found = [self.in_flight.is_repeat(self.link, one, int(self.seconds * 1e9)) for one in deliveries]
+        self.settle(0)
+        return found
+
+    def settle(self, count):
+        self.link.settled += count
+        self.cursor |= self.in_flight.changes(int(self.seconds * 1e9))
+
+
+@pytest.mark.parametrize(
+    ("settled", "again", "repeat"), [(1, True, True), (1, False, False), (2, True, False)]
+)
+def test_a_bare_number_under_a_reused_id_is_a_repeat_only_while_the_first_is_unsettled(
+    settled, again, repeat
+):
+    receiver = Receiver()
+    assert receiver.repeats(BARE, 1, 1) == [False, False]
+    assert receiver.in_flight.reuses_ids
+    receiver.settle(settled)
+    receiver.restart()
+    assert receiver.repeats(BARE, 1, again=again) == [repeat]
+
+
+@pytest.mark.parametrize("again", [True, False], ids=["RabbitMQ", "aedes"])
+@pytest.mark.parametrize("restart", [True, False])
+def test_only_a_message_with_a_time_is_known_under_a_new_id(again, restart):
+    receiver = Receiver()
+    assert receiver.repeats(TIMED, 50, 51, 52) + receiver.repeats(BARE, 53) == [False] * 4
+    receiver.settle(1)
+    if restart:
+        receiver.restart()
+    receiver.link = SimpleNamespace(settled=0)
+    assert receiver.repeats(TIMED, 1, 2, 3, again=again) == [True, True, False]
+    assert receiver.repeats(BARE, 4, again=again) == [False]
+
+
+def test_on_one_link_only_a_long_wait_for_an_acknowledgement_makes_a_repeat():
+    receiver = Receiver()
+    assert receiver.repeats(TIMED, 1, 2) + receiver.repeats(BARE, 3) == [False] * 3
+    receiver.seconds += 30
+    assert receiver.repeats(TIMED, 4, 5, 6) + receiver.repeats(BARE, 7) == [True, True, False, False]
+    receiver.settle(7)
+    assert receiver.repeats(TIMED, 8, again=True) == [True]  # it crossed the acknowledgement
+    receiver.settle(1)
+    receiver.seconds += 30
+    assert receiver.repeats(TIMED, 9) == [False]
+
+
+def test_what_never_comes_again_leaves_the_cursor():
+    receiver = Receiver()
+    receiver.repeats(TIMED, 1)
+    receiver.restart()
+    for packet in (2, 3):
+        receiver.repeats(BARE, packet)
+        receiver.seconds += 3600
+    receiver.settle(2)
+    assert not any(receiver.cursor.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("_connected.set_exception", None),
+        ("_on_connect", ["client", "userdata", "flags", "reason_code", "properties"]),
+        ("_on_disconnect", ["client", "userdata", "flags", "reason_code", "properties"]),
+        ("_client._sock_recv", ["bufsize"]),
+        ("_client._sock_close", []),
+        ("_client._send_pingreq", []),
+        ("_client._packet_queue", ["command", "packet", "mid", "qos", "info"]),
+    ],
+)
+async def test_the_private_parts_of_aiomqtt_and_paho_are_as_the_link_expects(name, parameters):
+    method = attrgetter(name)(aiomqtt.Client("127.0.0.1"))
+    assert parameters is None or parameters == [*inspect.signature(method).parameters], (
+        f"{name} has changed: see link.py"
+    )
+
+
+@pytest.mark.parametrize(
+    ("caller", "call"),
+    [
+        ("_client._packet_read", "self._sock_recv("),
+        ("_client._check_keepalive", "self._send_pingreq("),
+        ("_client._packet_queue", "self._on_socket_register_write is None"),
+        ("_on_socket_open", "client.loop_read("),
+    ],
+)
+async def test_aiomqtt_and_paho_still_call_what_the_link_replaces(caller, call):
+    source = inspect.getsource(attrgetter(caller)(aiomqtt.Client("127.0.0.1")))
+    assert call in source, f"{caller} has changed: see link.py"

@@ -11,7 +11,7 @@ from support.streams import save, sine_ticks
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("amqtt", ""), ("mosquitto", "?protocol=5"), ("mosquitto", "?protocol=3.1.1&qos=0")],
+    [("amqtt", ""), ("nats", ""), ("mosquitto", "?protocol=5"), ("mosquitto", "?protocol=3.1.1&qos=0")],
 )
 def test_ticks_through_a_broker_give_the_forecasts_of_the_file(tmp_path, kind, options):
     ticks = sine_ticks(200, keys=["plant/boiler", "pump"])
@@ -97,3 +97,14 @@ def test_a_client_certificate_is_presented(tmp_path):
         assert "tls_cert" in without.stderr
         to += f"&tls_cert={tmp_path}/me.pem&tls_key={tmp_path}/me.key"
         assert run("run", "-", "--to", to, stdin=b"1\n" * 500).returncode == 0
+
+
+def test_records_that_the_broker_refuses_are_in_the_totals(tmp_path):
+    path = save(tmp_path, "key,value\n" + f"small,1\n{'long' * 125},2\n" * 3)
+    settings = "allow_anonymous true\nmessage_size_limit 500"
+    with Broker("mosquitto", tmp_path, settings=settings) as broker, broker.client("out/#") as client:
+        done = run("run", path, "--key", "key", "--horizon", 1, "--to", f"{broker.url}/out")
+        assert [topic for topic, _ in client.receive(3)] == ["out/small"] * 3
+    assert done.returncode == 0
+    assert "3 x record not delivered: too large for the broker" in done.stderr
+    assert "a record of 'longlong" in done.stderr

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -49,6 +50,23 @@ def test_kills_and_broker_restarts_under_load_change_no_forecast(tmp_path):
     for (key, _), record in survived.items():
         record["time"] = None if key == "a" else record["time"]
     assert survived == without_repeats(forecasts(ticks))
+
+
+def test_kills_change_no_forecast_though_nats_redelivers_late(tmp_path):
+    ticks = sine_ticks(100, keys="abc")
+    with Broker("nats", tmp_path) as broker, broker.client() as client:
+        arguments = ["run", f"{broker.url}/ticks", "--horizon", 3]
+        with started(*arguments) as process:
+            wait_for_log(process, "Subscribed")
+            process.send_signal(signal.SIGTERM)
+            process.wait(PATIENCE)
+        # NATS sends new ticks before those that a kill lost, so only the order may differ.
+        survived = survive_kills(
+            arguments, tmp_path / "out.jsonl", ticks, partial(client.publish, "ticks"), 4
+        )
+    assert sorted((r["key"], r["time"]) for r in survived.values()) == sorted(
+        (r["key"], r["time"]) for r in forecasts(ticks)
+    )
 
 
 def test_a_password_reaches_neither_the_state_nor_the_recording_nor_the_log(tmp_path):

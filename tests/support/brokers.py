@@ -28,7 +28,8 @@ async def serve():
 asyncio.run(serve())
 """
 
-KINDS = ["amqtt", "mosquitto"]
+KINDS = ["amqtt", "mosquitto", "nats"]
+_PROGRAMS = {"mosquitto": "mosquitto", "nats": "nats-server"}
 
 
 def free_port():
@@ -39,14 +40,21 @@ def free_port():
 class Broker:
     def __init__(self, kind, folder, tls=None, settings="allow_anonymous true"):
         """`tls` is a PEM file with the certificate and its key. `settings` are for mosquitto."""
-        if kind == "mosquitto" and not shutil.which("mosquitto"):
-            pytest.skip("mosquitto is not on the PATH")
-        self.port = free_port()
+        if kind in _PROGRAMS and not shutil.which(_PROGRAMS[kind]):
+            pytest.skip(f"{_PROGRAMS[kind]} is not on the PATH")
+        self.kind, self.port = kind, free_port()
         self.url = f"mqtt{'s' * bool(tls)}://127.0.0.1:{self.port}"
         if kind == "amqtt":
             listener = {"type": "tcp", "bind": f"127.0.0.1:{self.port}"}
             secure = {"ssl": True, "certfile": str(tls), "keyfile": str(tls)} if tls else {}
             self._command = [sys.executable, "-c", _AMQTT, json.dumps(listener | secure)]
+        elif kind == "nats":
+            secure = f'tls {{ cert_file: "{tls}", key_file: "{tls}" }}' if tls else ""
+            (folder / "nats.conf").write_text(
+                f'server_name: test\nlisten: "127.0.0.1:-1"\njetstream {{ store_dir: "{folder}" }}\n'
+                f'mqtt {{\nlisten: "127.0.0.1:{self.port}"\nack_wait: "1s"\n{secure}\n}}\n'
+            )
+            self._command = ["nats-server", "-c", folder / "nats.conf"]
         else:
             secure = f"certfile {tls}\nkeyfile {tls}\n" if tls else ""
             listener = f"user {getpass.getuser()}\nset_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n"
