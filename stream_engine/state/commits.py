@@ -104,6 +104,7 @@ class Commits:
             self._mend_scratch()
             for unsaved in group:
                 await unsaved.source.acknowledge(unsaved.entry.batch)
+            self._pace.end()
         return done
 
     def _mend_scratch(self) -> None:

@@ -1,59 +1,110 @@
-"""When to commit: seldom, to spare flash memory, but never so seldom that a sender stalls."""
+"""When to commit: seldom, to spare flash memory, but never so seldom that a sender stalls.
+
+A broker stops sending when its window of unacknowledged messages is full, and does not say so. From here that
+looks like sensors with nothing to report, until a commit shows which it was: a broker that had stalled sends
+more as soon as it is acknowledged. So a source that falls silent gets an early commit. If more follows at
+once, its window is known, and the next stall there is ended with next to no wait. If nothing does, it must be
+silent four times as long for the next, so that quiet sensors cost a few early commits in all.
+"""
 
 import math
 import time
+from collections import defaultdict
 
 from ..engine.ports import Source
 
-INTERVAL = 1.0  # seconds
-_SMALLEST_WINDOW = 8
-_PAUSES, _SHORTEST_PAUSE = 4, 0.001
+INTERVAL = 1.0  # seconds, as are the rest
+_FIRST_PATIENCE, _LONGEST_PATIENCE = 0.5, 3600.0
+_SMALL_WINDOW, _SMALL_PATIENCE = 8, 3.0  # few brokers stop so soon, and many sensors do
+_AT_ONCE = 0.3  # a round trip to a distant broker
+_GAPS, _SHORTEST_PAUSE = 4, 0.001  # silence counts from this many of its mean gaps between messages
+_SURE = 3  # stalls at one window
+
+
+class _Sender:
+    """What has been learnt of one source's broker."""
+
+    def __init__(self) -> None:
+        self.stalled_by = math.inf  # if it stays silent until then
+        self._patience = _FIRST_PATIENCE
+        self._window = self._evidence = 0  # the stalls seen at that window, less the false alarms
+        self._waiting = 0  # its unacknowledged messages
+        self._first = self._last = math.inf  # when they came
+        self._trial: tuple[float, int, bool] | None = None  # when they were acknowledged, how many, if early
+
+    def hear(self, waiting: int, now: float) -> None:
+        if waiting <= self._waiting and self.stalled_by < math.inf:
+            return
+        if self._trial:
+            acknowledged, count, early = self._trial
+            self._trial = None
+            if now - acknowledged < _AT_ONCE:
+                self._confirm(count)
+            elif early:
+                self._doubt(count)
+        if waiting > self._window:
+            self._evidence = 0
+        self._waiting, self._first, self._last = waiting, min(self._first, now), now
+        patience = 0 if self._evidence and waiting == self._window else self._patience_at(waiting)
+        self.stalled_by = now + _SHORTEST_PAUSE + _GAPS * (now - self._first) / waiting + patience
+
+    def acknowledged(self, waiting: int, began: float, now: float) -> None:
+        """By a commit that `began` then, and leaves `waiting`."""
+        if not waiting:
+            early = began >= self.stalled_by
+            if self._waiting and (early or now - self._last > _FIRST_PATIENCE):
+                self._trial = now, self._waiting, early
+            self.stalled_by = math.inf
+        self._waiting, self._first = waiting, self._last if waiting else math.inf
+
+    def _patience_at(self, waiting: int) -> float:
+        return max(self._patience, _SMALL_PATIENCE) if waiting < _SMALL_WINDOW else self._patience
+
+    def _confirm(self, window: int) -> None:
+        self._evidence = min(self._evidence + 1, _SURE) if window == self._window else 1
+        self._window = window
+        if self._evidence == _SURE:
+            self._patience = _FIRST_PATIENCE
+
+    def _doubt(self, count: int) -> None:
+        if count == self._window:
+            self._evidence = max(self._evidence - 1, 0)
+        self._patience = min(4 * self._patience_at(count), _LONGEST_PATIENCE)
 
 
 class Pace:
-    """A broker stops sending when its window of unacknowledged messages is full, and does not say so.
-
-    So a source that falls silent with as many unacknowledged as it has ever had is taken to have stalled,
-    as is one that reaches the `window` that it names.
-    """
-
     def __init__(self, interval: float | None) -> None:
-        """With an `interval`, the user has chosen, and stalls are not looked for."""
+        """Unless the user has chosen an `interval`, a source that reaches its `window` need not be silent."""
         self._interval = interval
-        self._windows: dict[Source, int] = {}
-        self._began = self._first = -math.inf
-        self._stalled: tuple[Source, float] | None = None
+        self._senders: dict[Source, _Sender] = defaultdict(_Sender)
+        self._began = -math.inf
 
     def begin(self) -> None:
         """A commit begins."""
         self._began = time.monotonic()
 
+    def end(self) -> None:
+        """Its batches have been acknowledged."""
+        for source, sender in self._senders.items():
+            sender.acknowledged(source.unacknowledged, self._began, time.monotonic())
+
     def hear(self, source: Source, *, down: bool) -> bool:
-        """A source has given a batch. Returns whether that may bring the commit forward."""
-        now = time.monotonic()
-        if self._first <= self._began:
-            self._first = now
+        """A source has given a batch. Returns whether that brings the commit forward."""
         if down:
-            self._windows.pop(source, None)
-        if self._interval is not None or not self._full(source):
+            self._senders.pop(source, None)
+        if not source.unacknowledged:
             return False
-        waiting = source.unacknowledged
-        self._windows[source] = max(waiting, self._windows.get(source, 0))
-        known = source.window and waiting >= source.window
-        self._stalled = (
-            source,
-            now if known else now + _SHORTEST_PAUSE + _PAUSES * (now - self._first) / waiting,
-        )
-        return True
+        sender = self._senders[source]
+        before = sender.stalled_by
+        sender.hear(source.unacknowledged, time.monotonic())
+        return sender.stalled_by < before or self._full(source)
 
     def wait(self) -> float:
         """Seconds until the next commit."""
+        if any(map(self._full, self._senders)):
+            return 0
         due = self._began + (INTERVAL if self._interval is None else self._interval)
-        if self._stalled and self._full(self._stalled[0]):
-            due = min(due, self._stalled[1])
-        return due - time.monotonic()
+        return min([due, *(sender.stalled_by for sender in self._senders.values())]) - time.monotonic()
 
     def _full(self, source: Source) -> bool:
-        return source.unacknowledged >= min(
-            self._windows.get(source, _SMALLEST_WINDOW), source.window or math.inf
-        )
+        return self._interval is None and source.unacknowledged >= (source.window or math.inf)

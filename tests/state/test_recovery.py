@@ -77,9 +77,10 @@ async def test_with_no_commit_interval_nothing_is_published_that_a_power_cut_cou
     assert stored()[1] >= len(run.sink.records)
 
 
-async def test_a_sender_with_a_small_window_is_not_kept_waiting(monkeypatch):
+@pytest.mark.parametrize("interval", [None, "1h"])
+async def test_a_sender_with_a_small_window_is_not_kept_waiting(monkeypatch, interval):
     monkeypatch.setattr(pace, "INTERVAL", 3600)
-    async with running(Feed(TICKS, window=20)) as run:
+    async with running(Feed(TICKS, window=20), commit_interval=interval) as run:
         assert len(await run.finish()) == len(TICKS)
 
 
