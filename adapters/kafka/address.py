@@ -20,6 +20,14 @@ _VARIABLES = "STREAM_ENGINE_KAFKA_"
 _SECRET = re.compile(r"password|passphrase|secret|\.pem$|(jaas|oauthbearer)\.config")
 _SECURITY = re.compile("security|sasl|ssl")
 _SETTING = re.compile(r"([a-z0-9]+([._][a-z0-9]+)+|acks|debug|retries|partitioner)=")
+_FROM_END = {
+    "earliest": False,
+    "smallest": False,
+    "beginning": False,
+    "latest": True,
+    "largest": True,
+    "end": True,
+}
 _QUIET = {"log_level": 0, "enable.metrics.push": False}  # errors come through a callback instead
 
 
@@ -51,11 +59,19 @@ class Address:
         """The part of its settings that every client of these brokers needs."""
         return {name: value for name, value in self.settings({}).items() if _SECURITY.search(name)}
 
+    @property
+    def starts_at_end(self) -> bool:
+        if (start := self.given.get("auto.offset.reset", "earliest").lower()) not in _FROM_END:
+            raise UsageError(f"{self}: auto.offset.reset must be earliest or latest.")
+        return _FROM_END[start]
+
     def settings(self, defaults: Settings, fixed: Settings | None = None) -> Settings:
         """What librdkafka is given. The user's settings outrank `defaults`, and may not touch `fixed`."""
         fixed = {"bootstrap.servers": self.brokers} | (fixed or {})
         if name := next((name for name in fixed if name in self.given), None):
             raise UsageError(f"{self}: stream-engine sets {name} itself; leave it out.")
+        if self.given.get("group.protocol", "").lower() == "consumer":  # under which the broker sets it
+            defaults = {name: value for name, value in defaults.items() if name != "session.timeout.ms"}
         return {"client.id": "stream-engine"} | _QUIET | self._implied() | defaults | self.given | fixed
 
     def scrubbed(self, text: str) -> str:

@@ -24,6 +24,13 @@ _REMEDIES = {
     KafkaError._AUTHENTICATION: "check sasl.username, sasl.password and sasl.mechanism",
     KafkaError._SSL: "check security.protocol and ssl.ca.location",
 }
+# What is wrong with one record, and not with its topic: a cause and its remedy.
+_TOO_LARGE = "too large for Kafka", "raise message.max.bytes and the topic's limit, or shorten --horizon"
+RECORD_ERRORS = {
+    KafkaError.MSG_SIZE_TOO_LARGE: _TOO_LARGE,
+    KafkaError.RECORD_LIST_TOO_LARGE: _TOO_LARGE,
+    KafkaError.INVALID_RECORD: ("refused by the broker", "check what the topic demands of its messages"),
+}
 _DEFAULTS = {"socket.nagle.disable": True, "socket.keepalive.enable": True, "reconnect.backoff.max.ms": 5000}
 
 

@@ -1,34 +1,57 @@
-"""Where reading starts, and what the consumer group is told."""
+"""Where a run stands in each partition, and what the consumer group is told."""
 
 import logging
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+from zlib import crc32
 
 from confluent_kafka import KafkaException, TopicPartition
 
-from stream_engine.errors import UsageError
-
+from ..messages.decoder import Decoder, Message
 from .address import Address
 from .link import ANSWER_SECONDS
 
 log = logging.getLogger(__name__)
 
-_FROM_END = {
-    "earliest": False,
-    "smallest": False,
-    "beginning": False,
-    "latest": True,
-    "largest": True,
-    "end": True,
-}
 _COMMIT_SECONDS = 1.0
 
 
-def starts_at_end(address: Address) -> bool:
-    if (start := address.given.get("auto.offset.reset", "earliest").lower()) not in _FROM_END:
-        raise UsageError(f"{address}: auto.offset.reset must be earliest or latest.")
-    return _FROM_END[start]
+class Position(NamedTuple):
+    """A partition's entry in the cursor. All but the offset is for the day that the log is shorter."""
+
+    offset: int  # the next to read
+    first: int | None = None  # the offset of the first message that was read
+    checksum: int | None = None  # and the CRC of its value
+    timestamp: int = 0  # Kafka's, of the last, in nanoseconds
+    time: float | None = None  # that one's own
+
+    @classmethod
+    def restored(cls, saved: Any) -> "Position":
+        """Version 0.1 kept only the offset."""
+        return cls(saved) if isinstance(saved, int) else cls(*saved)
+
+
+class Sieve:
+    """Tells what has been learnt from what is new, in a partition that ends before a run's position.
+
+    The log may have lost its last messages, and gained others since; or it may be a copy, or a new topic.
+    """
+
+    def __init__(self, position: Position, end: int, decoder: Decoder) -> None:
+        self.end = end  # all from here on is new
+        self._position, self._decoder = position, decoder
+        self.replaced = self._copied = False
+
+    def is_new(self, offset: int, message: Message) -> bool:
+        known = self._position
+        later = (message.arrival or 0) > known.timestamp
+        if offset == known.first:
+            self.replaced = crc32(message.payload) != known.checksum
+            self._copied = later and not self.replaced  # with new timestamps, which then tell nothing
+        if self._copied and known.time is not None:
+            return (self._decoder.time_of(message) or known.time) > known.time
+        return self.replaced or (later and not self._copied)
 
 
 class Group:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaException, Producer
 
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.records import Records
@@ -13,10 +13,9 @@ from stream_engine.errors import StreamEngineError
 
 from ..blocking import BlockingSink
 from ..formats.json import keyed_texts
+from ..network import PATIENCE, Refusals
 from .address import Address
-from .link import POLL_SECONDS, Link
-
-PATIENCE = 5.0  # seconds that a stopping run waits for a broker that confirms nothing
+from .link import POLL_SECONDS, RECORD_ERRORS, Link
 
 _DEFAULTS = {
     "enable.idempotence": True,  # retries keep a key's records in order
@@ -31,53 +30,73 @@ class KafkaSink(BlockingSink):
         self._address = Address(address)
         self.label = str(self._address)
         super().__init__(f"write to {self.label}")
-        self._format = writing.format
+        self._writing = writing
         weaker = self._address.given.get("acks", "all") not in ("all", "-1")
         self._settings = self._address.settings(_DEFAULTS | {"enable.idempotence": not weaker})
-        self._refusal: Any = None
+        self._failure: Any = None
+        self._returned: list[tuple[str, bytes, int]] = []  # key, record and error code
+        self._refusals, self._written = Refusals(self.label), 0
 
     def prepare(self, resources: ExitStack) -> None:
         self._link = Link(self._address, Producer, self._settings | {"on_delivery": self._on_failure}, self)
         resources.callback(self._release)
         self._link.open(may_create=True)
 
+    async def close(self) -> None:
+        await super().close()
+        if not self._writing.live:
+            self._refusals.check(self._written)
+
     def put(self, batch: Sequence[Records]) -> None:
-        topic, produce = self._address.topic, self._link.client.produce
-        for key, text in keyed_texts(batch, self._format):
-            try:
-                try:
-                    produce(topic, text, key)
-                except BufferError:
-                    self._flush()
-                    produce(topic, text, key)
-            except KafkaException as error:
-                raise self._refused(error.args[0]) from None
+        for key, text in keyed_texts(batch, self._writing.format):
+            self._produce(key, text)
+            self._written += 1
         self._flush()
+        # A broker returns a whole batch for one record's fault, so each is tried again by itself.
+        returned, self._returned = self._returned, []
+        for key, text, _ in returned:
+            self._produce(key, text)
+            self._flush()
+            if self._returned:
+                self._refusals.add(key, *RECORD_ERRORS[self._returned.pop()[2]])
+        self.remarks = self._refusals.take()
+
+    def _produce(self, key: str, text: bytes) -> None:
+        try:
+            try:
+                self._link.client.produce(self._address.topic, text, key)
+            except BufferError:
+                self._flush()
+                self._link.client.produce(self._address.topic, text, key)
+        except KafkaException as error:
+            if not (refusal := RECORD_ERRORS.get(error.args[0].code())):
+                raise self._failed(error.args[0]) from None
+            self._refusals.add(key, *refusal)
 
     def _flush(self) -> None:
         heard, waiting = time.monotonic(), -1
-        while (left := self._link.client.flush(POLL_SECONDS)) and not self._refusal:
+        while (left := self._link.client.flush(POLL_SECONDS)) and not self._failure:
             if left != waiting:
                 heard, waiting = time.monotonic(), left
             elif time.monotonic() - heard > PATIENCE:
                 self._link.report(False)
                 if self.stopping:
                     raise StreamEngineError(f"Stopped while {self.label} was not answering.")
-        if self._refusal:
-            raise self._refused(self._refusal)
+        if self._failure:
+            raise self._failed(self._failure)
         self._link.report(True)
 
-    def _on_failure(self, error: Any, _message: object) -> None:
-        self._refusal = self._refusal or error
+    def _on_failure(self, error: Any, message: Any) -> None:
+        if error.code() in RECORD_ERRORS:
+            self._returned.append(((message.key() or b"").decode(), message.value(), error.code()))
+        else:
+            self._failure = self._failure or error
 
-    def _refused(self, error: Any) -> StreamEngineError:
-        large = error.code() == KafkaError.MSG_SIZE_TOO_LARGE
-        remedy = (
-            "raise message.max.bytes, or shorten --horizon"
-            if large
-            else "check the topic and its access rules"
+    def _failed(self, error: Any) -> StreamEngineError:
+        cause = self._link.words(error)
+        return StreamEngineError(
+            f"{self.label} refused a record ({cause}); check the topic and its access rules."
         )
-        return StreamEngineError(f"{self.label} refused a record ({self._link.words(error)}); {remedy}.")
 
     def _release(self) -> None:
         # A producer has no `close`: it ends with its last reference, and its callbacks hold one to us.

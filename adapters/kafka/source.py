@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any
+from zlib import crc32
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
@@ -16,8 +17,8 @@ from ..blocking import BlockingSource
 from ..messages.decoder import Decoder
 from .address import Address
 from .link import ANSWER_SECONDS, Link
-from .merge import Held
-from .offsets import Group, starts_at_end
+from .messages import Held
+from .offsets import Group, Position
 from .reader import Reader
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ _FIXED = {"enable.auto.commit": False, "enable.auto.offset.store": False, "enabl
 
 
 class KafkaSource(BlockingSource):
-    """A batch's cursor is each partition's next offset. The state's cursor outranks the group's offsets."""
+    """A batch's cursor is each partition's `Position`. The state's cursor outranks the group's offsets."""
 
     live = True
 
@@ -41,14 +42,14 @@ class KafkaSource(BlockingSource):
         self._address = Address(address)
         self.label = str(self._address)
         super().__init__(f"read {self.label}")
-        self._at_end = starts_at_end(self._address)
+        self._at_end = self._address.starts_at_end
         self._settings = self._address.settings(_DEFAULTS, _FIXED)
         self._reading, self._decoder = reading, Decoder(reading)
         self.resume("", None)
 
     def resume(self, identity: str, cursor: Any) -> None:
         self._group = Group(self._address, identity)
-        self._offsets: list[int] = list(cursor or ())
+        self._positions = [*map(Position.restored, cursor or ())]
 
     def prepare(self, resources: ExitStack) -> None:
         own = {"auto.offset.reset": "error", "on_commit": self._group.on_commit}
@@ -58,18 +59,18 @@ class KafkaSource(BlockingSource):
         resources.callback(self._leave)
         partitions = link.open()
         try:
-            self._offsets = self._starts(partitions)
+            self._positions = self._starts(partitions)
         except KafkaException as error:
             raise StreamEngineError(
                 f"Cannot find where to start in {self.label}: {link.words(error.args[0])}; "
                 "check the broker, and that its access rules allow the group that group.id names."
             ) from None
-        self._reader = Reader(self._address, link, self._offsets, self._reading)
+        self._reader = Reader(self._address, link, self._positions, self._reading)
 
     def read(self) -> Iterator[Batch]:
         log.info("Subscribed to %s.", self.label)
         # Journalled at once, or a crash before a partition's first tick would move its "latest".
-        yield Batch(cursor=list(self._offsets))
+        yield Batch(cursor=self._cursor())
         connected = True
         while not self.stopping:
             remarks = Remarks()
@@ -78,6 +79,8 @@ class KafkaSource(BlockingSource):
             if remarks.faults:
                 yield Batch(remarks=remarks)
             yield from self._decode(held)
+            if self._positions != self._journalled:
+                yield Batch(cursor=self._cursor())
             self._reader.survey(self.connected)
             if self.connected:
                 self._group.commit(self._consumer)
@@ -86,27 +89,42 @@ class KafkaSource(BlockingSource):
             connected = self.connected
 
     async def acknowledge(self, batch: Batch) -> None:
-        self._group.safe = batch.cursor or self._group.safe
+        if batch.cursor:
+            self._group.safe = [position.offset for position in batch.cursor]
+
+    def _cursor(self) -> list[Position]:
+        self._journalled = list(self._positions)
+        return self._journalled
 
     def _decode(self, held: list[Held]) -> Iterator[Batch]:
         places = iter(held)
-        self._offsets += [0] * (self._reader.partitions - len(self._offsets))
         for batch, count in self._decoder.counted([entry[3] for entry in held]):
-            for _, partition, offset, _ in islice(places, count):
-                self._offsets[partition] = offset + 1
-            batch.cursor = list(self._offsets)
+            part = list(islice(places, count))
+            firsts, lasts = ({entry[1]: entry for entry in order} for order in (reversed(part), part))
+            for partition, last in lasts.items():
+                self._advance(partition, firsts[partition], last)
+            batch.cursor = self._cursor()
             yield batch
 
-    def _starts(self, partitions: int) -> list[int]:
+    def _advance(self, partition: int, first: Held, last: Held) -> None:
+        position = self._positions[partition]
+        if position.first is None:
+            position = position._replace(first=first[2], checksum=crc32(first[3].payload))
+        _, _, offset, message = last
+        self._positions[partition] = position._replace(
+            offset=offset + 1, timestamp=message.arrival or 0, time=self._decoder.time_of(message)
+        )
+
+    def _starts(self, partitions: int) -> list[Position]:
         committed = self._group.committed(self._consumer, partitions)
-        starts = self._offsets[:partitions]
+        starts = self._positions[:partitions]
         for partition in range(len(starts), partitions):
             if (start := committed[partition]) < 0:
                 place = TopicPartition(self._address.topic, partition)
                 first, end = self._consumer.get_watermark_offsets(place, 4 * ANSWER_SECONDS)
                 # A partition that was added since the last run holds only ticks that came after it.
-                start = end if self._at_end and not self._offsets else first
-            starts.append(start)
+                start = end if self._at_end and not self._positions else first
+            starts.append(Position(start))
         return starts
 
     def _leave(self) -> None:

@@ -34,7 +34,7 @@ def work(addresses: Sequence[str], options: ClusterOptions) -> None:
     tally, stopping = Tally(), Event()
     try:
         while not stopping.is_set():
-            app = Worker(source, sink, interval, options.state, stopping)
+            app = Worker(source, sink, interval, options.state, stopping, tally)
             ticks = app.topic(source.topic, value_deserializer="bytes")
             config = TopicConfig(partitions, ticks.broker_config.replication_factor)
             forecasts = app.topic(sink.topic, key_serializer="str", value_serializer="bytes", config=config)

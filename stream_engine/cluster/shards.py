@@ -1,18 +1,51 @@
 """Keeps a worker's engines in step with Quix's checkpoints."""
 
+from contextvars import copy_context
+from itertools import count
 from typing import Any
 
 from confluent_kafka import KafkaException, TopicPartition
 from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.models.topics import TopicManager
+from quixstreams.state.base import PartitionTransaction, StorePartition
 
+from ..adapters.messages.decoder import Message
+from ..engine.core import Engine
 from ..engine.plan import Plan
 from ..errors import StreamEngineError, UsageError
-from .shard import Shard
+
+PIECE_BYTES = 1 << 19  # a key is stored in pieces, since a changelog's message may not pass 1 MB
 
 
 class PartitionLost(StreamEngineError):
     """The group gave a partition away before its ticks were committed, so no offset may be committed now."""
+
+
+class Shard:
+    """One partition's keys: an engine in memory, over that partition of a Quix store."""
+
+    def __init__(
+        self, plan: Plan, store: StorePartition, transaction: PartitionTransaction[bytes, Any]
+    ) -> None:
+        self.store = store
+        self.transaction = transaction  # that of the checkpoint in which it last had a message
+        self.context = copy_context()  # tells later steps the partition
+        self.waiting: list[Message] = []
+        self.engine = Engine(plan, self._load)
+
+    def save(self) -> None:
+        for key, data in self.engine.changes():
+            for index, start in enumerate(range(0, len(data) + 1, PIECE_BYTES)):
+                self.transaction.set_bytes(b"%d" % index, data[start : start + PIECE_BYTES], key.encode())
+        self.engine.stored(evict=False)
+
+    def _load(self, key: str) -> bytes | None:
+        pieces = []
+        for index in count():
+            pieces.append(self.transaction.get_bytes(b"%d" % index, key.encode()) or b"")
+            if len(pieces[-1]) < PIECE_BYTES:
+                break
+        return b"".join(pieces) or None
 
 
 class Shards:
@@ -25,6 +58,9 @@ class Shards:
                 f"This stream already has a store {name!r}; give each step a `store` of its own."
             )
         TopicManager.ensure_topics_copartitioned(*frame.topics)
+        for topic in frame.topics:  # Quix copies it to the changelog, and not every broker reports one
+            config = topic.broker_config.extra_config
+            config["retention.ms"] = config.get("retention.ms") or "-1"
         stores.register_store(
             self._stream, name, changelog_config=TopicManager.derive_topic_config(frame.topics)
         )

@@ -22,8 +22,7 @@ from ..engine.plan import Plan, make_plan
 from ..engine.records import count
 from ..errors import UsageError
 from .keyed import keyed_batches
-from .shard import Shard
-from .shards import Shards
+from .shards import Shard, Shards
 
 LINGER_SECONDS = 0.05  # the most that a message waits for company while others keep coming
 _MOST_WAITING = 8192

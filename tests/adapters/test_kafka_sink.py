@@ -53,3 +53,23 @@ async def test_a_refused_record_fails_the_write(mock_kafka, records):
         mock_kafka.call("push_request_errors_array", PRODUCE, 1, [KafkaError.TOPIC_AUTHORIZATION_FAILED])
         with pytest.raises(StreamEngineError, match=r"refused a record.*access rules"):
             await sink.write(records)
+
+
+async def test_a_record_that_is_too_large_stops_no_other_key(kafka, caplog):
+    wide = {"key": "wide"} | {f"field{n}": 1.5 for n in range(40)}
+    batches = batches_of([wide, {"key": "narrow", "value": 1}] * 3)
+    async with sink_for(kafka.url(topic := kafka.topic(1), "message.max.bytes=2000"), Writing(12)) as sink:
+        await sink.write(processed(engine_for(model="naive"), *batches))
+    assert sink.remarks.faults == {"record not delivered: too large for Kafka": 3}
+    assert "a record of 'wide'" in caplog.text
+    with kafka.reading(topic, 1) as output:
+        assert [*output.wait_for(3)] == [("narrow", 1), ("narrow", 2), ("narrow", 3)]
+
+
+async def test_of_a_batch_that_the_broker_returns_only_the_record_at_fault_is_left_out(mock_kafka, records):
+    async with sink_for(mock_kafka.url(topic := mock_kafka.topic(1), "linger.ms=1000"), Writing(12)) as sink:
+        mock_kafka.call("push_request_errors_array", PRODUCE, 2, [KafkaError.MSG_SIZE_TOO_LARGE] * 2)
+        await sink.write(records)
+    assert sink.remarks.faults.total() == 1
+    with mock_kafka.reading(topic, 1) as output:
+        assert len(output.wait_for(59)) == 59

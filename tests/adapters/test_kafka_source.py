@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 import msgspec
 import pytest
 from confluent_kafka import KafkaError
-from stream_engine.adapters.kafka import link, merge, reader
+from stream_engine.adapters.kafka import link, messages, reader
 from stream_engine.adapters.messages.decoder import Message
 from support.command import PATIENCE
 from support.streams import summarise
@@ -17,6 +17,11 @@ from stream_engine.engine.registry import source_for
 from stream_engine.errors import StreamEngineError, UsageError
 
 NOON = 1_704_456_000_000  # 2024-01-05, in milliseconds
+SHORTER = "partition shorter than it was: only what is new in it is learnt"
+
+
+def offsets(cursor):
+    return [position[0] for position in cursor or ()]
 
 
 class Feed:
@@ -66,7 +71,7 @@ async def test_the_message_gives_the_key_and_time_that_its_payload_lacks(kafka):
         ("own", "2020-01-01T00:00:00", {"value": 4.5}),
     ]
     assert read.faults.total() == 2
-    assert feed.cursor == [6]
+    assert offsets(feed.cursor) == [6]
 
 
 async def test_only_what_is_acknowledged_is_committed_and_the_state_outranks_the_group(kafka):
@@ -101,7 +106,7 @@ async def test_a_batch_never_ends_inside_a_message(kafka):
     kafka.send(topic := kafka.topic(1), [list(range(50))])
     async with opened(kafka.url(topic), batch_values=10) as feed:
         assert len(await feed.values(1)) == 50
-        assert feed.last.cursor == [1]
+        assert offsets(feed.last.cursor) == [1]
 
 
 async def test_each_cursor_covers_exactly_the_messages_of_its_batch(kafka):
@@ -111,7 +116,7 @@ async def test_each_cursor_covers_exactly_the_messages_of_its_batch(kafka):
         while seen < 500:
             read = await feed.until(bool)
             seen += len(read.rows) + read.faults.total()
-            assert feed.cursor == [seen]
+            assert offsets(feed.cursor) == [seen]
 
 
 async def test_an_expired_offset_is_a_counted_gap(mock_kafka):
@@ -119,7 +124,7 @@ async def test_an_expired_offset_is_a_counted_gap(mock_kafka):
     for value in range(14):  # the mock keeps 5 MiB
         mock_kafka.send(topic, [{"value": value, "padding": "x" * 500_000}])
     async with opened(mock_kafka.url(topic), "me", [1]) as feed:
-        read = await feed.until(lambda batches: batches[-1].cursor == [14])
+        read = await feed.until(lambda batches: offsets(batches[-1].cursor) == [14])
     first = read.rows[0][2]["value"]
     assert first > 1
     assert read.faults == {"message lost: Kafka deleted it before it was read": first - 1}
@@ -130,7 +135,43 @@ async def test_a_topic_that_was_made_anew_is_read_from_its_start(kafka):
     kafka.send(topic := kafka.topic(1), [1, 2])
     async with opened(kafka.url(topic), "me", [1000]) as feed:
         read = await feed.rows(2)
-    assert [*read.faults] == ["partition read again from its start: it is shorter than it was"]
+    assert [*read.faults] == [SHORTER]
+
+
+@pytest.mark.parametrize(
+    ("kept", "added", "restamped"),
+    [(15, 0, False), (15, 2, False), (15, 0, True), (15, 2, True), (0, 17, False)],
+)
+async def test_in_a_log_that_lost_its_end_only_what_is_new_is_learnt(kafka, kept, added, restamped):
+    def log(values, shift=0):
+        topic = kafka.topic(1)
+        for value in values:
+            kafka.send(topic, [{"time": NOON + value, "value": value}], timestamp=NOON + value + shift)
+        return topic
+
+    async with opened(kafka.url(log(range(20))), "me") as feed:
+        await feed.rows(20)
+    new = [*range(100, 100 + added)]
+    topic = log([*range(kept), *new], shift=1000 * restamped)
+    async with opened(kafka.url(topic), "me", feed.cursor) as feed:
+        read = await feed.until(lambda _: offsets(feed.cursor) == [kept + added])
+        assert ([row[2]["value"] for row in read.rows], read.faults) == (new, {SHORTER: 1})
+        kafka.send(topic, [200])
+        assert await feed.values(1) == [200]
+
+
+async def test_with_only_an_offset_a_log_that_is_a_little_shorter_is_read_from_its_end(kafka):
+    kafka.send(topic := kafka.topic(1), range(15))
+    async with opened(kafka.url(topic), "me", [20]) as feed:
+        assert not (await feed.until(lambda _: offsets(feed.cursor) == [15])).rows
+        kafka.send(topic, [200])
+        assert await feed.values(1) == [200]
+
+
+async def test_the_newer_group_protocol_can_be_chosen(kafka):
+    kafka.send(topic := kafka.topic(1), [1])
+    async with opened(kafka.url(topic, "group.protocol=consumer"), "me") as feed:
+        assert await feed.values(1) == [1]
 
 
 async def test_a_pause_longer_than_the_session_loses_and_repeats_nothing(kafka):
@@ -159,9 +200,9 @@ async def test_a_second_run_in_the_group_takes_no_ticks_away_and_is_told_so(kafk
         assert "Runs do not share a topic" in caplog.text
 
 
-@pytest.mark.parametrize("most_held", [merge.MOST_HELD_BYTES, 10_000])
+@pytest.mark.parametrize("most_held", [messages.MOST_HELD_BYTES, 10_000])
 async def test_the_backlog_of_a_spread_key_comes_in_order(kafka, monkeypatch, caplog, most_held):
-    monkeypatch.setattr(merge, "MOST_HELD_BYTES", most_held)
+    monkeypatch.setattr(messages, "MOST_HELD_BYTES", most_held)
     monkeypatch.setattr(reader, "_AT_ONCE", 50)
     topic, chance = kafka.topic(), random.Random(1)
     for value in range(1000):
@@ -184,7 +225,7 @@ async def test_a_series_from_several_partitions_is_merged_by_its_own_times(kafka
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_merge_keeps_each_partition_in_order_whatever_its_timestamps(seed):
-    chance, merged, taken = random.Random(seed), merge.Merge(), []
+    chance, merged, taken = random.Random(seed), messages.Merge(), []
     for offset in range(200):
         merged.add(chance.randrange(3), offset, Message(b"1", "k"), chance.randrange(offset + 1))
         taken += merged.take(chance.sample(range(3), chance.randrange(4)))
@@ -201,7 +242,7 @@ async def test_a_partition_that_is_added_is_read_from_its_start(kafka, monkeypat
     kafka.send(topic := kafka.topic(2), [1, 2], partition=1)
     async with opened(kafka.url(topic, "auto.offset.reset=latest")) as feed:
         assert await feed.values(2) == [1, 2]
-    assert feed.cursor == [0, 2]
+    assert offsets(feed.cursor) == [0, 2]
 
 
 async def test_an_outage_is_reported_and_loses_nothing(mock_kafka):

@@ -92,3 +92,15 @@ def test_an_unknown_topic_is_one_line(kafka):
     done = run("cluster", kafka.url("nowhere"), "--to", kafka.url("out"))
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "create it" in done.stderr
+
+
+def test_a_record_that_is_too_large_stops_no_other_key(kafka, tmp_path):
+    source, sink = kafka.topic(), kafka.topic()
+    wide = {"key": "wide"} | {f"field{n}": 1.2345678 for n in range(50)}
+    kafka.send(source, [wide, {"key": "a", "value": 1}], partition=0)
+    options = ("--model", "naive", "--horizon", "2000", "--format", "flat")
+    with kafka.reading(sink) as output, worker(kafka, source, sink, tmp_path / "one", *options) as process:
+        assert [*output.wait_for(1)] == [("a", 1)]
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(PATIENCE) == 0
+    assert "1 x record not delivered: too large" in (tmp_path / "one.log").read_text()

@@ -9,11 +9,9 @@ from quixstreams.models import TopicAdmin, TopicConfig
 
 
 def inspect_topics(admin, topic_names, timeout=30):
-    """Asking the mock for a topic by name makes it, with four partitions."""
+    """Asking the mock for a topic by name makes it, with four partitions. It reports no settings."""
     found = {name: admin.admin_client.list_topics(name, timeout).topics[name] for name in topic_names}
-    return {
-        name: TopicConfig(len(topic.partitions), 1, {"retention.ms": "-1"}) for name, topic in found.items()
-    }
+    return {name: TopicConfig(len(topic.partitions), 1, {}) for name, topic in found.items()}
 
 
 if __name__ == "__main__":
