@@ -53,6 +53,10 @@ class LiveSource(Source, Generic[Item]):
     def lost(self) -> None:
         """The link is down, after all that is now held."""
         self.connected = False
+        self.mark_gap()
+
+    def mark_gap(self) -> None:
+        """No bars are to be filled between what is now held and each key's next tick."""
         if not self._backlog or self._backlog[-1] is not None:
             self._backlog.append(None)
         self.wake()

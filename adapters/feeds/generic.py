@@ -12,8 +12,7 @@ from stream_engine.errors import UsageError
 
 from ..messages.decoder import Decoder, Message
 from ..messages.fields import UNREADABLE, decode
-from .options import parse_options, seconds
-from .websocket import Websocket
+from .websocket import Websocket, parse_options, seconds
 
 FIRST_SILENCE = 30.0
 _LONGEST_SILENCE = 3600.0
@@ -39,9 +38,10 @@ class WebsocketSource(Websocket[Message]):
         self._heard = 0
         return self._greetings
 
-    def receive(self, payload: bytes, arrival: int) -> None:
+    def receive(self, payload: bytes, arrival: int) -> bool:
         self._heard += 1
         self.offer(Message(payload, self._key, arrival), len(payload), arrival)
+        return False
 
     def fell_silent(self) -> None:
         if not self._given_silence:

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from stream_engine.engine.addresses import query_options
+from stream_engine.engine.durations import SECOND, parse_duration
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.errors import StreamEngineError, UsageError, needs_extra
 
-from ..backoff import Backoff
 from ..live import Item, LiveSource
+from ..network import Backoff
 
 with needs_extra("web", "A websocket feed"):
     import aiohttp
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 TIMEOUT = 15.0
 # Under one attempt a second at first, and two a minute for good, which is within every venue's limit.
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 60.0
+OVERLAP = 10.0  # seconds for which a link that its server will close is read beside its successor
 _LONGEST_BAN = 3600
 _MAX_FRAME_BYTES = 16 * MAX_MESSAGE_BYTES  # a larger one costs a reconnect; an order book is about 1 MB
 _FAILURES = (aiohttp.ClientError, OSError, TimeoutError)
@@ -32,6 +35,7 @@ class Websocket(LiveSource[Item]):
     can_wait = False
     silence: float  # seconds without a sign of life, after which the link is taken for dead
     server_pings = False  # its pings are such a sign; otherwise only messages are, and we do the pinging
+    greeting_pause = 0.0  # seconds between two greetings
 
     def __init__(self, url: str) -> None:
         """`url` may hold a secret anywhere but in its host, so no more than that is ever shown."""
@@ -46,6 +50,7 @@ class Websocket(LiveSource[Item]):
         self.url = url
         self.server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
         self.links = 0  # how many have been made
+        self.overlapping = False  # two links are being read
         self._session: aiohttp.ClientSession | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -54,8 +59,8 @@ class Websocket(LiveSource[Item]):
         """What to send when a link opens."""
 
     @abstractmethod
-    def receive(self, payload: bytes, arrival: int) -> None:
-        """`offer` what is wanted of one message."""
+    def receive(self, payload: bytes, arrival: int) -> bool:
+        """`offer` what is wanted of one message. True if it gives notice that the link will be closed."""
 
     def offer(self, item: Item, size: int, arrival: int) -> None:
         if self.full:
@@ -65,6 +70,9 @@ class Websocket(LiveSource[Item]):
 
     def fell_silent(self) -> None:
         """Called before a link is given up for that."""
+
+    def handed_over(self) -> None:
+        """Called when two links have stopped `overlapping`."""
 
     async def open(self) -> None:
         """The first attempt is not repeated, because its failure usually means a wrong address."""
@@ -96,33 +104,50 @@ class Websocket(LiveSource[Item]):
             timeout=aiohttp.ClientWSTimeout(ws_close=1),
         )
         with suppress(*_FAILURES):  # a link that is already lost shows when it is read
-            for greeting in self.greetings():
+            for index, greeting in enumerate(self.greetings()):
+                await asyncio.sleep(self.greeting_pause if index else 0)
                 await socket.send_str(greeting)
-        self.connected, self.links = True, self.links + 1
+        self.links += 1
         return socket
 
     async def _maintain(
         self, session: aiohttp.ClientSession, socket: aiohttp.ClientWebSocketResponse
     ) -> None:
-        backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
-        while True:
-            since = time.monotonic()
-            async with socket:
-                cause = await self._listen(socket)
+        backoff, ending = Backoff(FIRST_PAUSE, LONGEST_PAUSE), asyncio.Event()
+        async with asyncio.TaskGroup() as tasks:
+            reading = tasks.create_task(self._read(socket, ending))
+            while True:
+                since = time.monotonic()
+                await ending.wait()
                 if self.stopping:
                     return
-                self.lost()
-            log.warning("Lost %s, which %s; reconnecting.", self.label, cause)
-            backoff.lasted(time.monotonic() - since)
-            socket = await self._reconnect(session, backoff)
-            log.info("Connected to %s again.", self.label)
+                backoff.lasted(time.monotonic() - since)
+                connecting = tasks.create_task(self._reconnect(session, backoff, urgent=not reading.done()))
+                await asyncio.wait([reading, connecting], return_when=asyncio.FIRST_COMPLETED)
+                if reading.done():
+                    self.lost()
+                    log.warning("Lost %s, which %s; reconnecting.", self.label, reading.result())
+                socket, old, ending = await connecting, reading, asyncio.Event()
+                self.connected = True
+                log.info("Connected to %s again.", self.label)
+                reading = tasks.create_task(self._read(socket, ending))
+                if not old.done():
+                    await self._let_go(old)
+
+    async def _let_go(self, old: asyncio.Task[str]) -> None:
+        self.overlapping = True
+        await asyncio.wait([old], timeout=OVERLAP)
+        old.cancel()
+        await asyncio.wait([old])
+        self.overlapping = False
+        self.handed_over()
 
     async def _reconnect(
-        self, session: aiohttp.ClientSession, backoff: Backoff
+        self, session: aiohttp.ClientSession, backoff: Backoff, urgent: bool
     ) -> aiohttp.ClientWebSocketResponse:
         asked = 0
         while True:
-            await backoff.wait(at_least=asked)
+            await backoff.wait(asked, urgent)
             try:
                 return await self._connect(session)
             except _FAILURES as error:
@@ -131,14 +156,22 @@ class Websocket(LiveSource[Item]):
                 if backoff.exhausted or asked:
                     log.warning("Still cannot connect to %s: %s.", self.server, _explain(error))
 
-    async def _listen(self, socket: aiohttp.ClientWebSocketResponse) -> str:
-        """Until the link ends. Returns why it did."""
+    async def _read(self, socket: aiohttp.ClientWebSocketResponse, ending: asyncio.Event) -> str:
+        """Until the link ends. Returns why it did. `ending` is set then, or when the server gives notice."""
+        try:
+            async with socket:
+                return await self._listen(socket, ending)
+        finally:
+            ending.set()
+
+    async def _listen(self, socket: aiohttp.ClientWebSocketResponse, ending: asyncio.Event) -> str:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self.silence) as deadline:
                 async for kind, data, _ in socket:
                     if kind in (WSMsgType.TEXT, WSMsgType.BINARY):
-                        self.receive(data.encode() if kind is WSMsgType.TEXT else data, time.time_ns())
+                        if self.receive(data.encode() if kind is WSMsgType.TEXT else data, time.time_ns()):
+                            ending.set()
                     elif kind is WSMsgType.ERROR:
                         return "sent a message too large or malformed, or answered no ping"
                     elif kind is WSMsgType.PING:
@@ -152,6 +185,17 @@ class Websocket(LiveSource[Item]):
         except _FAILURES:
             return "was cut off"
         return f"closed the connection (code {socket.close_code})"
+
+
+def parse_options(query: str, *known: str) -> dict[str, str]:
+    options = query_options(query)
+    if not options.keys() <= {*known}:  # the name at fault could be part of a secret
+        raise UsageError(f"The feed's address has an unknown option; it takes {' and '.join(known)}.")
+    return options
+
+
+def seconds(silence: str | None) -> float | None:
+    return None if silence is None else parse_duration("The option silence", silence) / SECOND
 
 
 def _explain(error: Exception) -> str:

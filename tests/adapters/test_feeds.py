@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 import trustme
 from aiohttp import web
-from stream_engine.adapters import backoff, live
+from stream_engine.adapters import live, network
 from stream_engine.adapters.feeds import exchange, generic, websocket
 from support.command import PATIENCE, finish, records_in, run, started
 from support.live import Follower, until
@@ -109,6 +109,49 @@ async def test_repeats_and_gaps_are_known_across_a_restart(market):
         assert [asked["params"].get("snapshot") for asked in server.received] == [None, True]
 
 
+SHUTDOWN = {"stream": "!serverShutdown", "data": {"e": "serverShutdown", "E": 1_700_000_000_000}}
+
+
+@pytest.mark.parametrize("end", [[CLOSE], []], ids=["closed", "left open"])
+async def test_binances_notice_of_a_shutdown_loses_and_repeats_no_trade(monkeypatch, end):
+    monkeypatch.setattr(websocket, "OVERLAP", PATIENCE if end else 2.0)
+    old = [*BINANCE.trades(1, 2), SHUTDOWN, lambda: feed.source._ahead, *BINANCE.trades(3, 4, 5), *end]
+    new = [*BINANCE.trades(4, 5, 6), lambda: not feed.source.overlapping, *BINANCE.trades(7)]
+    with Venue(old, [lambda: feed.source.overlapping, *new]) as server:
+        feed = Follower(BINANCE.address(server))
+        async with feed:
+            assert await feed.up_to(7) == [1, 2, 3, 4, 5, 6, 7]
+    assert (feed.faults, len(server.requests)) == ({}, 2)
+    assert not any(batch.down for batch in feed.batches)
+
+
+async def test_symbols_that_do_not_fit_in_binances_address_are_subscribed_by_message(monkeypatch):
+    monkeypatch.setattr(exchange.BinanceSource, "greeting_pause", 0.01)
+    symbols = [f"COIN{number}USDT" for number in range(1024)]
+    with Venue([trade("binance", symbols[-1], 1, 5)]) as server:
+        async with Follower(f"binance://{','.join(symbols)}?url={server.url}") as feed:
+            await feed.up_to(5)
+            await until(lambda: len(server.received) == 11)
+    assert server.requests == ["/stream"]
+    assert [name for asked in server.received for name in asked["params"]] == [
+        f"{symbol.lower()}@trade" for symbol in symbols
+    ]
+    assert not feed.faults
+
+
+@pytest.mark.parametrize(("market", "kind"), [(COINBASE, "last_match"), (KRAKEN, "snapshot")])
+async def test_a_trade_from_before_the_subscription_begins_no_series_but_fills_a_gap(market, kind):
+    def opening(number):
+        return [market.trades(number)[0] | {"type": kind}, *market.trades(number + 1)]
+
+    with Venue([*opening(1), CLOSE], [*opening(2), CLOSE], opening(4)) as server:
+        async with Follower(market.address(server)) as feed:
+            assert await feed.up_to(5) == [2, 3, 4, 5]
+    assert not feed.faults
+    *_, filled, gap, _ = feed.batches
+    assert (filled.count, gap.down) == (1, True)
+
+
 async def test_ids_that_start_again_are_not_taken_for_repeats():
     trades = [trade("binance", "BTCUSDT", number, i, 17e8 + i) for i, number in enumerate([10**9, 1, 2])]
     with Venue(trades) as server:
@@ -134,7 +177,7 @@ async def test_attempts_back_off_and_wait_as_long_as_the_venue_asks(monkeypatch)
     async def sleep(seconds):
         pauses.append(seconds)
 
-    monkeypatch.setattr(backoff, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(network, "asyncio", SimpleNamespace(sleep=sleep))
     banned = web.HTTPTooManyRequests(headers={"Retry-After": "300"})
     with Venue(*[[CLOSE]] * 12, banned, KRAKEN.trades(1)) as server:
         async with Follower(KRAKEN.address(server)) as feed:
@@ -173,7 +216,7 @@ async def test_a_symbol_that_binance_is_silent_about_is_named(monkeypatch, caplo
 async def test_any_feed_is_subscribed_again_after_silence_and_given_longer(monkeypatch):
     monkeypatch.setattr(generic, "FIRST_SILENCE", 1.0)
     ticks = [{"data": [{"s": "A", "T": 1700000000000 + i, "p": str(i), "q": 9}]} for i in range(3)]
-    options = {"items": "data", "key": "s", "time": "T", "values": ("p",)}
+    options = {"items": "data", "keys": ("s",), "time": "T", "values": ("p",)}
     with Venue(ticks[:2], ticks[2:]) as server:  # whose pings go on
         async with Follower(f"{server.url}/v1?a=b", subscribe=('{"op": 1}', "[2]"), **options) as feed:
             assert await feed.up_to(2) == [0, 1, 2]

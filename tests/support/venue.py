@@ -19,7 +19,7 @@ from pathlib import Path
 
 from aiohttp import WSMsgType, web
 
-# Steps of a script, besides messages, and numbers, which are pauses in seconds.
+# Steps of a script, besides messages, pauses in seconds, and conditions to wait for.
 CLOSE, CUT, SILENCE = object(), object(), object()
 
 
@@ -113,6 +113,9 @@ class Venue:
         if request.path == "/plain":  # asks for no subscription
             return None, []
         self.received.append(asked := json.loads(await socket.receive_str()))
+        if asked.get("method") == "SUBSCRIBE":
+            await socket.send_json({"result": None, "id": asked["id"]})
+            return "binance", [name.split("@")[0].upper() for name in asked["params"]]
         if symbols := asked.get("product_ids"):
             if refused := self.unknown.intersection(symbols):
                 reason = f"{min(refused)} is not a valid product"
@@ -152,6 +155,9 @@ class Venue:
                 request.transport.close()
             elif step is SILENCE:
                 await asyncio.Event().wait()
+            elif callable(step):
+                while not step():  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
             elif isinstance(step, float):
                 await asyncio.sleep(step)
             else:
