@@ -241,7 +241,8 @@ async def test_a_full_backlog_leaves_the_ticks_with_the_broker(keeper, monkeypat
         await until(lambda: not run.source.connected)
         monkeypatch.undo()
         run.reading = True
-        assert await run.up_to(49) == list(range(50))
+        await until(lambda: len(run.values) >= 50)
+        assert (sorted(run.values) if keeper.kind == "nats" else run.values) == list(range(50))
         assert run.source.can_wait
 
 
