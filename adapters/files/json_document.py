@@ -18,7 +18,7 @@ from ..messages.unpacking import Message, Unpacker
 from ..tables.database import connect, path_sql, scratch_folder
 from ..tables.text import recode
 
-MAX_DOCUMENT_BYTES = 128 << 20  # of one that must be held whole, in which it takes some twenty times that
+MAX_DOCUMENT_BYTES = 100 << 20  # of one that must be held whole, which takes some twenty times its size
 _SMALL_BYTES = 1 << 20
 
 

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Any
 from zoneinfo import ZoneInfoNotFoundError
 
@@ -30,23 +30,28 @@ from .. import names
 from ..zones import WallClock
 from .dialects import series_key
 from .fields import CONTAINERS, Fields, flat
-from .series import id_fields
+from .series import as_id, id_fields, ids_in
 from .values import TIME_OF_DAY, Local, moment, number
 
 Path = tuple[str, ...]
 
-_INDEX = re.compile(rb'\{\s*"-?\d')
+_INDEX = re.compile(rb'\{\s*"[-(\d]')
+_INDEX_NAME = re.compile(r"-?\d[-\d:./ +TZ]*|\(.*\)")
+_SOME_DATE = re.compile(r"\d\d?([-/.])\d\d?\1(19|20)\d\d\b")
+_LEVEL = re.compile(r"'([^']*)'|(-?\d+)")  # of a tuple as Python prints it
 # An array of arrays, of dates, or under `time` or `timestamp`.
 _COLUMN = re.compile(
     rb'\[(?:\s*(?:\[|"\d|-?\d{9})|(?:(?<=ime":\[)|(?<=ime": \[)|(?<=amp":\[)|(?<=amp": \[)))'
 )
 _SAMPLE = 50  # cells of a column
 _HEADERS = ("columns", "column_names", "headers", "fields")
-_TIME_WORDS = {"index", "times", "timestamps", "dates", "ds", "dt", "x", "when", "period", "start", "changed"}
+ROW_TIMES = {"index", "when", "period", "start", "dt"}  # no message's time, but that of an array's rows
+_TIME_WORDS = ROW_TIMES | {"times", "timestamps", "dates", "ds", "x", "changed"}
 _OFFSETS = ("utcoffsetseconds", "gmtoffset")
 _YEAR_1980, _YEAR_2200 = 315_532_800_000, 7_258_118_400_000  # in milliseconds
 # Numbers that describe an answer or its place, and measure nothing.
 _ABOUT = {
+    "type",
     "count",
     "total",
     "page",
@@ -112,7 +117,7 @@ def _name_by_place(tables: list[Table], parent: str) -> None:
     """Tables that nothing else tells apart get keys from where their paths differ."""
     if len(tables) < 2:
         return
-    labelled = [bool(id_fields(table.rows[0]) or table.ids) or "key" in table.rows[0] for table in tables]
+    labelled = list(map(_has_ids, tables))
     paths = [
         tuple(step for step in table.path if not (has_ids and step.isdecimal()))
         for table, has_ids in zip(tables, labelled, strict=True)
@@ -122,9 +127,14 @@ def _name_by_place(tables: list[Table], parent: str) -> None:
     for table, path, has_ids in zip(tables, paths, labelled, strict=True):
         if place := ".".join(path[start : len(path) - end])[:MAX_NAME_LENGTH]:
             if has_ids:
-                table.ids = table.ids | {"series_id": place}
+                table.ids = table.ids | {"stream_id": place}
             else:
                 table.key = f"{parent[:MAX_NAME_LENGTH]}/{place}"
+
+
+def _has_ids(table: Table) -> bool:
+    first = table.rows[0]
+    return bool(table.ids or "key" in first or ids_in(first, id_fields(first)))
 
 
 def _shared_steps(paths: list[Path]) -> int:
@@ -145,7 +155,9 @@ class _Search:
             return []
         if key := _key(item):
             _name_by_place([table for table in tables if table.key is None], key)
-        ids = {name: outer[name] for thing in id_fields(outer)[:4] for name in thing[:2]}
+        ids = {n: outer[n] for thing in id_fields(outer)[:4] for n in thing[:2] if as_id(n, outer[n])}
+        if path and not ids and not any(map(_has_ids, tables)) and (label := _label(item)):
+            ids = {"series_id": label}
         wanted = (*self._reading.keys, *self._reading.inputs)
         shared = {name: outer[found] for name in wanted if (found := _find_outer(name, outer))}
         stated = {_last_words(name): cell for name, cell in outer.items()}
@@ -174,9 +186,9 @@ class _Search:
             return [Table(path, [{"time": pair[0], "value": pair[1]}], "time")]
         tables, columns = [], {}
         for name, child in item.items():
-            if type(child) in CONTAINERS and not name.casefold().startswith("meta"):
+            if type(child) in CONTAINERS and not _is_about(name):
                 found = self._inside(child, (*path, name))
-                if len(found) == 1 and found[0].rows[0].keys() == {"", "value"} and found[0].time == "":
+                if [(t.path, t.time, {*t.rows[0]}) for t in found] == [((*path, name), "", {"", "value"})]:
                     columns[name] = found[0]
                 else:
                     tables += found
@@ -191,7 +203,8 @@ class _Search:
         if kinds == {dict} and path and _is_dated(items[0]):
             return self._records(items, path)
         tables = [table for n, item in enumerate(items, 1) for table in self.entry(item, (*path, str(n)))]
-        return tables or (self._records(items, path) if kinds == {dict} and path else [])
+        may_be_rows = kinds == {dict} and (path or not ROW_TIMES.isdisjoint(items[0]))
+        return tables or (self._records(items, path) if may_be_rows else [])
 
     def _records(self, items: list[Any], path: Path) -> list[Table]:
         rows = list(map(flat, items))
@@ -239,31 +252,36 @@ class _Search:
 
     def _indexed(self, item: Fields, path: Path) -> Table | None:
         first = next(iter(item.values()))
-        if _holds_dates([*item][:_SAMPLE] + [*item][-1:], self._reading):
+        if self._has_dated_names(item):
             if type(first) is list and not _is_column(first):
                 return None
             rows = [{"": time} | flat(cells) for time, cells in item.items()]
             return Table(path, rows, "")
         if _is_numbered(item) and type(first) is dict and not _is_numbered(first):
-            rows = list(map(flat, item.values()))
+            by_index = item
         elif _all([*item.values()], dict) and all(map(_is_numbered, item.values())):
-            if _holds_dates([*first][:_SAMPLE] + [*first][-1:], self._reading):
+            if self._has_dated_names(first):
                 return None
-            by_number: dict[str, Fields] = {}
+            by_index = {}
             for name, column in item.items():
                 for index, cell in column.items():
-                    by_number.setdefault(index, {})[name] = cell
-            rows = list(by_number.values())
+                    by_index.setdefault(index, {})[name] = cell
         elif _is_numbered(item):
-            rows = list(map(flat, item.values()))
+            by_index = item
         else:
             return None
+        rows = [_levels(index) | flat(cells) for index, cells in by_index.items()]
         time = self._time_among(rows)
         if time is None and not (self._whole_file and not path and len(rows) > 8):
             return None  # numbered sensors or registers
         if time is not None and len({str(row.get(time)) for row in rows}) == 1 < len(rows):
             return None
         return Table(path, rows, time)
+
+    def _has_dated_names(self, item: Fields) -> bool:
+        """Dates in another spelling count too, so that the user is asked for it."""
+        sample = [*islice(item, _SAMPLE), next(reversed(item))]
+        return _holds_dates(sample, self._reading) or all(map(_SOME_DATE.match, sample))
 
     def _headerless(self, cells: list[list[Any]], path: Path) -> list[Table]:
         first, reading = cells[0], self._reading
@@ -331,7 +349,9 @@ def _ticks(table: Table, reading: Reading) -> list[Fields]:
     # Of times with no zone, only their order tells apart the two passes through an autumn night's hour.
     if None not in times and (type(times[0]) is not Local or (times[0] or 0) > (times[-1] or 0)):
         order = sorted(order, key=lambda n: times[n] or 0)
-    return [{name: None} | shared | rows[n] | {name: cells[n]} for n in order]
+    for n, cell in enumerate(cells):  # in place, since a file may have millions
+        rows[n] = {name: None} | shared | rows[n] | {name: cell}
+    return [rows[n] for n in order]
 
 
 def _spell_out(cells: list[Any], times: list[Any], zone: Any, reading: Reading) -> None:
@@ -360,7 +380,7 @@ def _in_utc(local: Ints, zone: Any) -> Ints:
 
 def _side_by_side(columns: dict[str, Table], path: Path) -> list[Table]:
     """Series of single values under one parent are the columns of one table."""
-    if len(columns) == 1 and columns.keys() & {"values", "datapoints", "data", "points"}:
+    if len(columns) == 1 and columns.keys() & {"values", "datapoints", "data", "points", "dps"}:
         return list(columns.values())
     rows: dict[tuple[str, int], Fields] = {}
     for name, table in columns.items():
@@ -389,7 +409,7 @@ def _key(item: Fields) -> str | None:
 def _outside(item: Fields, prefix: str, path: Path, tables: set[Path]) -> Iterator[tuple[str, Any]]:
     """The single values around the tables, with dotted names."""
     for name, cell in item.items():
-        if _is_index(name):
+        if _INDEX_NAME.fullmatch(name):
             continue
         if type(cell) not in CONTAINERS:
             yield prefix + name, cell
@@ -397,8 +417,14 @@ def _outside(item: Fields, prefix: str, path: Path, tables: set[Path]) -> Iterat
             yield from _outside(cell, f"{prefix}{name}.", (*path, name), tables)
 
 
-def _is_index(name: str) -> bool:
-    return name.lstrip("-")[:1].isdecimal() and moment(name) is not None
+def _is_about(name: str) -> bool:
+    return names.words(name) in (("meta",), ("metadata",), ("meta", "data"))
+
+
+def _label(item: Fields) -> str | None:
+    """What an item of an array calls itself."""
+    found = (item.get(name) for name in ("name", "label", "id"))
+    return next((str(label)[: MAX_NAME_LENGTH + 1] for label in found if type(label) in (str, int)), None)
 
 
 def _last_words(name: str) -> str:
@@ -414,20 +440,31 @@ def _columns(item: Any, length: int, place: Path) -> Iterator[tuple[Path, list[A
     if _is_column(item):
         if len(item) == length and len(place[-1]) <= MAX_NAME_LENGTH and (len(place) == 1 or length > 1):
             yield place, item
-    elif type(item) is list and len(item) == 1 and type(item[0]) is dict:
-        yield from _columns(item[0], length, place)
+    elif _all(item, dict) and len(place) < MAX_NESTING:
+        for n, child in enumerate(item, 1):
+            found, label = list(_columns(child, length, place)), _label(child)
+            if label is None and len(item) == 1:
+                yield from found
+            else:
+                for inner, cells in found:
+                    name = label or str(n)
+                    yield (*place, name if len(found) == 1 else f"{name}.{inner[-1]}"), cells
     elif type(item) is dict and len(place) < MAX_NESTING:
         for name, child in item.items():
-            if not name.casefold().startswith("meta"):
+            if not _is_about(name):
                 yield from _columns(child, length, (*place, name))
+
+
+def _levels(index: str) -> Fields:
+    return _index([text or count for text, count in _LEVEL.findall(index)]) if index[0] == "(" else {}
 
 
 def _index(index: Any) -> Fields:
     """Of an index with several levels, the words name the series."""
     if type(index) is not list:
-        return {"index": index}
+        return {"_index": index}
     labels = [str(level) for level in index if not _is_date(level)]
-    return {"index": next(filter(_is_date, index), None), "series_id": "/".join(labels)}
+    return {"_index": next(filter(_is_date, index), None), "series_id": "/".join(labels)}
 
 
 @lru_cache(maxsize=4096)
@@ -451,7 +488,10 @@ def _is_column(item: Any) -> bool:
 
 
 def _is_numbered(item: Fields) -> bool:
-    return bool(item) and all(name.removeprefix("-").isdecimal() for name in item)
+    """Or indexed by tuples with a time in them."""
+    return bool(item) and all(
+        n.removeprefix("-").isdecimal() or (n[:1] == "(" and "Timestamp(" in n) for n in item
+    )
 
 
 def _all(items: Any, kind: type) -> bool:

@@ -12,7 +12,7 @@ from .. import names
 from . import dialects
 from .fields import Fields, Refused, flat, numbered, parse
 from .series import id_fields
-from .tabular import has_measurement, may_hold_tables, rows_of
+from .tabular import ROW_TIMES, has_measurement, may_hold_tables, rows_of
 
 MAX_TICKS = 20_000
 _MOST_TOPICS = 20_000
@@ -61,7 +61,8 @@ class Unpacker:
         if may_hold_tables(payload):
             return self.ticks_in(content, message)
         if type(content) is list:
-            return self.ticks_in(content, message, tables=payload.count(b"[") > 1)
+            dated = bool(content) and type(content[0]) is dict and not ROW_TIMES.isdisjoint(content[0])
+            return self.ticks_in(content, message, tables=dated or payload.count(b"[") > 1)
         fields = _fields(content, reading)
         if (
             _OPEN_ARRAY in payload

@@ -40,6 +40,7 @@ def moment(field: Any, time_format: str | None = None) -> int | float | None:
             return _nanoseconds(datetime.strptime(str(field), time_format))
         if type(field) is str and (field[4:5] == "-" or number(field) is None):
             digits = len(field) > 26 and _NANOSECONDS.search(field)
+            field += "-01" if len(field) == 7 else ""  # a month
             stamp = datetime.fromisoformat(field.replace("/", "-").upper().replace(" UTC", "Z"))
             return _nanoseconds(stamp, int(digits[1].ljust(3, "0")) if digits else 0)
     except ValueError:

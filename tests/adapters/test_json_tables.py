@@ -58,11 +58,11 @@ def test_a_frame_indexed_by_time(read, orient, dates, order):
     assert read(frame()[::order].to_json(orient=orient, date_format=dates)) == series("t", x=X, y=Y)
 
 
-@pytest.mark.parametrize("name", ["time", "Date", "ds"])
+@pytest.mark.parametrize("name", ["time", "ds", "index"])
 @pytest.mark.parametrize("dates", ["epoch", "iso"])
 @pytest.mark.parametrize("orient", ["columns", "index", "split", "records", "table"])
 def test_a_frame_with_a_column_of_times(read, orient, dates, name):
-    table = frame().tz_localize("UTC").reset_index(names=name)
+    table = frame().tz_localize("UTC").reset_index(names=name).rename_axis("row")
     text = table.to_json(orient=orient, date_format="iso" if orient == "table" else dates)
     assert read(text) == series("t", x=X, y=Y)
 
@@ -97,6 +97,19 @@ def test_a_long_frame_has_a_key_for_each_series(read, orient):
     table = pd.DataFrame({"date": MILLISECONDS * 2, "symbol": np.repeat(["A", "B"], 12), "x": X + Y})
     assert sorted(without_topic(read(table.to_json(orient=orient)))) == series("A", x=X) + series("B", x=Y)
     assert sorted(read(table.to_json(orient=orient), keys=("symbol",))) == series("A", x=X) + series("B", x=Y)
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+def test_an_index_of_two_levels(read, orient):
+    text = pd.concat({"A": frame(), "B": frame()}, names=["symbol", "date"]).to_json(orient=orient)
+    assert sorted(without_topic(read(text))) == series("A", x=X, y=Y) + series("B", x=X, y=Y)
+
+
+def test_an_index_in_another_spelling_asks_for_it(read, tmp_path):
+    document = {"x": {f"15.11.2023 {n:02}:00": X[n] for n in ROWS}}
+    assert read(document, time_format="%d.%m.%Y %H:%M", timezone="UTC") == series("t", x=X)
+    result = read_file(save(tmp_path, json.dumps(document), "t.json"))
+    assert ["--time-format" in reason for reason in result.faults.elements()] == [True] * 12
 
 
 def test_a_null_is_a_missing_value(read):
@@ -151,6 +164,22 @@ ANSWERS = {
             }
         },
         series("up,job=a", value=X) + series("up,job=b", value=Y),
+    ),
+    "one labelled series": (
+        {"result": [{"metric": {"job": "a"}, "values": pairs(SECONDS, X)}]},
+        series("job=a", value=X),
+    ),
+    "named series": (
+        {"series": [{"id": n, "time": SECONDS, "x": X} for n in (1, 2)]},
+        series("1", x=X) + series("2", x=X),
+    ),
+    "named arrays beside their times": (
+        {"timestamps": SECONDS, "series": [{"name": "metal", "data": X}, {"name": "wood", "data": Y}]},
+        series("t", metal=X, wood=Y),
+    ),
+    "months": (
+        {"metal": {f"2023-{n + 1:02}": X[n] for n in ROWS}},
+        series("t", [f"2023-{n + 1:02}-01T00:00:00" for n in ROWS], metal=X),
     ),
     "one labelled pair": (
         {"data": {"result": [{"metric": {"job": "a"}, "value": [SECONDS[0], "0.5"]}]}},

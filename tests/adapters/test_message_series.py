@@ -1,11 +1,14 @@
 """Which series a message belongs to, which of its fields is its time, and which are left out."""
 
+import asyncio
 import gzip
 import uuid
 
 import pytest
 from stream_engine.adapters.messages.decoder import Decoder, Message
+from support.brokers import Broker
 from support.command import records_in, run
+from support.live import Follower, until
 from support.streams import json_lines, payload, read_file, save, summarise
 
 from stream_engine.cluster.keyed import keyed_batches
@@ -105,6 +108,18 @@ def test_the_cluster_keeps_the_series_under_a_kafka_key():
     messages = [Message(payload({"sensor_id": label, "x": 1}), key) for key, label in ("aa", "ga", "gb")]
     result = summarise([batch for m in messages for batch in keyed_batches(Decoder(Reading()), [m])])
     assert ([key for key, _, _ in result.rows], result.faults) == (["a", "g/a", "g/b"], {})
+
+
+@pytest.mark.parametrize(
+    ("topics", "expected"), [("z/%23", ["z/hall/a", "z/hall/b"]), ("z/hall/set", ["z/hall/set"])]
+)
+async def test_the_keys_of_a_subscription(tmp_path, topics, expected):
+    with Broker("mosquitto", tmp_path) as broker, broker.client() as client:
+        async with Follower(f"mqtt://127.0.0.1:{broker.port}/{topics}") as feed:
+            await asyncio.to_thread(client.publish, "z/hall/set", [{"x": 1}])
+            await asyncio.to_thread(client.publish, "z/hall", [{"sensor_id": n, "x": 1} for n in "ab"])
+            await until(lambda: len(summarise(feed.batches).rows) >= len(expected))
+    assert [key for key, _, _ in summarise(feed.batches).rows] == expected
 
 
 def test_a_pipe_gives_the_same_keys_after_a_restart(tmp_path):
