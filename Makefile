@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test kernels lint wheel
+.PHONY: demo test kernels lint wheel lowest
 
 demo: .venv/demo/installed
 	.venv/demo/bin/stream-engine demo
@@ -19,6 +19,9 @@ lint: .venv/dev/installed
 
 wheel:
 	PYTHON=$(PYTHON) .ci/install
+
+lowest:
+	PYTHON=$(PYTHON) .ci/install lowest
 
 .venv/dev/installed: EXTRAS = [test,lint]
 .venv/%/installed: pyproject.toml

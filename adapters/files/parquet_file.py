@@ -44,7 +44,7 @@ class Footer:
 
 def blank(fields: pa.Schema) -> Footer:
     """Of a file with no rows."""
-    return _written(fields.empty_table(), len(_MAGIC))[1]
+    return _written(pa.Table.from_batches([], fields), len(_MAGIC))[1]  # `empty_table` would import pandas
 
 
 def last_footer(file: io.FileIO) -> Footer | None:

@@ -1,7 +1,7 @@
 """Fills templates from JSON arrays, so that no Python object is made for each number or list of a record.
 
-It earns its cost: a batch of one key's records with 12 steps is spelt about 2.5 times as fast as by encoding
-`Record` objects with msgspec, and a replay to JSON Lines spends more time on that than on forecasting.
+It earns its cost: with 12 steps, a batch is spelt 1.5 to 3 times as fast as by encoding `Record` objects with
+msgspec, and even so spelling a record takes longer than making its forecast.
 """
 
 from collections.abc import Sequence

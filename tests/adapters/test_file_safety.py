@@ -179,6 +179,14 @@ def test_the_log_counts_what_a_latest_output_got():
     assert f" {len(done.stdout.splitlines())} records for 2 keys." in " " + done.stderr.replace("\n", " ")
 
 
+@pytest.mark.parametrize("options", [[], ["--state", "state"]])
+def test_writing_parquet_does_not_wait_for_pandas_to_be_imported(options):
+    done = run(
+        "run", "-", "--to", "out.parquet", *options, stdin=b"1\n", variables={"PYTHONPROFILEIMPORTTIME": "1"}
+    )
+    assert (done.returncode, "pandas" in done.stderr) == (0, False)
+
+
 def first_layout(ticks):
     """Rows as version 0.1 had them."""
     return pq.read_table(asyncio.run(write("scratch.parquet", ticks)), columns=FIRST_COLUMNS)

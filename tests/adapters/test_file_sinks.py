@@ -4,11 +4,14 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pyarrow.parquet
 import pytest
+from msgspec.structs import asdict, replace
+from stream_engine.adapters.formats.fields import objects
 from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks, stamp
 
-from stream_engine import StreamEngineError, UsageError
+from stream_engine import StreamEngineError, UsageError, to_pandas
 from stream_engine.engine.options import KeyOptions
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.registry import sink_for
@@ -76,6 +79,24 @@ async def test_flat_rows_carry_the_nested_facts_in_order(tmp_path, suffix):
                 row |= {f"{f}_{step}": channel[f][step - 1] for f in ("value", "lower", "upper")}
             expected.append(row)
     assert rows_in(await write(tmp_path / f"out{suffix}", TICKS, format="flat")) == expected
+
+
+async def test_every_output_says_when_a_key_was_last_seen_and_what_was_filled(tmp_path):
+    (records,) = processed(engine_for(horizon=1), *batches_of(sine_ticks(40)))
+    odd = np.arange(40) % 2
+    batch = [replace(records, last_seen=records.times[np.arange(40) - odd], filled=odd == 1)]
+    expected = [(stamp(i // 2 * 2), i % 2 == 1) for i in range(40)]
+    outputs = [as_json(batch), as_json(batch, "flat"), map(asdict, objects(batch))]
+    for path in (tmp_path / "out.csv", tmp_path / "out.parquet"):
+        async with sink_for(str(path), Writing(1)) as sink:
+            await sink.write(batch)
+        outputs.append(rows_in(path))
+    frame = to_pandas(objects(batch))
+    outputs.append(
+        frame.assign(last_seen=frame["last_seen"].dt.strftime("%Y-%m-%dT%H:%M:%SZ")).to_dict("records")
+    )
+    for rows in outputs:
+        assert [(row["last_seen"], row["filled"]) for row in rows] == expected
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet"])
