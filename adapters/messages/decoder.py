@@ -192,6 +192,9 @@ class Decoder:
         taken = names.describe(
             repr(tick.key or message.topic), time, *roles(tick.numbers, self._reading.inputs)
         )
+        unkeyed = tick.key is None and not self._reading.keys
+        if unkeyed and any("id" in fields for fields in self._unpacker.unpack(message)):
+            taken += " If 'id' names the device and not the message, add --key id."
         remarks.note("columns", f"First message. {taken}")
 
     def _start_batch(self) -> None:

@@ -50,6 +50,10 @@ def test_an_id_may_be_a_number(field):
     assert rows == [(key, "NaT", {"x": 1}) for key in ("t/0", "t/7", "t/7", "t/7")]
 
 
+def test_a_bare_id_that_is_a_number_is_pointed_out():
+    assert "add --key id" in read({"id": 7, "x": 1}).notes
+
+
 def test_several_ids_are_joined_in_an_order_of_their_own():
     labels = (
         {"store_id": 1, "item": "tea"},
