@@ -74,11 +74,13 @@ class Batch(Struct):
     remarks: Remarks = field(default_factory=Remarks)
     progress: float | None = None  # the share of a finite source that has been read
     cursor: Any = None  # where the source stands after this batch, as plain data: see `Source.resume`
-    down: bool = False  # the source has lost its link, so its keys' bars are not filled until they tick
+    down: bool = False  # the source has lost its link, so its keys' bars are not filled until it is `up`
     # The pipeline fills in the rest.
     source: int = 0  # which of the run's sources it came from
     now: int | None = None  # nanoseconds since 1970 when a `real_time` source gave it; closes quiet bars
     end: bool = False  # a finite source has ended by itself, which closes its keys' last bars
+    resumable: bool = False  # but a state is kept, so a later run may have more ticks for those bars
+    up: bool = False  # the first batch since the source made its link, or made it again
     # A recording says where a run began, and what its state held.
     restart: bool = False
     stored: dict[str, bytes] | None = None

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from ..models.explanation import Explanation
 from .batch import Batch, Remarks, Ticks
 from .keys.classroom import teach
+from .keys.columns import note_absent
 from .keys.roster import Load, Roster
 from .keys.series import FORECASTS_AT_ONCE, Lesson, Series
 from .limits import Capacity
 from .plan import Plan
 from .records import Records
-from .timing.absent import note_absent
+from .timing.bars import Timers
 from .timing.joins import join
-from .timing.timers import Timers
 
 # The objects around one key's records, counted as forecasts. Sinks restore the order of ticks within one
 # list, so a file's batch of 10,000 keys must fit in one.
@@ -95,10 +95,11 @@ class Engine:
                     if batch.now is None:
                         self.unfinished[batch.source].add(series.key)
                 yield None
+        batch.resumable |= self._load is not None
         for key in self._closing(batch):
             if (series := keys.take(key, batch.remarks)) and series.bars:
-                if batch.down:
-                    series.bars.lose(batch.source)
+                if batch.down or batch.up:
+                    series.bars.relink(batch)
                 if series.bars.source == batch.source:
                     yield from ((series, lesson) for lesson in series.close_bars(batch))
                 self._timers.set(key, series.bars.source, series.bars.due)
@@ -116,13 +117,13 @@ class Engine:
 
     def _closing(self, batch: Batch) -> list[str]:
         """The keys whose bars the batch affects with no tick of theirs."""
-        if batch.end or batch.down:
+        if batch.end or batch.down or batch.up:
             finished = self.unfinished.pop(batch.source, ()) if batch.end else ()
             return sorted({*self._timers.keys(), *finished})
         due = []
         for key in self._timers.ringing(batch.source, batch.now) if batch.now else ():
             series = self.keys.resident.get(key)
-            if series and (bars := series.bars) and bars.due and batch.now and bars.due > batch.now:
+            if series and (bars := series.bars) and batch.now and bars.idle(batch.now):
                 self._timers.set(key, batch.source, bars.due)
             else:
                 due.append(key)

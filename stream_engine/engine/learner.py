@@ -10,7 +10,7 @@ from ..models.settings import Settings
 if TYPE_CHECKING:
     from ..models.explanation import Explanation
     from ..models.forecast import Forecast
-    from ..numerics.arrays import Floats
+    from ..numerics.arrays import Flags, Floats
 
 
 class Learner(Protocol):
@@ -21,7 +21,11 @@ class Learner(Protocol):
     @property
     def refits(self) -> int: ...
 
-    def update_many(self, values: "Floats", inputs: "Floats | None" = None) -> "Forecast": ...
+    def update_many(
+        self, values: "Floats", inputs: "Floats | None" = None, *, filled: "Flags | None" = None
+    ) -> "Forecast": ...
+
+    def history(self) -> "Floats": ...
 
     def skip(self, steps: int) -> None: ...
 

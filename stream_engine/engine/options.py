@@ -63,7 +63,7 @@ class KeyOptions:
     seed: int = _option("N", "The seed that draws those units.", _SETTINGS.seed)
     transform: str | None = _option("log|log-all", "Model logarithms of the channels, or of the inputs too.")
     every: str = _option("auto|tick|DURATION", "What one step is. A duration makes bars.", "auto")
-    agg: tuple[str, ...] = _option("[COL=]last|mean|sum", "A bar's value; by default the last.", ())
+    agg: tuple[str, ...] = _option("[COL=]last|mean|tick-mean|sum", "A bar's value; usually the last.", ())
     fill: Literal["hold", "missing", "zero"] | None = _option(
         "hold|missing|zero", "An empty bar's value; by default zero for a sum, else hold."
     )

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ..errors import UsageError
 from ..models.settings import MAX_HORIZON, Settings, check_choice, check_count
@@ -14,11 +15,11 @@ from .limits import MIB, Capacity, default_memory
 from .options import EngineOptions, KeyOptions
 from .registry import family_for
 
-AGGREGATES = ("last", "mean", "sum")
+AGGREGATES = ("last", "mean", "sum", "tick-mean")
 FILLS = ("hold", "missing", "zero")
 
 _OWN_SETTINGS = ("lags", "degree", "units", "activation", "transform")
-_MOST_CHOSEN_STEPS = 24
+_USUAL_STEPS, _MOST_CHOSEN_STEPS = 24, 1000
 _ROUND_STEPS = [
     *(count * 10**power for power in range(3, 9) for count in (1, 2, 5)),
     *(count * unit for unit in (SECOND, MINUTE) for count in (1, 2, 5, 10, 15, 30)),
@@ -33,13 +34,21 @@ class BarRule(Struct, frozen=True):
     """A fixed step."""
 
     step: int  # nanoseconds
-    filled: int  # empty bars in a row that are filled; then the channel is stale
+    stale: int | None = None  # the silence after which bars are not filled; by default it follows habits
     aggregates: Mapping[str, str] = {}  # by casefolded channel; "" is for the rest
     fill: str | None = None
     span: int | None = None  # the horizon that the step was chosen for, if the user gave no step
+    default: str = "last"  # the aggregate of channels that are given none
+
+    @property
+    def filled(self) -> int:
+        """Empty bars in a row that are filled, whatever a channel's habits."""
+        if self.stale is None:
+            return min(max(_STALE // self.step, _FEWEST_FILLED), _MOST_FILLED)
+        return self.stale // self.step
 
     def aggregate(self, channel: str) -> str:
-        return next(filter(None, map(self.aggregates.get, spellings(channel))), "last")
+        return next(filter(None, map(self.aggregates.get, spellings(channel))), self.default)
 
 
 def spellings(channel: str) -> list[str]:
@@ -55,6 +64,13 @@ class Rule(Struct, frozen=True):
     clocked: bool = True  # `--every auto`; without it or `bars`, a tick is a step whatever its time
     bars: BarRule | None = None
     family: Family = own_family
+
+    def with_step(self, step: int, default: str) -> "Rule":
+        """The rule with another choice of step for its horizon, if it left that choice to us."""
+        if not (self.bars and self.bars.span):
+            return self
+        settings = replace(self.settings, horizon=-(-self.bars.span // step))
+        return replace(self, settings=settings, bars=replace(self.bars, step=step, default=default))
 
 
 class Plan(Struct, frozen=True):
@@ -114,8 +130,10 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
     bars = None
     if span and every == "tick":
         raise UsageError("--every tick has no length; give --horizon as a number of ticks.")
-    if span or step:
-        bars = _bars(options, step or _choose_step(span or 0, spacing), None if step else span)
+    if step:
+        bars = _bars(options, step, "last", None)
+    elif span:
+        bars = _bars(options, *choose_step(span, spacing), span)
     elif options.agg or options.fill or options.stale:
         raise UsageError("--agg, --fill and --stale apply to bars; add --every, such as --every 1m.")
     steps = -(-span // bars.step) if span and bars else int(horizon)
@@ -133,14 +151,19 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
     return Rule(Settings(**chosen), every == "auto", bars, family)
 
 
-def _choose_step(span: int, spacing: int | None) -> int:
-    """The finest round step that keeps the forecast short, and is no finer than the ticks."""
-    finest = min(max(span / _MOST_CHOSEN_STEPS, 0.9 * (spacing or 0)), span)
-    fits = [step for step in _ROUND_STEPS if finest <= step <= span]
-    return next((step for step in fits[:2] if span % step == 0), fits[0] if fits else span)
+def choose_step(span: int, spacing: int | None) -> tuple[int, str]:
+    """The step for a horizon, and the default aggregate, given the ticks' spacing if that is known.
+
+    The step keeps the forecast short, but is at most an hour where it can be: longer ones lose the shape of
+    a day, and take months to learn from. Over such a step the last of many ticks says too little.
+    """
+    wanted = max(min(span / _USUAL_STEPS, HOUR), span / _MOST_CHOSEN_STEPS, 0.9 * (spacing or 0))
+    fits = [step for step in _ROUND_STEPS if min(wanted, span) <= step <= span] or [span]
+    step = next((step for step in fits[:2] if span % step == 0 and step <= max(HOUR, fits[0])), fits[0])
+    return step, "mean" if span >= DAY and step >= 2 * (spacing or 0) else "last"
 
 
-def _bars(options: KeyOptions, step: int, span: int | None) -> BarRule:
+def _bars(options: KeyOptions, step: int, default: str, span: int | None) -> BarRule:
     aggregates = {}
     for given in options.agg:
         channel, _, aggregate = given.rpartition("=")
@@ -148,10 +171,10 @@ def _bars(options: KeyOptions, step: int, span: int | None) -> BarRule:
         aggregates[channel.casefold()] = aggregate
     if options.fill:
         check_choice("--fill", options.fill, FILLS)
-    filled = min(max(_STALE // step, _FEWEST_FILLED), _MOST_FILLED)
-    if options.stale and (filled := parse_duration("--stale", options.stale) // step) > MAX_FILLED:
+    stale = parse_duration("--stale", options.stale) if options.stale else None
+    if stale and stale // step > MAX_FILLED:
         raise UsageError(f"--stale is over {MAX_FILLED:,} steps of {duration_text(step)}; shorten it.")
-    return BarRule(step, filled, aggregates, options.fill, span)
+    return BarRule(step, stale, aggregates, options.fill, span, default)
 
 
 def _joins(given: Iterable[str]) -> dict[str, str]:

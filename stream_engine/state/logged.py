@@ -62,6 +62,8 @@ class Logged(Struct, array_like=True, gc=False):
     stored: dict[str, bytes] | None
     origin: int  # the source whose cursor this is; a recording's batches name other sources
     cursor: Any
+    up: bool = False
+    resumable: bool = False
 
     @classmethod
     def of(
@@ -70,7 +72,7 @@ class Logged(Struct, array_like=True, gc=False):
         """Its ticks are fit only for `framed`."""
         ticks: list[Any] = [_plain(ticks) for ticks in batch.ticks if len(ticks.times)]
         events = (batch.source, batch.now, batch.end, batch.down, batch.progress, batch.restart, batch.stored)
-        return cls(lineage, index, at, ticks, *events, origin, cursor)
+        return cls(lineage, index, at, ticks, *events, origin, cursor, batch.up, batch.resumable)
 
     @property
     def count(self) -> int:
@@ -87,6 +89,8 @@ class Logged(Struct, array_like=True, gc=False):
             source=self.source,
             now=self.now,
             end=self.end,
+            resumable=self.resumable,
+            up=self.up,
             restart=self.restart,
             stored=self.stored,
         )

@@ -53,6 +53,7 @@ class Recorder:
                 self._append(Logged.of(batch, self._lineage, _OPENING, at).framed())
             self._through = 0
         if entry.index > self._through:
+            entry.batch.resumable |= self._state is not None
             self._append(Logged.of(entry.batch, self._lineage, entry.index, at).framed())
 
     def sync(self) -> None:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.events import series, table
+from support.streams import engine_for
 
 from stream_engine.engine.timing.clock import DISPROOF, PROOF, TRUSTED_GAP, Clock
 
@@ -16,8 +18,13 @@ def timing(seconds):
 
 
 def advanced(clock, times):
-    result = clock.advance(times)
-    return result._replace(gaps=np.zeros(len(times), int)) if result.gaps is None else result
+    parts = list(clock.advance(times))
+    gaps = [np.zeros(len(part.steps), int) if part.gaps is None else part.gaps for part in parts]
+    return parts[-1]._replace(
+        gaps=np.concatenate(gaps),
+        steps=np.concatenate([part.steps for part in parts]),
+        late=sum(part.late for part in parts),
+    )
 
 
 def test_a_tick_is_a_step_until_the_spacing_is_proven():
@@ -85,3 +92,46 @@ def test_batches_do_not_matter(moves, cuts):
     assert (whole.gaps >= 0).all()
     np.testing.assert_array_equal(np.concatenate([part.gaps for part in parts]), whole.gaps)
     np.testing.assert_array_equal(np.concatenate([part.steps for part in parts]), whole.steps)
+
+
+def daily(times):
+    return 5 * np.sin(2 * np.pi * times / 86_400) + np.random.default_rng(0).normal(0, 0.05, len(times))
+
+
+def error(found, values, rows):
+    """Of the forecasts made at these rows, for 12 steps ahead."""
+    return np.abs(found.value[rows, 11] - values[rows.start + 12 : rows.stop + 12]).mean()
+
+
+@pytest.mark.parametrize(
+    "shifts",
+    [[6], [1], [-6], [6, 6, 6], [80_000] * 2, [80_000, 130_000], [-80_000] * 5, [6, 80_000]],
+    ids=str,
+)
+def test_a_few_wrong_dates_do_not_spoil_the_forecasts_after_them(shifts):
+    times = 300.0 * np.arange(1650)
+    values, rows = daily(times), slice(1510, 1610)
+    clean = error(table(engine_for(), series(times, values)), values, rows)
+    times[1500 : 1500 + len(shifts)] += 3600 * np.array(shifts)
+    assert error(table(engine_for(), series(times, values)), values, rows) < 1.1 * clean
+
+
+def test_frequent_wrong_dates_relearn_the_window_once():
+    times = np.arange(1000.0)
+    times[20::10] += 50
+    parts = list(Clock(times).advance(times))
+    assert sum(part.revision is not None for part in parts) == 1
+    assert advanced(Clock(times), times).gaps.sum() == 50
+
+
+def test_a_slower_cadence_resamples_the_history():
+    times = np.concatenate([300.0 * np.arange(2000), 600_000 + 1800 * np.arange(100)])
+    found = table(engine_for(), series(times, values := daily(times)))
+    assert found.ready[2012:].all()
+    assert error(found, values, slice(2013, 2040)) < 0.15
+
+
+def test_a_faster_cadence_starts_again():
+    times = np.concatenate([1800.0 * np.arange(500), 900_000 + 300 * np.arange(100)])
+    found = table(engine_for(), series(times, daily(times)))
+    assert (found.step[512], found.ready[512], found.ready[-1]) == (300, False, True)

@@ -1,8 +1,12 @@
+from pathlib import Path
+
+import msgspec
 import numpy as np
 import pytest
-from support.events import bars, batch
+from support.events import bars, batch, series, table
 from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks
 
+from stream_engine import Forecaster
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
 from stream_engine.engine.keys import classroom, saved
@@ -85,3 +89,129 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
         return np.concatenate([records.forecast.upper for records in processed(engine_for(), ticks)])
 
     np.testing.assert_array_equal(run(1), run(4))
+
+
+def in_runs(*runs):
+    """Each run is its options and a batch. Gives each one's bars, and the state."""
+    store, found = {}, []
+    for options, each in runs:
+        engine = engine_for(store.get, **options)
+        found.append(bars(engine, each))
+        store.update(engine.changes())
+    return found, store
+
+
+SUMS = {"every": "1h", "agg": ("sum",), "model": "naive"}
+
+
+def ones(start, stop):
+    return series(300 * np.arange(start, stop), np.ones(stop - start), end=True)
+
+
+@pytest.mark.parametrize("cut", [1, 12, 18, 23, 24])
+def test_a_file_that_grows_gives_the_bars_of_the_whole(cut):
+    (first, second), _ = in_runs((SUMS, ones(0, cut)), (SUMS, ones(cut, 48)))
+    assert len(first) == cut // 12
+    assert first + second == [(3600 * hour, 12) for hour in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("wrong", [1, 3])
+def test_a_wrong_year_at_a_files_end_does_not_reach_the_next_file(wrong):
+    poisoned = series([*range(0, 5400, 300), *(3e8 + np.arange(wrong))], np.ones(18 + wrong), end=True)
+    (first, second), _ = in_runs((SUMS, poisoned), (SUMS, ones(18, 48)))
+    assert first + second == [(3600 * hour, 12) for hour in (1, 2, 3, 4)]
+
+
+MINUTES = 60 * np.arange(2600)
+WAVE = 10 + np.sin(2 * np.pi * MINUTES / 14_400) + np.random.default_rng(0).normal(0, 0.02, 2600)
+
+
+def wave(rows):
+    return series(MINUTES[rows], WAVE[rows], end=True)
+
+
+@pytest.mark.parametrize("cut", [1995, 2003])
+@pytest.mark.parametrize("agg", ["last", "mean", "sum"])
+@pytest.mark.parametrize("before", ["auto", "1m", "5m"])
+def test_a_history_is_resampled_to_the_bars_that_it_would_have_made(before, agg, cut):
+    after = {"every": "15m", "agg": (agg,), "model": "naive"}
+    first = {"model": "naive"} if before == "auto" else after | {"every": before}
+    (old, new), store = in_runs((first, wave(slice(cut))), (after, wave(slice(cut, None))))
+    (whole,), _ = in_runs((after, wave(slice(None))))
+    np.testing.assert_allclose(new[1:], whole[1 - len(new) :])
+    assert new[0][0] > old[-1][0]
+    history = Forecaster.from_bytes(saved.decode(store["a"]).model).history()[:, 0]
+    tolerance = 0.01 if (before, agg) == ("5m", "mean") else 1e-9  # the open bar's mean is of its start
+    np.testing.assert_allclose(history, [value for _, value in whole], tolerance)
+
+
+@pytest.mark.parametrize("model", ["auto", "river:HoltWinters(alpha=0.9)"])
+def test_a_warm_start_in_another_step_forecasts_as_well_as_that_step_alone(model):
+    _, store = in_runs(({"model": model}, wave(slice(2000))))
+    warm = table(engine_for(store.get, horizon="2h", model=model), wave(slice(2000, None)))
+    alone = table(engine_for(horizon="2h", model=model), wave(slice(None)))
+    assert warm.ready.all()
+    np.testing.assert_allclose(warm.value, alone.value[-len(warm.value) :])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kept"),
+    [
+        ({"every": "5m"}, {"every": "1m"}, False),
+        ({"every": "2m"}, {"every": "5m"}, False),
+        ({"every": "5m"}, {"every": "5m", "agg": ("sum",)}, False),
+        ({"every": "5m"}, {}, False),
+        ({"every": "5m"}, {"every": "tick"}, False),
+        ({"every": "tick"}, {"every": "5m"}, False),
+        ({}, {"every": "10s"}, False),
+        ({"every": "1m"}, {}, True),
+        ({"every": "30s"}, {}, True),
+        ({}, {"horizon": "4m"}, True),
+    ],
+    ids=str,
+)
+def test_a_history_that_cannot_be_resampled_is_dropped(before, after, kept):
+    _, store = in_runs((before, wave(slice(2000))))
+    found = table(engine_for(store.get, **after), wave(slice(2000, 2200)))
+    assert (found.ready[0], found.ready[-1]) == (kept, True)
+    assert found.skill[0] > 0.3 if kept else found.skill[0] == 0
+
+
+FORMAT_1 = msgspec.msgpack.decode((Path(__file__).parents[1] / "state/samples/keys-1").read_bytes())
+
+
+def upgraded(name, **options):
+    return engine_for({"a": FORMAT_1[name]}.get, model="naive", **options)
+
+
+def test_open_bars_of_format_1_carry_on():
+    engine = upgraded("open bar", every="10s", agg=("x=tick-mean", "y=sum"))  # after the ticks 0 to 24
+    assert bars(engine, batch([(t, {"x": t, "y": 1}) for t in range(25, 31)])) == [(30, (24.5, 10))]
+    engine = upgraded("in doubt", every="10s")  # after 1, 11 and 51
+    found = bars(engine, batch([(t, 4) for t in range(61, 70)]))
+    assert found == [(20, 2), (30, 2), (40, 2), (50, 2), (60, 3)]
+    engine = upgraded("awake", every="10s")  # after a live tick at 1
+    engine.wake("a", Remarks())
+    assert bars(engine, *(batch(now=t) for t in range(3, 23))) == [(10, 5), (20, 5)]
+
+
+def test_a_clock_of_format_1_carries_on():
+    engine = upgraded("clock")  # after 20 ticks a minute apart, and a wrong date
+    assert table(engine, series([1260, 1320], [21, 22])).step.tolist() == [60, 60]
+    assert len(engine.keys.resident["a"].student.history()) == 23
+
+
+@pytest.mark.parametrize(("horizon", "step", "ready"), [("48h", 7200, True), ("30d", 3600, False)])
+def test_a_step_chosen_in_format_1_is_kept_if_its_key_is_ready(horizon, step, ready):
+    start = 81 if ready else 720  # hourly ticks so far
+    found = table(
+        upgraded(horizon, horizon=horizon), series(3600 * np.arange(start, start + 4), [1, 2, 3, 4])
+    )
+    assert (found.step[0], found.ready[0], found.observed[0]) == (step, ready, 1)
+
+
+def test_a_stored_field_that_is_not_known_is_not_dropped_in_silence():
+    key = saved.decode(stored_after(sine_ticks(5), every="5m")["a"])
+    key.bars["columns"]["sum"] = key.bars["columns"].pop("total")
+    with pytest.raises(StreamEngineError, match="sum, total"):
+        forecasts(sine_ticks(1), engine_for({"a": saved.encode(key)}.get, every="5m"))

@@ -1,10 +1,12 @@
 """Batches built by hand, with times in seconds after a round moment, and the bars that come of them."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 
 from stream_engine.engine.batch import Batch, Ticks
+from stream_engine.engine.records import concatenated
 
 ORIGIN = 1_700_006_400  # a midnight
 
@@ -34,3 +36,28 @@ def bars(engine, *batches):
                 values = tuple(None if math.isnan(value) else value for value in row)
                 found.append(((time - nanoseconds(0)) / 1e9, values if len(values) > 1 else values[0]))
     return found
+
+
+def series(times, values, **facts):
+    """A batch of one key's ticks, all in one part."""
+    dates = (ORIGIN * 10**9 + np.rint(np.asarray(times) * 1e9).astype(np.int64)).view("M8[ns]")
+    values = np.array(values, float)[:, None]
+    return Batch([Ticks("a", np.arange(len(dates)), dates, values, ("value",))], **facts)
+
+
+def table(engine, *batches):
+    """The records of a key's one channel, in columns. `time` and `last_seen` are in seconds."""
+    parts = [records for each in batches for part in engine.process(each) for records in part]
+    whole = concatenated(parts)
+    forecast = whole.forecast
+    return SimpleNamespace(
+        time=(whole.times.view(np.int64) - nanoseconds(0)) / 1e9,
+        last_seen=(whole.last_seen.view(np.int64) - nanoseconds(0)) / 1e9,
+        step=whole.steps,
+        filled=whole.filled,
+        observed=whole.observed[:, 0],
+        value=forecast.value[..., 0],
+        width=(forecast.upper - forecast.lower)[..., 0],
+        ready=forecast.ready,
+        skill=forecast.skill[:, 0],
+    )

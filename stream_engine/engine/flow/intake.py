@@ -13,7 +13,8 @@ from ..ports import Source
 class Intake:
     def __init__(self, source: Source, put: Callable[[Source, Batch], Awaitable[None]]) -> None:
         self._source = source
-        self._put = put
+        self._deliver = put
+        self._down = True
         self._turn = asyncio.Lock()  # a beat that waits for room keeps its place before later ticks
         self._quiet_since: int | None = None  # None while a batch is being handed on
 
@@ -27,6 +28,13 @@ class Intake:
         finally:
             if beating:
                 beating.cancel()
+
+    async def _put(self, source: Source, batch: Batch) -> None:
+        if batch.down:
+            self._down = True
+        elif self._down and batch.now and source.connected:
+            self._down, batch.up = False, True
+        await self._deliver(source, batch)
 
     async def _read(self) -> None:
         source = self._source

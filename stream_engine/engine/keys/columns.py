@@ -5,6 +5,7 @@ import numpy as np
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Floats
 from ..batch import Remarks, Ticks
+from ..plan import Plan, spellings
 from ..wording import quoted
 
 Names = tuple[str, ...]
@@ -36,3 +37,14 @@ def align(ticks: Ticks, names: Names) -> Floats:
 
 def describe(channels: Names, inputs: Names) -> str:
     return f"channels {quoted(channels)}" + (f" and inputs {quoted(inputs)}" if inputs else "")
+
+
+def note_absent(plan: Plan, key: str, names: Names, remarks: Remarks) -> None:
+    """Name what `--join` and `--agg` ask for and the key's first bar lacks, as it may be misspelt."""
+    members = [member for member, joined in plan.joins.items() if joined == key]
+    if silent := [m for m in members if not any(f"{name}.".startswith(f"{m}.") for name in names)]:
+        remarks.note("join", f"Join {key!r} has had no tick of {quoted(silent)} yet.")
+    elif (bars := plan.rule(key).bars) and bars.aggregates:
+        known = {spelling for name in names for spelling in spellings(name)}
+        if unknown := [name for name in bars.aggregates if name not in known]:
+            remarks.note("agg", f"--agg names {quoted(unknown)}, but key {key!r} has {quoted(names)}.")

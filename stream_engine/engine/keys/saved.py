@@ -1,12 +1,13 @@
 """The stored form of one key: `SavedKey` in MessagePack."""
 
+import math
 from typing import Any
 
 import msgspec
 
 from ...errors import StreamEngineError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Summary(msgspec.Struct):
@@ -34,7 +35,13 @@ def encode(saved: SavedKey) -> bytes:
 
 
 def decode(data: bytes) -> SavedKey:
-    return _decode(data, SavedKey)  # type: ignore[no-any-return]
+    saved: SavedKey = _decode(data, SavedKey)
+    if saved.format == 1:
+        if saved.clock:
+            _upgrade_clock_1(saved.clock["state"])
+        if saved.bars:
+            _upgrade_bars_1(saved.bars, saved.seq)
+    return saved
 
 
 def summarise(data: bytes) -> Summary:
@@ -55,3 +62,58 @@ def _decode(data: bytes, form: type[Summary]) -> Any:
 
 class _Versioned(msgspec.Struct):
     format: int
+
+
+# A migration spells out the sizes and constants of its own two formats, as those in the code may change.
+# Each field is a list, with an item for each record.
+
+
+def _upgrade_clock_1(state: dict[str, list[Any]]) -> None:
+    """Format 1 remembered one jump."""
+    state |= {
+        "proven": state["step"],
+        "wary": [0],
+        "jump_from": [state.pop("left") + [math.nan] * 3],
+        "jump_to": [state["last"] * 4],
+        "jump_ticks": [[1] * 4],
+        "jump_bridged": [[0.0] * 4],
+    }
+
+
+def _upgrade_bars_1(bars: dict[str, Any], seq: int) -> None:
+    """Format 1 had no habits, no mean over time, and room for one tick whose date was in doubt."""
+    never, hour = -(2**62), 3600 * 10**9
+    state = {name: value for name, (value,) in bars["state"].items()}
+    step, opened, doubted = state["step"], state["open"], state.pop("doubted")
+    del state["dropped_from"]
+    state["arrival_interval"] = state.pop("interval")
+    interval = state["arrival_interval"] or step * seq / max(state["believed"], 1)
+    state |= {
+        "habitual": False,
+        "intervals": [round(interval)] * 3,
+        "from_file": state["offset"] == never,
+        "queue": [doubted] * 8,
+        "waiting": int(doubted != never),
+        "bunching": doubted != never and doubted == state["arrival"],
+        "stepped": False,
+    } | dict.fromkeys(("queued", "leapt", "now", "resume"), never)
+    columns = [
+        dict(zip(bars["columns"], row, strict=True)) for row in zip(*bars["columns"].values(), strict=True)
+    ]
+    for column in columns:
+        ticks, time = column["ticks"], column["time"]
+        bar = never if time == never else opened if ticks else time // step
+        column |= {
+            "queue": [column.pop("doubted")] * 8,
+            "mean": column["total"] / max(ticks, 1),
+            "covered": max(time - opened * step, 0) if ticks else 0,
+            "bar": bar,
+            "lost": time != never and column["until"] < bar + state["filled"],
+            "heard": 0 if time == never else max(min(state["believed"], seq), 1),
+            "born": bar,
+        } | dict.fromkeys(("move", "habit", "habit_ended", "lapse", "lapse_ended"), 0)
+    bars["state"] = {name: [value] for name, value in state.items()}
+    bars["columns"] = {name: [column[name] for column in columns] for name in columns[0]}
+    bars["default"] = "last"
+    if step > hour and seq < 32:  # a step chosen for a long horizon, which is not ready: choose again
+        bars["span"] = None

@@ -1,17 +1,17 @@
 """One key: its columns and its clock, which turn ticks into the steps that its student learns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
-from msgspec.structs import replace
 
-from ...numerics.arrays import Floats, Ints
+from ...numerics.arrays import Flags, Floats
 from ..batch import Batch, Remarks, Ticks
 from ..durations import SECOND, duration_text
-from ..plan import Plan, Rule
-from ..timing.bars import Bars, Steps
-from ..timing.clock import Clock
+from ..plan import Plan, Rule, choose_step
+from ..timing.bars import Bars
+from ..timing.clock import JITTER, Clock
+from ..timing.steps import Revision, Steps
 from . import columns, saved
 from .columns import Names
 from .student import Student
@@ -26,6 +26,7 @@ class Lesson(NamedTuple):
     channels: Names
     inputs: Names
     first_seq: int
+    revision: Revision | None
 
 
 class Series:
@@ -65,14 +66,13 @@ class Series:
             yield from self.close_bars(
                 batch, Steps(ticks.positions, ticks.times, values, None, values), ticks.own_times
             )
-        else:
-            gaps, spacing = self._time(ticks, batch.remarks)
-            steps = Steps(ticks.positions, ticks.times, values, gaps, spacing)
-            if len(values) <= (most := self._most_steps):
-                yield self._lesson(steps)
-                return
-            for start in range(0, len(values), most):  # many narrow ticks of a wide key
-                yield self._lesson(steps.cut(start, start + most))
+            return
+        for steps, revision in self._time(ticks, values, batch.remarks):
+            if len(steps.values) <= (most := self._most_steps):
+                yield self._lesson(steps, revision)
+                continue
+            for start in range(0, len(steps.values), most):  # many narrow ticks of a wide key
+                yield self._lesson(steps.cut(start, start + most), None if start else revision)
 
     @property
     def _most_steps(self) -> int:
@@ -92,9 +92,9 @@ class Series:
         unit = " s" if self.clock.dtype.kind == "M" else ""
         return f"ticks are {self.clock.step:.10g}{unit} apart, and dropouts count as missing steps"
 
-    def _lesson(self, steps: Steps) -> Lesson:
+    def _lesson(self, steps: Steps, revision: Revision | None = None) -> Lesson:
         self.seq += len(steps.values)
-        return Lesson(steps, self.channels, self.inputs, self.seq + 1 - len(steps.values))
+        return Lesson(steps, self.channels, self.inputs, self.seq + 1 - len(steps.values), revision)
 
     def _arrange(self, channels: Names, inputs: Names, remarks: Remarks) -> None:
         if (channels, inputs) == (self.channels, self.inputs):
@@ -108,17 +108,23 @@ class Series:
         if self.bars:
             self.bars.arrange(channels + inputs)
 
-    def _time(self, ticks: Ticks, remarks: Remarks) -> tuple[Ints | None, Floats]:
+    def _time(self, ticks: Ticks, values: Floats, remarks: Remarks) -> list[tuple[Steps, Revision | None]]:
         if not (ticks.own_times and self._clocked):
-            return None, np.full(len(ticks.times), np.nan)
+            return [(Steps(ticks.positions, ticks.times, values, None, np.full(len(values), np.nan)), None)]
         if self.clock is None or self.clock.dtype != ticks.times.dtype:
             self.clock = Clock(ticks.times)
-        timing = self.clock.advance(ticks.times)
-        if timing.late:
-            remarks.fault("tick older than the one before it, learnt as it came", ticks.key, timing.late)
-        if timing.restepped:
-            remarks.note("clock", f"Key {ticks.key!r}: {self.describe_clock()}.")
-        return timing.gaps, timing.steps
+        parts, start = [], 0
+        for revision, gaps, spacing, late, restepped in self.clock.advance(ticks.times):
+            if late:
+                remarks.fault("tick older than the one before it, learnt as it came", ticks.key, late)
+            if restepped:
+                fate = "" if revision is None else f"; {_fate(revision.stride >= 1)}"
+                remarks.note("clock", f"Key {ticks.key!r}: {self.describe_clock()}{fate}.")
+            rows = slice(start, start := start + len(spacing))
+            parts.append(
+                (Steps(ticks.positions[rows], ticks.times[rows], values[rows], gaps, spacing), revision)
+            )
+        return parts
 
     def to_bytes(self) -> bytes:
         student = self.student
@@ -137,30 +143,20 @@ class Series:
     @classmethod
     def from_bytes(cls, key: str, plan: Plan, data: bytes, remarks: Remarks) -> Self:
         """The stored key, brought into line with the plan."""
-        was, rule = saved.decode(data), plan.rule(key)
-        step = was.bars["state"]["step"][0] if was.bars else None
-        span = rule.bars.span if rule.bars and was.bars and rule.bars.span == was.bars["span"] else None
-        if rule.bars and span and step and (horizon := -(-span // step)) <= plan.horizon:
-            # The step was chosen for this horizon, perhaps from a file's ticks, and the history is in it.
-            settings = replace(rule.settings, horizon=horizon)
-            rule = replace(rule, settings=settings, bars=replace(rule.bars, step=step))
+        was = saved.decode(data)
+        clock = Clock.restore(was.clock) if was.clock else None
+        bars = Bars.restore(was.bars, plan.beat or 0) if was.bars else None
+        rule = _rule_for_history(plan, key, clock, bars)
         series = cls(key, rule, plan.beat, was.model)
         series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
         (series.student.channels, series.student.inputs), series.student.unseen = was.learnt, was.unseen
         series.student.spare = was.spare
-        series.clock = Clock.restore(was.clock) if was.clock and rule.clocked and not rule.bars else None
-        if series.bars and was.bars and step == series.bars.rule.step:
-            series.bars.restore(was.bars)
-        elif series.bars:
-            series.bars.arrange(was.channels + was.inputs)
-
         if series.student.learner.rebuilt:
             remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
-        if series.step != was.step:
+        if (resampled := series._carry_on(clock, bars)) is not None:
             before = "ticks" if was.step is None else f"steps of {was.step:.10g}"
-            remarks.note(
-                "restepped", f"Key {key!r} learnt its history in {before}; now {series.describe_clock()}."
-            )
+            now = f"now {series.describe_clock()}, so {_fate(resampled)}"
+            remarks.note("restepped", f"Key {key!r} learnt its history in {before}; {now}.")
         if plan.columns is not None and key not in plan.joins.values():
             kept = [
                 tuple(n for n in names if n.casefold() in plan.columns)
@@ -169,3 +165,58 @@ class Series:
             if kept[0]:
                 series._arrange(kept[0], kept[1], remarks)
         return series
+
+    def _carry_on(self, clock: Clock | None, old: Bars | None) -> bool | None:
+        """Take up a stored clock or bars. If a step now means something else, says if history was kept."""
+        new, student = self.bars, self.student
+        if new:
+            new.arrange(self.channels + self.inputs)
+        elif not old:
+            self.clock = clock if self._clocked else None
+            return None
+        if new and old and (new.rule.step, new.sums) == (old.rule.step, old.sums):
+            old.follow(new.rule)
+            self.bars = old
+            return None
+
+        if (student.channels, student.inputs) != (self.channels, self.inputs):
+            student.arrange(self.channels, self.inputs)
+        history = student.history()
+        parts: Iterable[tuple[int, Floats, Flags | None]] = []
+        if old and not new:
+            stride = round(old.interval / old.rule.step) or 1
+            if abs(old.interval - stride * old.rule.step) < JITTER * old.interval:  # a bar had a tick at most
+                times, history, _ = old.unwind(history)
+                parts = [(0, history[times <= old.newest][::-stride][::-1], None)]
+                self.clock = Clock(old.newest, stride * old.rule.step / SECOND) if self._clocked else None
+        elif new:
+            bars = _resampled(history, clock, old, new)
+            parts = ((gap, part.values, part.held) for steps in bars for _, gap, part in steps.between_gaps())
+        student.start_again(parts)
+        return len(student.history()) > 0
+
+
+def _rule_for_history(plan: Plan, key: str, clock: Clock | None, bars: Bars | None) -> Rule:
+    """Where the step is ours to choose, choose one in which the key's history can be used."""
+    rule = chosen = plan.rule(key)
+    if rule.bars and (span := rule.bars.span):
+        if bars and bars.rule.span == span:
+            chosen = rule.with_step(bars.rule.step, bars.rule.default)
+        elif clock and clock.step and plan.spacing is None:
+            chosen = rule.with_step(*choose_step(span, round(clock.step * SECOND)))
+    return chosen if chosen.settings.horizon <= plan.horizon else rule
+
+
+def _resampled(history: Floats, clock: Clock | None, old: Bars | None, new: Bars) -> Iterable[Steps]:
+    """The history as `new` bars. That takes evenly spaced ticks, or bars that fit into the new ones."""
+    if old and new.rule.step % old.rule.step == 0:
+        times, history, published = old.unwind(history)
+        history[:, np.not_equal(old.sums, new.sums)] = np.nan  # a total is not a level
+        return new.resample(times, history, old.rule.step, published)
+    if clock and clock.step and (interval := round(clock.step * SECOND)) <= new.rule.step:
+        return new.resample(clock.times_learnt(len(history)), history, interval, None)
+    return ()
+
+
+def _fate(kept: bool) -> str:
+    return "its history is resampled" if kept else "it starts again, as its history cannot be resampled"

@@ -1,7 +1,8 @@
 """The half of a key that learns: steps in, records out. It touches nothing that another key can."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count
 from threading import Lock
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from ...models.explanation import Explanation
 from ...models.forecast import Forecast
 from ...models.settings import MAX_CHANNELS
-from ...numerics.arrays import Floats
+from ...numerics.arrays import Flags, Floats
+from ..learner import Learner
 from ..plan import Rule
 from ..records import Records
-from ..timing.bars import Steps
+from ..timing.steps import Revision, Steps
 from .columns import Names
 
 STALE_STEPS = 100  # a channel that has been missing for longer has no forecast
+_RELEARNT_AT_ONCE = 100_000  # steps x channels x horizon
 _WIDE = 16  # channels; a wider key that grows keeps spare ones, or each new field would cost a rebuild
 
 
@@ -28,9 +31,13 @@ class Student:
         self.unseen: list[int] = []  # steps since each channel had a value; empty if all have just had one
         self._key = key
         self._naming = Lock()  # held while the names are not the learner's, as `explain` is for any thread
-        self._level = rule.settings.level
+        self._rule = rule
 
-    def learn(self, steps: Steps, channels: Names, inputs: Names, first_seq: int) -> list[Records]:
+    def learn(
+        self, steps: Steps, channels: Names, inputs: Names, first_seq: int, revision: Revision | None = None
+    ) -> list[Records]:
+        if revision:
+            self.start_again([(0, revision.applied_to(self.history()), None)])
         if channels != self.channels or inputs != self.inputs:
             with self._naming:  # a new learner takes its width from its first steps
                 self.arrange(channels, inputs)
@@ -38,10 +45,30 @@ class Student:
         if steps.gaps is None:
             return [self._records(steps, first_seq)]
         records = []
-        for start, end in pairwise([0, *(steps.gaps[1:].nonzero()[0] + 1).tolist(), len(steps.gaps)]):
-            self.learner.skip(int(steps.gaps[start]))
-            records.append(self._records(steps.cut(start, end), first_seq + start))
+        for start, gap, part in steps.between_gaps():
+            self.learner.skip(gap)
+            records.append(self._records(part, first_seq + start))
         return records
+
+    def history(self) -> Floats:
+        """The steps that the learner remembers, as (steps, channels and inputs)."""
+        history, width = self.learner.history(), len(self.channels)
+        if not len(history):
+            return np.empty((0, width + len(self.inputs)))
+        return np.delete(history, slice(width, width + self.spare), axis=1)
+
+    def start_again(self, history: Iterable[tuple[int, Floats, Flags | None]]) -> None:
+        """Forget all, and learn these parts: the steps missing before each, its values, which are held."""
+        learner, width = self._rule.family(self._rule.settings), len(self.channels)
+        most = max(_RELEARNT_AT_ONCE // (self._rule.settings.horizon * max(width, 1)), 1)
+        for gap, values, held in history:
+            learner.skip(gap)
+            for start in range(0, len(values), most):
+                rows = slice(start, start + most)
+                self._update(learner, values[rows], None if held is None else held[rows])
+        if self.channels and not len(learner.history()):  # `arrange` needs it to have its columns
+            learner.rearrange([None] * (width + self.spare), [None] * len(self.inputs))
+        self.learner = learner
 
     def arrange(self, channels: Names, inputs: Names) -> None:
         added = len(channels) - len(self.channels)
@@ -65,16 +92,24 @@ class Student:
     def _columns(self) -> Names:
         return self.channels + ("",) * self.spare + self.inputs
 
-    def _records(self, steps: Steps, first_seq: int) -> Records:
-        positions, times, observed, _, spacing = steps
-        related, channels = None, self.channels
+    def _update(self, learner: Learner, values: Floats, held: Flags | None) -> Forecast:
+        width, related = len(self.channels), None
         if self.inputs:
-            observed, related = observed[:, : len(channels)], observed[:, len(channels) :]
-        if self.spare:
-            padded = np.hstack([observed, np.full((len(observed), self.spare), np.nan)])
-            forecast = self.learner.update_many(padded, related).cut(slice(None), slice(len(channels)))
-        else:
-            forecast = self.learner.update_many(observed, related)
+            values, related = values[:, :width], values[:, width:]
+            held = None if held is None else held[:, :width]
+        if not self.spare:
+            return learner.update_many(values, related, filled=held)
+        padding = (0, 0), (0, self.spare)
+        values = np.pad(values, padding, constant_values=np.nan)
+        forecast = learner.update_many(
+            values, related, filled=None if held is None else np.pad(held, padding)
+        )
+        return forecast.cut(slice(None), slice(width))
+
+    def _records(self, steps: Steps, first_seq: int) -> Records:
+        positions, times, values, _, spacing, last_seen, filled, held = steps
+        forecast, channels = self._update(self.learner, values, held), self.channels
+        observed = values[:, : len(channels)] if self.inputs else values
         if len(channels) > 1:
             self._blank_stale(observed, forecast)
         return Records(
@@ -83,12 +118,12 @@ class Student:
             first_seq,
             times,
             spacing,
-            self._level,
+            self._rule.settings.level,
             channels,
             observed,
             forecast,
-            last_seen=times,
-            filled=np.zeros(len(times), bool),
+            last_seen=times if last_seen is None else last_seen,
+            filled=np.zeros(len(times), bool) if filled is None else filled,
         )
 
     def _blank_stale(self, observed: Floats, forecast: Forecast) -> None:
