@@ -81,6 +81,7 @@ class Batch(Struct):
     end: bool = False  # a finite source has ended by itself, which closes its keys' last bars
     resumable: bool = False  # but a state is kept, so a later run may have more ticks for those bars
     up: bool = False  # the first batch since the source made its link, or made it again
+    beat: bool = False  # it is not the source's, and only tells the time
     # A recording says where a run began, and what its state held.
     restart: bool = False
     stored: dict[str, bytes] | None = None

@@ -129,6 +129,10 @@ class Engine:
                 due.append(key)
         return due
 
+    def wakes_for(self, beat: Batch) -> bool:
+        """Whether a bar may be due at its time. If not, leaving the beat out changes no record."""
+        return beat.now is not None and self._timers.due(beat.source, beat.now)
+
     def explain(self, key: str) -> Explanation | None:
         """What a key in memory has learnt."""
         series = self.keys.resident.get(key)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
+from ..batch import Batch
 from ..core import Engine
 from ..records import Records, count
 from .inbox import Entry
@@ -39,9 +40,14 @@ class Forecasting:
         self.worked = 0.0  # about the seconds that it would take to do it all again
         self.tally = tally
         self._oldest = oldest
+        self._through = 0  # the index of the last entry that was processed
 
     def engage(self, engine: Engine) -> None:
         self.engine, self._horizon, self._bars = engine, engine.plan.horizon, engine.plan.beat is not None
+
+    def idle(self, last: int, beat: Batch) -> bool:
+        """See `Inbox.idle`. With no entry left, the worker is not changing the engine's timers."""
+        return self._through == last and not self.engine.wakes_for(beat)
 
     async def process(self, entries: Sequence[Entry]) -> None:
         tally = self.tally
@@ -58,6 +64,7 @@ class Forecasting:
                 tally.waiting -= entry.ticks
                 tally.ticks += entry.ticks * fresh
                 tally.progress = tally.progress if entry.batch.progress is None else entry.batch.progress
+            self._through = group[-1].index
             if fresh:
                 tally.add(group[0].batch.remarks)
             await self.outlets.send(records, group)

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -35,6 +35,9 @@ class Inbox:
         self.changes = Changes()
         self.last = 0  # the index of the newest entry
         self.closed = False
+        # Whether the engine has processed the entries up to an index, and would do nothing with a beat.
+        self.idle: Callable[[int, Batch], bool] = lambda last, beat: False
+        self._spared: dict[Source, Batch] = {}  # the latest beat, if it was left out
         self._entries: deque[Entry] = deque()
         self._bytes = 0
         self._overflowing: set[Source] = set()
@@ -43,6 +46,15 @@ class Inbox:
         """Wait for room if the source can. If it cannot and there is none, the ticks are lost."""
         if not source.recorded:
             batch.source = self.numbers[source]
+        spared = self._spared.pop(source, None)
+        if spared and spared.now and batch.now and batch.now < spared.now:
+            await self._put(source, spared)  # or the engine could not tell that the wall clock stepped back
+        elif batch.beat and not batch.up and self.idle(self.last, batch):
+            self._spared[source] = batch  # so a silent source costs no write to a journal or a recording
+            return
+        await self._put(source, batch)
+
+    async def _put(self, source: Source, batch: Batch) -> None:
         if patient := source.can_wait:
             await self.changes.until(lambda: self.has_room(source.lead))
         if patient or self.can_spill():

@@ -59,5 +59,5 @@ class Intake:
             quiet = time.monotonic_ns() - self._quiet_since if self._quiet_since else 0
             if quiet >= beat and self._source.real_time and not self._source.holding:
                 async with self._turn:
-                    await self._put(self._source, Batch(now=time.time_ns()))
+                    await self._put(self._source, Batch(now=time.time_ns(), beat=True))
             pause = beat - quiet if quiet < beat else beat

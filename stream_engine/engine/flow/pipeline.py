@@ -39,6 +39,7 @@ class Pipeline:
         self._inbox = waiting = inbox or Inbox(sources, tally)
         self._outlets = Outlets(sinks, latest, tally, self.stop)
         self._forecasting = Forecasting(engine, self._outlets, tally, lambda: waiting.oldest, recorder)
+        waiting.idle = self._forecasting.idle
         self._on_ready, self._on_end = on_ready, on_end
         self._failures: list[StreamEngineError] = []
 

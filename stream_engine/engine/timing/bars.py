@@ -242,10 +242,18 @@ class Timers:
             self._set[key] = source, due
             heapq.heappush(self._heaps[source], (due, key))
 
+    def due(self, source: int, now: int) -> bool:
+        """Whether any may ring."""
+        heap = self._heaps[source]
+        return bool(heap) and (heap[0][0] <= now or self._stepped_back(source, now))
+
+    def _stepped_back(self, source: int, now: int) -> bool:
+        return now < self._now.get(source, timeline.LATEST) - timeline.SLACK
+
     def ringing(self, source: int, now: int) -> list[str]:
         """These keys' timers are no longer set. All ring if the wall clock may have stepped back."""
         heap, keys = self._heaps[source], []
-        stepped_back = now < self._now.get(source, timeline.LATEST) - timeline.SLACK
+        stepped_back = self._stepped_back(source, now)
         self._now[source] = now
         while heap and (stepped_back or heap[0][0] <= now):
             due, key = heapq.heappop(heap)
