@@ -21,6 +21,7 @@ from stream_engine.engine.ports import Reading
 from stream_engine.errors import UsageError
 
 from ..tables.database import scratch_folder
+from ..tables.layout import NoRows
 from . import paths
 from .one_file import explained, read_file
 
@@ -51,7 +52,9 @@ class GrowingFiles:
             try:
                 first = next(batches)
             except UsageError as error:
-                raise type(error)(f"{error} Its {_HELD_BACK}." if line else str(error)) from None
+                if not line or not (isinstance(error, NoRows) or copy.stat().st_size == 0):
+                    raise
+                first = Batch(progress=0.0)  # its first row is still being written
             if line and any("newest first" in text for _, text in first.remarks.notes):
                 # It grows at its top, and its last line is the oldest, which could not be learnt later.
                 yield from read_file(path, default_key, reading)

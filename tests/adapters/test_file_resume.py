@@ -209,6 +209,11 @@ def test_a_last_line_that_shows_itself_whole_needs_no_line_end(tmp_path, text, n
     assert len(replay(save(tmp_path, text.rstrip(), name), {})) == 20
 
 
+@pytest.mark.parametrize(("name", "text"), [("a.csv", "x\n1"), ("a.jsonl", '{"x": 1')])
+def test_a_first_row_that_is_half_written_is_no_error(tmp_path, name, text):
+    assert replay(save(tmp_path, text, name), {}) == []
+
+
 def test_a_file_that_is_left_alone_is_finished(tmp_path):
     cursor, path = {}, save(tmp_path, "x\n1\n2\n3")
     assert [replay(path, cursor) for _ in range(3)] == [[1, 2], [3], []]
