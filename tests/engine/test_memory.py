@@ -24,7 +24,7 @@ def in_order(records):
 @pytest.mark.parametrize("load", [None, {}.get], ids=["no state", "state"])
 def test_keys_that_grow_up_in_one_batch_stay_within_the_limit(load):
     (young,), (older,) = batches_of(fleet(150, 2)), batches_of(fleet(150, 70)[300:])
-    forecasts(sine_ticks(70))
+    forecasts(sine_ticks(70), engine_for(horizon=1))
     engine = engine_for(load, horizon=1, max_memory=4)
     tracemalloc.start()
     try:

@@ -1,6 +1,7 @@
 """Which keys are in memory, which are packed away, and which have changed since the last checkpoint."""
 
 import functools
+import gc
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
@@ -38,7 +39,7 @@ class Roster:
         self._capacity = capacity
         self._packed = PackedKeys(capacity.memory // 8)  # changed, but not resident
         self._sizes: dict[str, int] = {}  # the bytes of each resident key, and their sum
-        self._bytes = self._returns = 0
+        self._bytes = self._returns = self._released = 0
         self._growing: set[str] = set()  # their sizes are the most that their next steps can make them
         self._grown: dict[str, int] = {}  # the width at which a key has its full size
         self._changed: dict[str, None] = {}
@@ -176,10 +177,15 @@ class Roster:
         series = self.resident.pop(key)
         self.refits += series.student.learner.refits
         self.width -= series.width if self._load else 0
-        self._bytes -= self._sizes.pop(key)
+        self._bytes -= (size := self._sizes.pop(key))
         self._grown.pop(key, None)
         if key in self._changed:
             self._packed.put(key, series.to_bytes())
+        # A cycle can keep a model's arrays alive, and the collector counts objects and not bytes.
+        self._released += size
+        if self._released > self._capacity.memory // 16:
+            self._released = 0
+            gc.collect(0)
 
     def _weigh(self, series: Series) -> None:
         key, width = series.key, series.width
