@@ -32,6 +32,11 @@ class Position(NamedTuple):
         return cls(saved) if isinstance(saved, int) else cls(*saved)
 
 
+def own_time(message: Message, decoder: Decoder) -> float | None:
+    """As a plain number, which a cursor can hold."""
+    return None if (found := decoder.time_of(message)) is None else float(found)
+
+
 class Sieve:
     """Tells what has been learnt from what is new, in a partition that ends before a run's position.
 
@@ -50,7 +55,7 @@ class Sieve:
             self.replaced = crc32(message.payload) != known.checksum
             self._copied = later and not self.replaced  # with new timestamps, which then tell nothing
         if self._copied and known.time is not None:
-            return (self._decoder.time_of(message) or known.time) > known.time
+            return (own_time(message, self._decoder) or known.time) > known.time
         return self.replaced or (later and not self._copied)
 
 

@@ -18,7 +18,7 @@ from ..messages.decoder import Decoder
 from .address import Address
 from .link import ANSWER_SECONDS, Link
 from .messages import Held
-from .offsets import Group, Position
+from .offsets import Group, Position, own_time
 from .reader import Reader
 
 log = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ class KafkaSource(BlockingSource):
             position = position._replace(first=first[2], checksum=crc32(first[3].payload))
         _, _, offset, message = last
         self._positions[partition] = position._replace(
-            offset=offset + 1, timestamp=message.arrival or 0, time=self._decoder.time_of(message)
+            offset=offset + 1, timestamp=message.arrival or 0, time=own_time(message, self._decoder)
         )
 
     def _starts(self, partitions: int) -> list[Position]:

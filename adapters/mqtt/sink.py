@@ -28,7 +28,7 @@ _FEW = 200  # records that are encoded sooner than a thread would wake
 
 # A cause and its remedy.
 _TOO_LARGE = "too large for the broker", "raise its limit, or shorten --horizon"
-_HUNG_UP = "the broker hangs up on it", "check its size limit, its access rules, and that it has this qos"
+_HUNG_UP = "the broker hangs up on it", "check its size limit and access rules, the topic, and the qos"
 _REFUSED = "refused by the broker", "its log may say why"
 _BY_REASON_CODE = {
     0x87: ("not authorised by the broker", "check its access rules"),

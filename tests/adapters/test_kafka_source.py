@@ -283,3 +283,9 @@ async def test_a_failed_login_or_a_wrong_setting_is_explained(mock_kafka, capfd,
             pass
     assert "s3cret" not in str(raised.value)
     assert not capfd.readouterr().err
+
+
+async def test_a_time_with_no_zone_can_be_journalled(kafka):
+    kafka.send(topic := kafka.topic(1), [{"time": "2024-01-05T12:00:00", "value": 1}])
+    async with opened(kafka.url(topic), "me", timezone="Europe/Paris") as feed:
+        assert (await feed.rows(1)).rows[0][1] == "2024-01-05T11:00:00"

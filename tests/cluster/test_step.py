@@ -12,7 +12,7 @@ from support.command import PATIENCE
 from support.runs import without_repeats
 from support.streams import engine_for, forecasts, sine_ticks
 
-from stream_engine.cluster import forecast, shard
+from stream_engine.cluster import forecast, shards
 from stream_engine.cluster.shards import PartitionLost
 from stream_engine.engine.keys.series import Series
 from stream_engine.errors import UsageError
@@ -49,7 +49,7 @@ def collect(app, count):
 def test_a_worker_with_an_empty_disk_carries_on_from_the_changelog(
     mock_kafka, application, monkeypatch, options
 ):
-    monkeypatch.setattr(shard, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(shards, "PIECE_BYTES", 1000)
     ticks, topic, records = sine_ticks(120, keys="abc"), mock_kafka.topic(), {}
     for folder, start, end in (("one", 0, 240), ("two", 240, 360)):
         expected = without_repeats(forecasts(ticks[:end], engine_for(**options)))

@@ -98,7 +98,7 @@ def test_a_record_that_is_too_large_stops_no_other_key(kafka, tmp_path):
     source, sink = kafka.topic(), kafka.topic()
     wide = {"key": "wide"} | {f"field{n}": 1.2345678 for n in range(50)}
     kafka.send(source, [wide, {"key": "a", "value": 1}], partition=0)
-    options = ("--model", "naive", "--horizon", "2000", "--format", "flat")
+    options = ("--model", "naive", "--horizon", "2000")
     with kafka.reading(sink) as output, worker(kafka, source, sink, tmp_path / "one", *options) as process:
         assert [*output.wait_for(1)] == [("a", 1)]
         process.send_signal(signal.SIGTERM)
