@@ -86,6 +86,16 @@ def test_a_few_wrong_dates_repeat_no_stamp_and_cost_no_other_tick(seed):
     assert found.observed.sum() == (values == 1).sum()
 
 
+@pytest.mark.parametrize("hours", [0.75, 1.5, 2, 6])
+@pytest.mark.parametrize("wrong", [1, 2, 3])
+def test_dates_a_little_ahead_close_no_long_bar_early(wrong, hours):
+    times, values = 300.0 * np.arange(144), np.ones(144)
+    times[40 : 40 + wrong] += 3600 * hours
+    values[40 : 40 + wrong] = 0
+    found = table(barred(every="1h", agg=("sum",)), series(times, values, **END))
+    assert found.observed.tolist() == [12] * 3 + [12 - wrong] + [12] * 8
+
+
 def test_many_ticks_in_a_wrong_year_invent_no_bar_and_cost_no_other_tick():
     times = 5.0 * np.arange(100)
     times[41:61] += 3e8

@@ -18,12 +18,16 @@ def timing(seconds):
 
 
 def advanced(clock, times):
-    parts = list(clock.advance(times))
+    parts = []
+    while len(times):
+        parts.append(clock.advance(times))
+        times = times[len(parts[-1].steps) :]
     gaps = [np.zeros(len(part.steps), int) if part.gaps is None else part.gaps for part in parts]
     return parts[-1]._replace(
         gaps=np.concatenate(gaps),
         steps=np.concatenate([part.steps for part in parts]),
         late=sum(part.late for part in parts),
+        revision=sum(part.revision is not None for part in parts),
     )
 
 
@@ -119,9 +123,8 @@ def test_a_few_wrong_dates_do_not_spoil_the_forecasts_after_them(shifts):
 def test_frequent_wrong_dates_relearn_the_window_once():
     times = np.arange(1000.0)
     times[20::10] += 50
-    parts = list(Clock(times).advance(times))
-    assert sum(part.revision is not None for part in parts) == 1
-    assert advanced(Clock(times), times).gaps.sum() == 50
+    result = advanced(Clock(times), times)
+    assert (result.revision, result.gaps.sum()) == (1, 50)
 
 
 def test_a_slower_cadence_resamples_the_history():

@@ -113,17 +113,21 @@ class Series:
             return [(Steps(ticks.positions, ticks.times, values, None, np.full(len(values), np.nan)), None)]
         if self.clock is None or self.clock.dtype != ticks.times.dtype:
             self.clock = Clock(ticks.times)
-        parts, start = [], 0
-        for revision, gaps, spacing, late, restepped in self.clock.advance(ticks.times):
+        parts: list[tuple[Steps, Revision | None]] = []
+        positions, times = ticks.positions, ticks.times
+        while len(times):
+            gaps, spacing, late, restepped, revision = self.clock.advance(times)
             if late:
                 remarks.fault("tick older than the one before it, learnt as it came", ticks.key, late)
             if restepped:
-                fate = "" if revision is None else f"; {_fate(revision.stride >= 1)}"
+                fate = f"; {_fate(revision.stride > 1)}" if revision and revision.stride != 1 else ""
                 remarks.note("clock", f"Key {ticks.key!r}: {self.describe_clock()}{fate}.")
-            rows = slice(start, start := start + len(spacing))
-            parts.append(
-                (Steps(ticks.positions[rows], ticks.times[rows], values[rows], gaps, spacing), revision)
-            )
+            steps, taken = Steps(positions, times, values, gaps, spacing), len(spacing)
+            if revision is None:
+                return [*parts, (steps, None)]
+            parts += [(steps.cut(0, taken - 1), None)] if taken > 1 else []
+            parts.append((steps.cut(taken - 1, taken), revision))
+            positions, times, values = positions[taken:], times[taken:], values[taken:]
         return parts
 
     def to_bytes(self) -> bytes:

@@ -6,6 +6,7 @@ from itertools import count
 from threading import Lock
 
 import numpy as np
+from msgspec.structs import astuple
 
 from ...models.explanation import Explanation
 from ...models.forecast import Forecast
@@ -107,7 +108,7 @@ class Student:
         return forecast.cut(slice(None), slice(width))
 
     def _records(self, steps: Steps, first_seq: int) -> Records:
-        positions, times, values, _, spacing, last_seen, filled, held = steps
+        positions, times, values, _, spacing, last_seen, filled, held = astuple(steps)
         forecast, channels = self._update(self.learner, values, held), self.channels
         observed = values[:, : len(channels)] if self.inputs else values
         if len(channels) > 1:

@@ -32,7 +32,7 @@ _FAULTS = (
     "tick after its bar had closed, added to the open one",
     "tick skipped: its bar had closed, and a newer tick had come",
     "tick skipped: dated far ahead of the ticks around it",
-    "tick dated ahead of its key's other channels, added to the open bar",
+    "tick dated ahead of the ticks after it, added to the open bar",
     "clock set back; its bars carry on from the earlier time",
     "tick skipped: it has no time from 1824 to 2116, which bars need; see --time",
     "tick skipped: no newer than the history that its key learnt from a file",

@@ -5,7 +5,6 @@ began, so that if a later tick goes back there, the steps that were bridged sinc
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,13 +26,11 @@ JUMPS = 4  # how many are remembered
 
 
 class Timing(NamedTuple):
-    """Of consecutive ticks."""
-
-    revision: Revision | None  # to be made before they are learnt
     gaps: Ints | None  # the steps missing before each tick, if any are
     steps: Floats  # the spacing in force at each tick; NaN while a tick is a step
     late: int  # ticks dated before their predecessor
     restepped: bool  # the spacing has changed
+    revision: Revision | None  # to be made before the last tick is learnt
 
 
 class Clock:
@@ -91,23 +88,16 @@ class Clock:
         times: Times = origin + (np.rint(elapsed * 1e6).astype("m8[us]") if self._dated else elapsed)
         return times
 
-    def advance(self, times: Times) -> Iterator[Timing]:
-        """The ticks' timing, in one part unless some of them call for a revision."""
-        bits = times.view(np.int64).copy()  # one type for the kernel, whatever the source's array is like
+    def advance(self, times: Times) -> Timing:
+        """Take the ticks up to the first that calls for a revision, and that one; usually all."""
         gaps, steps = np.empty(len(times), np.int64), np.empty(len(times))
-        while True:
-            count, recent, stride, late, gapped, restepped = _advance(
-                self._state, bits, self._origin, self._dated, gaps, steps
-            )
-            if not recent:
-                yield Timing(None, gaps if gapped else None, steps, late, restepped)
-                return
-            if count > 1:
-                yield Timing(None, gaps[: count - 1], steps[: count - 1], 0, False)
-            yield Timing(Revision(recent, stride), None, steps[count - 1 : count], late, restepped)
-            if count == len(bits):
-                return
-            bits, gaps, steps = bits[count:], gaps[count:], steps[count:]
+        bits = times.view(np.int64).copy()  # one type for the kernel, whatever the source's array is like
+        count, recent, stride, late, gapped, restepped = _advance(
+            self._state, bits, self._origin, self._dated, gaps, steps
+        )
+        if recent:
+            return Timing(gaps[:count], steps[:count], late, restepped, Revision(recent, stride))
+        return Timing(gaps if gapped else None, steps, late, restepped, None)
 
 
 @entry
@@ -126,7 +116,7 @@ def _advance(
             stride = _learn_spacing(clock, time - clock.last)
         if stride != 1:
             recent = PROOF
-        gaps[count], steps[count], clock.last = gap, clock.step, time
+        gaps[count], steps[count], clock.last = 0 if recent else gap, clock.step, time
         gapped |= gap > 0
         count += 1
     restepped = clock.step != before and not (math.isnan(before) and math.isnan(clock.step))

@@ -5,13 +5,15 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from ...errors import StreamEngineError
 from ...numerics.arrays import Flags, Floats, Ints, Records
 from ..batch import Positions, Times
 
 
-class Steps(NamedTuple):
+class Steps(Struct, frozen=True, gc=False):
     """Rows to learn, each of which makes one record."""
 
     positions: Positions
@@ -25,7 +27,8 @@ class Steps(NamedTuple):
     held: Flags | None = None  # which values repeat an earlier bar's, if any do
 
     def cut(self, start: int, end: int) -> "Steps":
-        return Steps._make(None if column is None else column[start:end] for column in self)
+        columns: list[Any] = [None if column is None else column[start:end] for column in astuple(self)]
+        return Steps(*columns)
 
     def between_gaps(self) -> Iterator[tuple[int, int, "Steps"]]:
         """Each unbroken part, with its first row's index and the steps missing before it."""

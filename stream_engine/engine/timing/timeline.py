@@ -226,7 +226,7 @@ def _drain(
         own = own_time or bars.waiting > 1
         if bars.bunching:
             verdict = _WAIT if bars.waiting == 1 and not end and now < _confirmation(bars) else _TAKE
-        elif own and bars.believed and time - _resumption(bars) > bars.step:
+        elif own and bars.believed and _leaps(bars, time):
             verdict = _judge_leap(bars, columns, now, end)
         elif bars.believed and bars.open - time // bars.step > 2:
             verdict = _judge_fall(bars, columns, not own or abs(time - now) < SLACK, end)
@@ -247,8 +247,17 @@ def _drain(
 
 
 @kernel
+def _leaps(bars: Record, time: int) -> bool:
+    """Whether a date is over a step ahead, or would close the bar well before evenly spaced ticks do."""
+    if time // bars.step <= bars.open:
+        return False
+    ahead, a, b, c = time - _resumption(bars), bars.intervals[0], bars.intervals[1], bars.intervals[2]
+    return bool(ahead > bars.step or (0 < max(a, b, c) < 1.25 * min(a, b, c) and ahead / 3 > a))
+
+
+@kernel
 def _judge_leap(bars: Record, columns: Records, now: int, end: int) -> int:
-    """The first tick is over a step ahead. A leap of the usual size needs one witness; others, a queue."""
+    """A leap of the usual size needs one witness; others, a queue."""
     time = bars.queue[0]
     if now != NEVER and abs(time - now) < SLACK:
         return _TAKE
@@ -257,7 +266,7 @@ def _judge_leap(bars: Record, columns: Records, now: int, end: int) -> int:
     habit = 1
     for c in range(len(columns)):
         habit = max(habit, columns[c].habit)
-    usual = (time - bars.newest) / 2 <= max(habit * bars.step, usual_interval(bars))
+    usual = (time - bars.newest) / 2 <= max((habit - 1) * bars.step, usual_interval(bars))
     witnessed = usual and (end == PAUSE or bars.queue[bars.waiting - 1] > time)
     passed = now != NEVER and bars.offset != NEVER and time + bars.offset < now + SLACK
     passed |= now >= _confirmation(bars)
@@ -386,10 +395,13 @@ def _take(
 
 @kernel
 def _refute(bars: Record, columns: Records, faults: Ints) -> None:
-    """Skip the first waiting tick, unless another device's refutes it: a join's members each have a clock."""
-    witness = _return_after_leap(bars)
+    """Add the first waiting tick to the open bar, or skip it if it is far from its own device's next.
+
+    A join's members each have a clock.
+    """
+    witness, far = _return_after_leap(bars), bars.queue[0] - _resumption(bars) > bars.step
     for c in range(len(columns)):
-        if present(columns[c].queue[0]) and present(columns[c].queue[witness]):
+        if far and present(columns[c].queue[0]) and present(columns[c].queue[witness]):
             faults[FUTURE] += 1
             return
     faults[EARLY] += 1
