@@ -28,7 +28,8 @@ def test_kills_and_outages_under_load_change_no_forecast(mock_kafka, tmp_path):
     survived = survive_kills(arguments, tmp_path / "out.jsonl", ticks, publish, between=interrupt)
 
     for (key, _), record in survived.items():
-        record["time"] = None if key == "a" else record["time"]
+        if key == "a":
+            record["time"] = record["last_seen"] = None
     assert survived == without_repeats(forecasts(ticks))
     assert mock_kafka.committed("g", topic) == len(ticks)
     log = (tmp_path / "out.log").read_text()

@@ -48,7 +48,8 @@ def test_kills_and_broker_restarts_under_load_change_no_forecast(tmp_path):
     assert len(replayed) == len(ticks)
     assert without_repeats(replayed) == survived
     for (key, _), record in survived.items():
-        record["time"] = None if key == "a" else record["time"]
+        if key == "a":
+            record["time"] = record["last_seen"] = None
     assert survived == without_repeats(forecasts(ticks))
 
 
