@@ -2,8 +2,11 @@
 
 import json
 import signal
+from datetime import datetime
+from itertools import chain, pairwise
 
-from support.command import records_in, run, started
+from support.brokers import Broker
+from support.command import records_in, run, started, wait_for_log
 from support.venue import Venue, trade
 
 
@@ -46,3 +49,31 @@ def test_the_trades_that_a_stopped_run_missed_are_not_filled_in(tmp_path):
 
     assert prices([1, 2], 1) == [1]
     assert prices([8, 9], 2) == [2, 8]
+
+
+def test_a_quiet_sensor_has_its_bars_after_the_broker_restarts(tmp_path):
+    options = ["--every", "1s", "--model", "naive"]
+    with Broker("mosquitto", tmp_path) as broker, started("run", f"{broker.url}/room", *options) as process:
+        wait_for_log(process, "Subscribed")
+        with broker.client() as client:
+            client.publish("room", [21])
+        records = (json.loads(line) for line in process.stdout)
+        first = next(records)
+        broker.restart()
+        times = pairwise(chain([first], records))
+        after = next(later for earlier, later in times if seconds(later) - seconds(earlier) > 1)
+    assert (observed(after), after["filled"], after["last_seen"]) == ({"value": 21}, True, first["last_seen"])
+
+
+def seconds(record):
+    return datetime.fromisoformat(record["time"]).timestamp()
+
+
+def test_a_growing_file_and_its_recording_give_whole_bars(tmp_path):
+    options, found = ["--every", "1h", "--agg", "sum", "--model", "naive"], []
+    for rows in 18, 48:
+        lines = "".join(f"{1_700_006_400 + 300 * row},1\n" for row in range(rows))
+        (path := tmp_path / "meter.csv").write_text(f"time,value\n{lines}")
+        found += records_in(run("run", path, *options, "--state", "state", "--record", "ticks").stdout)
+    assert list(map(observed, found)) == [{"value": 12}] * 4
+    assert records_in(run("run", "ticks").stdout) == found
