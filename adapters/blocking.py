@@ -12,6 +12,8 @@ from stream_engine.errors import StreamEngineError
 
 
 class BlockingPort(Port):
+    """A source or sink whose calls run on a thread of its own."""
+
     def __init__(self, action: str) -> None:
         """`action` completes "Cannot ..." when the operating system refuses, as in "read a.csv"."""
         self._action = action
@@ -42,6 +44,8 @@ class BlockingPort(Port):
 
 
 class BlockingSource(BlockingPort, Source):
+    """A source that is written as a plain generator, `read`."""
+
     @abstractmethod
     def read(self) -> Iterator[Batch]:
         """Like `batches`. It must look at `self.stopping` several times a second."""
@@ -54,6 +58,8 @@ class BlockingSource(BlockingPort, Source):
 
 
 class BlockingSink(BlockingPort, Sink):
+    """A sink that is written as plain methods, `put` and `flush`."""
+
     @abstractmethod
     def put(self, batch: Sequence[Records]) -> None:
         """Like `write`."""

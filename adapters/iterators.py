@@ -16,13 +16,16 @@ from stream_engine.engine.records import Records
 
 from .formats.fields import Record, objects
 from .messages.decoder import Decoder, Message
-from .messages.fields import numbered
+from .messages.payloads import numbered
 
 _READ_AHEAD = 1024  # ticks; decoding that many holds the program's event loop for a few milliseconds
 
 
 class IteratorSource(Source):
-    """Each item is a message, as Python objects or as JSON."""
+    """A program's own async iterator, as a source.
+
+    Each item is a message, as Python objects or as JSON.
+    """
 
     label = "iterator"
 
@@ -73,7 +76,10 @@ class IteratorSource(Source):
 
 
 class IteratorSink(Sink):
-    """Records count as delivered once the program has asked for what follows them."""
+    """A program's own `async for`, as a sink.
+
+    Records count as delivered once the program has asked for what follows them.
+    """
 
     label = "iterator"
 

@@ -17,6 +17,8 @@ _OVERHEAD = 250  # what Python adds to each item held
 
 
 class LiveSource(Source, Generic[Item]):
+    """A source that is pushed to: `hold` adds an item to the backlog, and `gather` makes a batch of some."""
+
     live = True
 
     def __init__(self) -> None:

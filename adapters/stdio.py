@@ -20,10 +20,10 @@ from stream_engine.engine.ports import Reading, Writing
 from stream_engine.errors import StreamEngineError, UsageError
 
 from .blocking import BlockingSource
-from .files.json_sink import JsonLinesSink
+from .files.sinks import JsonLinesSink
 from .messages.decoder import Decoder, Message
 from .messages.dialects import POINT
-from .messages.lines import CHUNK_BYTES, split_lines
+from .messages.payloads import CHUNK_BYTES, split_lines
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from processes import ENGINE, running, usage
-from stream_engine.adapters.mqtt.packets import framed, publication
+from stream_engine.adapters.mqtt.link import framed, publish_packet
 from timing import sensor_like
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -77,7 +77,7 @@ class Load:
             step, key = divmod(number, KEYS)
             value = _SERIES[number % len(_SERIES)]
             tick = b'{"key":"k%d","time":%d,"value":%a}' % (key, 1_700_000_000 + 60 * step, value)
-            packets.append(publication(self._topic, tick, number % 65535 + 1, 1, False))
+            packets.append(publish_packet(self._topic, tick, number % 65535 + 1, 1, False))
             self._waiting[key].append(now)
         self.sent += len(packets)
         self._publisher.sendall(b"".join(packets))

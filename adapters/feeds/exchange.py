@@ -17,8 +17,7 @@ from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 
 from ..messages.decoder import Decoder, Message
-from ..messages.fields import UNREADABLE, decode
-from ..messages.values import moment
+from ..messages.payloads import UNREADABLE, decode, moment
 from .websocket import Websocket, parse_options, seconds
 
 log = logging.getLogger(__name__)
@@ -34,6 +33,8 @@ Problem = tuple[str, object]
 
 
 class Trade(msgspec.Struct, gc=False):
+    """One trade, with its fields as the exchange spelt them."""
+
     key: str
     id: int
     time: Any
@@ -47,7 +48,10 @@ class Shutdown(Exception):
 
 
 class Exchange(Websocket[Trade | Problem]):
-    """The cursor is the id and time of each symbol's last trade."""
+    """The base of sources of an exchange's trades.
+
+    The cursor is the id and time of each symbol's last trade.
+    """
 
     name: ClassVar[str]
     default_url: ClassVar[str]
@@ -181,6 +185,8 @@ class Exchange(Websocket[Trade | Problem]):
 
 
 class BinanceSource(Exchange):
+    """Trades from `binance://SYMBOL`."""
+
     name, example = "Binance", "BTCUSDT"
     default_url = "wss://stream.binance.com:9443/stream"
     silence, server_pings = 45.0, True  # it pings every 20 s
@@ -214,6 +220,8 @@ class BinanceSource(Exchange):
 
 
 class CoinbaseSource(Exchange):
+    """Trades from `coinbase://SYMBOL`."""
+
     name, example = "Coinbase", "BTC-USD"
     default_url = "wss://ws-feed.exchange.coinbase.com"
     silence = 5.0  # a heartbeat is due each second
@@ -231,6 +239,8 @@ class CoinbaseSource(Exchange):
 
 
 class KrakenSource(Exchange):
+    """Trades from `kraken://SYMBOL`."""
+
     name, example = "Kraken", "BTC/USD"
     default_url = "wss://ws.kraken.com/v2"
     silence = 5.0  # a heartbeat is due each second

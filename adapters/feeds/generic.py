@@ -11,7 +11,7 @@ from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 
 from ..messages.decoder import Decoder, Message
-from ..messages.fields import UNREADABLE, decode
+from ..messages.payloads import UNREADABLE, decode
 from .websocket import Websocket, parse_options, seconds
 
 FIRST_SILENCE = 30.0
@@ -20,6 +20,8 @@ _BUSY = 100  # messages on one link, which show that the feed is not just a slow
 
 
 class WebsocketSource(Websocket[Message]):
+    """Messages from a `ws://` or `wss://` address."""
+
     def __init__(self, address: str, reading: Reading) -> None:
         url, _, fragment = address.partition("#")
         super().__init__(url[:3].lower() + url[3:])

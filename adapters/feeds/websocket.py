@@ -32,6 +32,8 @@ _FAILURES = (aiohttp.ClientError, OSError, TimeoutError)
 
 
 class Websocket(LiveSource[Item]):
+    """The base of sources that read a websocket, and connect again when it fails."""
+
     can_wait = False
     silence: float  # seconds without a sign of life, after which the link is taken for dead
     server_pings = False  # its pings are such a sign; otherwise only messages are, and we do the pinging

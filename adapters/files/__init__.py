@@ -29,11 +29,11 @@ def file_sink(address: str, writing: Writing) -> Sink:
     if not os.path.isdir(path.parent):  # noqa: PTH112 - unlike `Path.is_dir`, it never raises
         raise UsageError(f"There is no folder {str(path.parent)!r} to write in; create it first.")
     if suffix in JSON_LINES - {".json"}:
-        from .json_sink import JsonLinesSink
+        from .sinks import JsonLinesSink
 
         return JsonLinesSink(path, writing)
     if suffix == ".csv":
-        from .csv_sink import CsvSink
+        from .sinks import CsvSink
 
         return CsvSink(path, writing)
     if suffix in PARQUET:

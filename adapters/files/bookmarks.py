@@ -189,6 +189,8 @@ def _occurrences(run: Ints, rows: Ints, *, at_start: bool) -> Iterator[tuple[int
 
 
 class Bookmarks:
+    """Each key's `Mark`, by which a replay leaves out the ticks that were learnt before."""
+
     def __init__(self, marks: dict[str, Any]) -> None:
         self._overlaps = {key: _Overlap(Mark(*mark)) for key, mark in marks.items()}
 

@@ -12,11 +12,11 @@ from stream_engine.engine.ports import Reading
 from stream_engine.errors import UsageError
 
 from ..messages.dialects import is_pack
-from ..messages.fields import Refused, parse, parse_document
+from ..messages.payloads import Refused, parse, parse_document
 from ..messages.tabular import rows_of
 from ..messages.unpacking import Message, Unpacker
 from ..tables.database import connect, path_sql, scratch_folder
-from ..tables.text import recode
+from ..tables.layout import recode
 
 MAX_DOCUMENT_BYTES = 100 << 20  # of one that must be held whole, which takes some twenty times its size
 _SMALL_BYTES = 1 << 20

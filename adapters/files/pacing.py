@@ -15,7 +15,9 @@ _GRAIN = 0.01  # seconds; ticks that are due within one grain go together
 _LONGEST_NAP = 0.1
 
 
-class Metronome:
+class Pacer:
+    """Waits until each moment of a file is due, at `speed` times the real pace."""
+
     def __init__(self, speed: float, port: Port) -> None:
         self._speed = speed
         self._port = port

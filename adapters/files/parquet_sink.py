@@ -20,9 +20,9 @@ from stream_engine.state.output import OutputFile, write_all
 
 from ..formats import arrow
 from ..formats.flat import horizon_of, layout
-from . import parquet_file, pending
-from .byte_sink import FileSink
-from .parquet_file import Footer
+from . import parquet_file
+from .parquet_file import Footer, PendingWriter, pending_schema, read_pending
+from .sinks import FileSink
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class ParquetSink(FileSink):
         self._output.use()
         self._footer = parquet_file.create(self._output.file, self._schema(dated=True))
         for path in self._pendings:
-            if pending.schema_of(path):
+            if pending_schema(path):
                 path.unlink()
         self._resources.callback(self._finish)
 
@@ -122,7 +122,7 @@ class LiveParquetSink(ParquetSink):
         self._room = Room(self.label, lambda: self.stopping)
         self._spool: FileIO | None = None
         resources.callback(self._close_spool)
-        schemas = [*filter(None, map(pending.schema_of, self._pendings))]
+        schemas = [*filter(None, map(pending_schema, self._pendings))]
         if any(horizon_of(fields.names) != self.writing.horizon for fields in schemas):
             raise self.other_columns()
         if self._earlier:
@@ -170,7 +170,7 @@ class LiveParquetSink(ParquetSink):
     def _open_spool(self, fields: pa.Schema) -> FileIO:
         self._adopt(fields)  # so that the file can tell the schema, if the pending one is damaged
         self._output.sync()
-        self._stream, self._spool = pending.Stream(fields), self._output.create_beside(self._pendings[0])
+        self._stream, self._spool = PendingWriter(fields), self._output.create_beside(self._pendings[0])
         sync_directory(self._pendings[0].parent)
         return self._spool
 
@@ -194,7 +194,7 @@ class LiveParquetSink(ParquetSink):
 
     def _recover(self, path: Path) -> None:
         log.info("Adding to %r the records that an interrupted run left beside it.", self.label)
-        batches, damage = pending.read(path, self._footer.schema)
+        batches, damage = read_pending(path, self._footer.schema)
         if batches and self._footer.metadata.num_rows:
             batches = [_conformed(rows, self._footer.schema) for rows in batches]
         if batches:

@@ -12,13 +12,16 @@ from stream_engine.state import recording
 from stream_engine.state.logged import Logged
 
 from ..blocking import BlockingSource
-from .pacing import Metronome
+from .pacing import Pacer
 
 _MOST_MERGED = 4096  # batches
 
 
 class RecordingSource(BlockingSource):
-    """Its cursor is the last index that has been learnt of each lineage."""
+    """The source that replays recordings.
+
+    Its cursor is the last index that has been learnt of each lineage.
+    """
 
     label = "recordings"
     recorded = True
@@ -27,7 +30,7 @@ class RecordingSource(BlockingSource):
         super().__init__(f"read {quoted(map(str, files), 3)}")
         self.files = files
         self._reading = reading
-        self._metronome = Metronome(reading.speed, self) if reading.speed else None
+        self._pacer = Pacer(reading.speed, self) if reading.speed else None
         self._learnt: dict[int, int] = {}
         self._held: list[Batch] = []
         self._held_values = 0
@@ -39,9 +42,9 @@ class RecordingSource(BlockingSource):
 
     def read(self) -> Iterator[Batch]:
         for logged in self._unlearnt():
-            if self._metronome and self._metronome.lead(logged.at) > 0:
+            if self._pacer and self._pacer.lead(logged.at) > 0:
                 yield from self._release()
-                self._metronome.wait(logged.at)
+                self._pacer.wait(logged.at)
             if self.stopping:
                 return
             batch = logged.batch()

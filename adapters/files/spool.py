@@ -10,7 +10,7 @@ import pyarrow as pa
 from stream_engine.engine.batch import Batch, Positions, Ticks
 from stream_engine.numerics.arrays import Floats
 
-from ..formats.buffers import from_numpy, to_numpy
+from ..formats.arrow import from_numpy, to_numpy
 from ..names import find
 from ..tables.database import connect
 
@@ -42,6 +42,8 @@ def clock(ticks: Ticks) -> Floats:
 
 
 class Spool:
+    """A temporary DuckDB table of ticks, which gives them back sorted."""
+
     def __init__(self, resources: ExitStack) -> None:
         self._database = connect(resources)
         self._database.execute(f"CREATE TABLE ticks ({', '.join(map(' '.join, _COLUMNS.items()))})")

@@ -33,6 +33,8 @@ class From(NamedTuple):
 
 
 class Channel(Struct, gc=False):
+    """One channel's part of a record: its value at this tick, and its forecast."""
+
     observed: Annotated[float, From("observed")]
     value: Annotated[list[float], From("forecast.value")]
     lower: Annotated[list[float], From("forecast.lower")]
@@ -43,6 +45,8 @@ class Channel(Struct, gc=False):
 
 
 class Record(Struct, gc=False):
+    """What is published for one tick or bar of one key."""
+
     key: Annotated[str, From("key", shared=True)]
     seq: Annotated[int, From("seqs")]
     time: Annotated[Time, From("times")]

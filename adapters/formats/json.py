@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import chain, repeat
-from operator import attrgetter
+from itertools import accumulate, chain, pairwise, repeat
+from operator import attrgetter, mul
 from typing import Any
 
 import msgspec
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from stream_engine.engine.ports import Format
 from stream_engine.engine.records import Records
+from stream_engine.numerics.arrays import Ints
+from stream_engine.numerics.compile import entry
 
 from .fields import FIELDS, Channel, Group, Record, groups, in_order
 from .flat import horizon_of, layout, python_columns
-from .templates import fill
 
 _NUMBERS_AT_ONCE = 16_384  # whose text stays in the processor's cache
 _SHARED = [field for field in FIELDS.values() if field.per == "key"]
@@ -25,6 +28,8 @@ _FIRST = Record.__struct_fields__[: Record.__struct_fields__.index("channels") +
 
 _encode = msgspec.json.Encoder().encode
 _shared = attrgetter("channels", *(field.path for field in _SHARED))
+
+_COMMA, _BRACKET = b",]"
 
 
 def texts(batch: Sequence[Records], format: Format) -> list[bytes]:
@@ -96,3 +101,52 @@ def _object(form: type[msgspec.Struct], values: dict[str, bytes]) -> bytes:
 
 _PLACES = {field.name: (b"[%c]" if field.per == "step" else b"%c") % k for k, field in enumerate(_VARYING)}
 _CHANNEL = _object(Channel, _PLACES)
+
+
+def fill(
+    templates: Sequence[bytes], repeats: Sequence[int], arrays: Sequence[bytes], counts: Sequence[int]
+) -> list[bytes]:
+    """Each template, as often as `repeats` says. Its byte k stands for the next `counts[k]` items of array k.
+
+    JSON escapes such low bytes, so no text in a template is taken for one. Items hold no comma or bracket.
+
+    No Python object is made for a record's numbers or lists. With 12 steps, that is 1.5 to 3 times
+    as fast as msgspec encodes `Record` objects.
+    """
+    lengths, items = list(map(len, templates)), b"".join(arrays)
+    out = np.empty(len(items) + sum(map(mul, lengths, repeats)), np.uint8)
+    starts = list(accumulate(map(len, arrays[:-1]), initial=1))
+    ends = np.zeros(sum(repeats) + 1, np.int64)
+    _fill(
+        np.frombuffer(b"".join(templates), np.uint8),
+        np.array([lengths, repeats], np.int64),
+        np.frombuffer(items, np.uint8),
+        np.array([starts, counts], np.int64),
+        out,
+        ends,
+    )
+    text = out[: ends[-1]].tobytes()
+    return [text[start:end] for start, end in pairwise(ends.tolist())]
+
+
+@entry
+def _fill(
+    templates: NDArray[Any], sizes: Ints, items: NDArray[Any], arrays: Ints, out: NDArray[Any], ends: Ints
+) -> None:
+    one, at, row, first = np.uint64(1), np.uint64(0), 0, 0
+    for template in range(sizes.shape[1]):
+        for _ in range(sizes[1, template]):
+            for byte in templates[first : first + sizes[0, template]]:
+                if byte >= arrays.shape[1]:
+                    out[at] = byte
+                    at += one
+                    continue
+                place, left = np.uint64(arrays[0, byte]), arrays[1, byte]
+                while left:
+                    out[at] = copied = items[place]
+                    left -= (copied == _COMMA) | (copied == _BRACKET)
+                    at, place = at + one, place + one
+                arrays[0, byte], at = place, at - one
+            row += 1
+            ends[row] = at
+        first += sizes[0, template]

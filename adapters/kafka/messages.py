@@ -25,7 +25,7 @@ def message(topic: str, key: bytes | None, value: bytes | None, milliseconds: in
     return Message(value or b"", name, milliseconds * 10**6 if dated else time.time_ns())
 
 
-class Homes:
+class PartitionCheck:
     """Says so, once, if the messages of one key come from several partitions."""
 
     def __init__(self, consequence: str) -> None:

@@ -14,8 +14,7 @@ from stream_engine.errors import StreamEngineError
 from ..blocking import BlockingSink
 from ..formats.json import keyed_texts
 from ..network import PATIENCE, Refusals
-from .address import Address
-from .link import POLL_SECONDS, RECORD_ERRORS, Link
+from .client import POLL_SECONDS, RECORD_ERRORS, Address, Link
 
 _DEFAULTS = {
     "enable.idempotence": True,  # retries keep a key's records in order
@@ -26,6 +25,8 @@ _DEFAULTS = {
 
 
 class KafkaSink(BlockingSink):
+    """The sink for a `kafka://` address."""
+
     def __init__(self, address: str, writing: Writing) -> None:
         self._address = Address(address)
         self.label = str(self._address)

@@ -15,11 +15,9 @@ from stream_engine.errors import StreamEngineError
 
 from ..blocking import BlockingSource
 from ..messages.decoder import Decoder
-from .address import Address
-from .link import ANSWER_SECONDS, Link
+from .client import ANSWER_SECONDS, Address, Link
 from .messages import Held
-from .offsets import Group, Position, own_time
-from .reader import Reader
+from .reader import Group, Position, Reader, own_time
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +32,10 @@ _FIXED = {"enable.auto.commit": False, "enable.auto.offset.store": False, "enabl
 
 
 class KafkaSource(BlockingSource):
-    """A batch's cursor is each partition's `Position`. The state's cursor outranks the group's offsets."""
+    """The source for a `kafka://` address.
+
+    A batch's cursor is each partition's `Position`. The state's cursor outranks the group's offsets.
+    """
 
     live = True
 

@@ -11,14 +11,11 @@ from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 
 from .. import names
-from ..zones import WallClock
-from .fields import Fields, Refused
-from .runs import Run, roles
-from .series import Ids, key_for
-from .shape import Shape, Tick
-from .uniform import read_uniform
+from ..times import WallClock
+from .columns import Run, read_uniform, roles
+from .payloads import Fields, Local, Refused
+from .roles import Ids, Shape, Tick, key_for
 from .unpacking import Message, Unpacker
-from .values import Local
 
 __all__ = ["Decoder", "Message"]
 
@@ -28,6 +25,8 @@ _MOST_KEYS = 10_000  # in a batch, where each costs about a kilobyte however few
 
 
 class Decoder:
+    """Turns messages into batches, by the user's options."""
+
     def __init__(
         self, reading: Reading, *, live: bool = True, subscription: str = "", found_keys: tuple[str, ...] = ()
     ) -> None:

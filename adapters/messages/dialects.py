@@ -10,8 +10,7 @@ from line_protocol_parser import LineFormatError, parse_line
 from stream_engine.engine.limits import MAX_NAME_LENGTH
 
 from .. import names
-from .fields import Fields, Refused
-from .values import number
+from .payloads import Fields, Refused, number
 
 _HOUSEKEEPING = re.compile(
     r"[^/]+/bridge/(state|info|devices|groups|definitions|extensions|converters|health|event|log|logging"

@@ -27,11 +27,10 @@ from stream_engine.engine.ports import Reading
 from stream_engine.numerics.arrays import Ints
 
 from .. import names
-from ..zones import WallClock
+from ..times import WallClock
 from .dialects import series_key
-from .fields import CONTAINERS, Fields, flat
-from .series import as_id, id_fields, ids_in
-from .values import TIME_OF_DAY, Local, moment, number
+from .payloads import CONTAINERS, TIME_OF_DAY, Fields, Local, flat, moment, number
+from .roles import as_id, id_fields, ids_in
 
 Path = tuple[str, ...]
 
@@ -80,6 +79,8 @@ _ABOUT |= {
 
 
 class Table(Struct):
+    """A table that was found in a document, as rows."""
+
     path: Path
     rows: list[Fields]
     time: str | None  # the field that has it

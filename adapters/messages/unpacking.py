@@ -10,8 +10,8 @@ from stream_engine.engine.ports import Reading
 
 from .. import names
 from . import dialects
-from .fields import Fields, Refused, flat, numbered, parse
-from .series import id_fields
+from .payloads import Fields, Refused, flat, numbered, parse
+from .roles import id_fields
 from .tabular import ROW_TIMES, has_measurement, may_hold_tables, rows_of
 
 MAX_TICKS = 20_000
@@ -20,12 +20,16 @@ _OPEN_ARRAY = ord("[")
 
 
 class Message(Struct, gc=False):
+    """A payload, with what its transport says about it."""
+
     payload: bytes
     topic: str  # the key, unless the payload has one
     arrival: int | None = None  # nanoseconds since 1970: the time, unless the payload has one
 
 
 class Unpacker:
+    """Splits a message of any dialect into one flat object for each tick."""
+
     def __init__(self, reading: Reading, subscription: str = "") -> None:
         self._reading = reading
         self._takes_commands = bool(reading.name) and not subscription

@@ -33,6 +33,8 @@ _UNSUPPORTED_VERSION, _LOGIN_REFUSED = 132, (134, 135)
 
 
 class MqttPort(Port):
+    """What the MQTT source and sink share."""
+
     _address: Address
 
     def check_beside(self, other: Port) -> None:
@@ -66,6 +68,8 @@ class Session(NamedTuple):
 
 
 class Connection:
+    """Keeps a `Link` to a broker, and makes a new one when it fails."""
+
     link: Link
 
     def __init__(self, address: Address, notify: Callable[[Link], None]) -> None:

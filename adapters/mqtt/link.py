@@ -1,25 +1,105 @@
 """One network connection to a broker. Only this file reaches into aiomqtt 2 and its paho client.
 
-They connect, log in, subscribe and keep the link alive. Publications and their receipts bypass them, in
-bulk: the libraries spend three reads and several objects on each, acknowledge on receipt, hide the DUP
-flag, and take a refusal for a confirmation.
+They connect, log in, subscribe and keep the link alive. Publications and their receipts (sections 2 and 3.3
+to 3.6 of the standard) bypass them, in bulk: the libraries spend three reads and several objects on each,
+acknowledge on receipt, hide the DUP flag, and take a refusal for a confirmation.
 """
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
+from msgspec import Struct
 from paho.mqtt.client import MQTTv5
 
-from . import packets
-from .packets import FAILURE, PINGRESP, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Delivery
+from stream_engine.engine.limits import MAX_MESSAGE_BYTES
+
+PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP, PINGRESP = 0x30, 0x40, 0x50, 0x62, 0x70, 0xD0
+FAILURE = 0x80  # the lowest reason code that is one
+
+_LONGEST = 2 * MAX_MESSAGE_BYTES  # the rest of a longer packet is never held
 
 _READ_BYTES = 1 << 16
+
+
+class Delivery(Struct, gc=False):
+    """A PUBLISH packet from the broker."""
+
+    topic: bytes
+    payload: bytes
+    packet: int  # its id; 0 at QoS 0
+    qos: int
+    again: bool  # DUP: the broker has tried to send it before
+    retained: bool  # an old message, sent because of a subscription
+
+
+class Framer:
+    """Cuts a stream of bytes into packets."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+        self._skip = 0
+
+    def feed(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+        """The first byte and the body of each packet that `data` completes."""
+        data, start = self._rest + data, self._skip
+        while start + 2 <= len(data):
+            length, body = data[start + 1], start + 2
+            if length > 127:
+                length, body = _varint(data, start + 1)
+            if (end := body + min(length, _LONGEST)) > len(data):
+                break
+            yield data[start], data[body:end]
+            start = body + length
+        self._rest, self._skip = data[start:], max(0, start - len(data))
+
+
+def delivery(first: int, body: bytes, properties: bool) -> Delivery:
+    """`properties` are in MQTT 5 only."""
+    start = end = 2 + (body[0] << 8 | body[1])
+    packet = 0
+    if qos := first >> 1 & 3:
+        packet, start = body[start] << 8 | body[start + 1], start + 2
+    if properties:
+        start = sum(_varint(body, start)) if body[start] else start + 1
+    payload = body[start:] if len(body) < _LONGEST else body  # cut short, it is still too large to be read
+    return Delivery(body[2:end], payload, packet, qos, first & 8 > 0, first & 1 > 0)
+
+
+def publish_packet(topic: bytes, payload: bytes, packet: int, qos: int, properties: bool) -> bytes:
+    identifier = packet.to_bytes(2) if qos else b""
+    body = b"".join((len(topic).to_bytes(2), topic, identifier, b"\0" * properties, payload))
+    return framed(PUBLISH | qos << 1, body)
+
+
+def receipt(first: int, packet: int) -> bytes:
+    return (first << 24 | 2 << 16 | packet).to_bytes(4)
+
+
+def framed(first: int, body: bytes) -> bytes:
+    head, length = [first], len(body)
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    head.append(length)
+    return bytes(head) + body
+
+
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    """The number, and where it ends: past the data, if it is unfinished."""
+    number = 0
+    for place, byte in enumerate(data[start : start + 4]):
+        number |= (byte & 127) << 7 * place
+        if byte < 128:
+            return number, start + place + 1
+    if len(data) >= start + 4:
+        raise ValueError("not MQTT")
+    return 0, len(data) + 1
 
 
 class NoHandshake(aiomqtt.MqttError):
@@ -27,6 +107,8 @@ class NoHandshake(aiomqtt.MqttError):
 
 
 class Link:
+    """One network connection to a broker, from its handshake until it is lost."""
+
     def __init__(self, client: aiomqtt.Client, notify: Callable[["Link"], None]) -> None:
         """`notify` is called when there may be news in the attributes below."""
         self.deliveries: list[Delivery] = []  # for the owner to take
@@ -38,7 +120,7 @@ class Link:
         self._client, self._notify = client, notify
         self._paho: Any = client._client
         self.mqtt5 = self._paho.protocol == MQTTv5
-        self._framer, self._other = packets.Framer(), BytesIO()
+        self._framer, self._other = Framer(), BytesIO()
         self._counted = 0
         self._unsent: list[bytes] = []  # the last of those
         self._pings: deque[int] = deque()  # how many counted packets went before each
@@ -138,18 +220,18 @@ class Link:
 
     def _handle(self, first: int, body: bytes) -> None:
         if first & 0xF0 == PUBLISH:
-            self.deliveries.append(packets.delivery(first, body, self.mqtt5))
+            self.deliveries.append(delivery(first, body, self.mqtt5))
         elif first in (PUBACK, PUBREC, PUBCOMP):
             packet, reason = body[0] << 8 | body[1], body[2] if len(body) > 2 else 0
             if first == PUBREC and reason < FAILURE:
-                self.send(packets.receipt(PUBREL, packet))
+                self.send(receipt(PUBREL, packet))
             else:
                 self.confirmations.append((packet, reason))
         else:
             if first == PINGRESP and self._pings:
                 self.settled = self._pings.popleft()
                 self._flush()
-            self._pass_on(packets.framed(first, body))
+            self._pass_on(framed(first, body))
 
     def _pass_on(self, packet: bytes) -> None:
         self._other = BytesIO(packet)

@@ -13,11 +13,9 @@ from stream_engine.errors import StreamEngineError
 
 from ..formats.json import keyed_texts
 from ..network import PATIENCE, Refusals
-from . import packets
-from .address import Address
+from .address import Address, check_prefix, topic_for
 from .connection import Connection, MqttPort
-from .link import Link
-from .topics import check_prefix, topic_for
+from .link import FAILURE, Link, publish_packet
 
 WINDOWS = (512, 512, 20)  # by QoS: publications sent and not yet confirmed, unless the broker takes fewer
 FIRST_BAN, LONGEST_BAN = 60.0, 3600.0  # seconds
@@ -41,7 +39,9 @@ Publication = tuple[str, bytes]  # a key and its record
 
 
 class MqttSink(MqttPort, Sink):
-    """At least once: what the broker has not confirmed when a link fails is sent again on the next.
+    """The sink for an `mqtt://` address.
+
+    At least once: what the broker has not confirmed when a link fails is sent again on the next.
 
     A broker may refuse a record by hanging up, which looks like any other failure. So a new link starts with
     one record at a time, and sends one more for each that is confirmed. If links keep ending on one record,
@@ -126,7 +126,7 @@ class MqttSink(MqttPort, Sink):
                 self._hang_ups = 0
                 if self._bans:
                     self._bans.pop(publication[0], None)
-                if reason >= packets.FAILURE:
+                if reason >= FAILURE:
                     self._refusals.add(publication[0], *_BY_REASON_CODE.get(reason, _REFUSED))
 
     def _send(self, link: Link) -> bool:
@@ -148,7 +148,7 @@ class MqttSink(MqttPort, Sink):
                     break
                 window = self._window = 1
             packet = next(self._packets)
-            data = packets.publication(topic_for(prefix, key), text, packet, qos, link.mqtt5)
+            data = publish_packet(topic_for(prefix, key), text, packet, qos, link.mqtt5)
             if len(data) > largest:
                 self._refusals.add(key, *_TOO_LARGE)
             else:

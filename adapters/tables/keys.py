@@ -1,17 +1,44 @@
-"""Finds the columns that tell a table's series apart."""
+"""Finds from a table's first rows the columns that tell its series apart, and the order of its rows."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 from .. import names
-from ..sampling import Moment, restarts
 from .clock import TimeColumn
 from .table import SAMPLE_ROWS, Column, Table
+
+Order = Literal["oldest first", "newest first", "unordered"]
+Moment = int | float | None
 
 _SPREAD_ROWS = 10 * SAMPLE_ROWS
 _WHOLE = re.compile(r"\d+([.,]0+)?|\d\.\d*[eE]\+\d+")
 _DISTINCT = 0.99  # of the rows have a key and time of their own; a few are always there twice
+
+
+def row_order(keys: Sequence[object], times: Sequence[Moment]) -> Order:
+    """A few steps back are late ticks or a clock that was reset, and leave the file as it is."""
+    last: dict[object, int | float] = {}
+    moves: Counter[bool] = Counter()
+    for key, time in zip(keys, times, strict=True):
+        if time is not None:
+            if last.get(key, time) != time:
+                moves[time > last[key]] += 1
+            last[key] = time
+    if moves[False] > 3 * moves[True]:
+        return "newest first"
+    return "unordered" if moves[False] >= 10 and 3 * moves[False] > moves[True] else "oldest first"
+
+
+def restarts(cells: Sequence[str], times: Sequence[Moment]) -> bool:
+    """Whether the rows come in one block a label, and time goes one way in each and back between them."""
+    rows = [(cell, time) for cell, time in zip(cells, times, strict=False) if time is not None]
+    within = Counter(b > a for (x, a), (y, b) in pairwise(rows) if x == y and a != b)
+    between = [b > a for (x, a), (y, b) in pairwise(rows) if x != y]
+    blocks = len(between) + 1 == len({cell for cell, _ in rows})
+    return blocks and len(within) == 1 and bool(between) and within.keys().isdisjoint(between)
 
 
 class _Rows(NamedTuple):

@@ -1,7 +1,9 @@
-"""Reads numbers as people write them: 1234.5, 1,234.5, 1.234,5, $5, (12) and 7%."""
+"""Reads numbers as people write them: 1,234.5, 1.234,5, $5, (12), 7%, 1.09 kW and 850K."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from stream_engine.errors import UsageError
 
@@ -15,6 +17,19 @@ _ORNAMENTS = f"(US|HK|NZ|[ACR])[$]|°[CF]?|[{CURRENCIES}%\u00a0\u202f]"
 _ENOUGH_VOTES = 100
 _NUMERIC = re.compile(r"[(+\-−]?(\d+|\d{1,3}([ ',.]\d{3})+|(?=[.,]\d))([.,]\d*)?([eE][+-]?\d+)?[)-]?")
 _GROUPED_OR_DECIMAL = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
+
+_SUFFIX = r"^(.*\d)([ \x{a0}\x{202f}]?)([\pL°][\pL°/²³]{0,7})$"  # for DuckDB
+_QUANTITY = re.compile(r"(.{0,30}\d)([ \xa0\u202f]?)((?:[^\W\d_]|°)(?:[^\W\d_]|[°/]){0,7})")
+_NOT_UNITS = re.compile(r"(?i:[ap]m|st|nd|rd|th|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)|°[CF]?|Z")
+_PREFIXES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "h": 100, "c": 0.01}
+_PREFIXES |= {"m": 1e-3, "µ": 1e-6, "μ": 1e-6, "u": 1e-6, "n": 1e-9, "p": 1e-12}
+_PREFIXES |= {f"{letter}i": 1024**power for power, letter in enumerate("KMGTP", 1)}
+_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "m": 1e6, "mn": 1e6, "Mil": 1e6, "Mio": 1e6, "G": 1e9, "B": 1e9}
+_MULTIPLES |= {"b": 1e9, "bn": 1e9, "Bil": 1e9, "Mrd": 1e9, "T": 1e12, "Tri": 1e12}
+_SECONDS = {"min": 60, "mins": 60, "h": 3600, "hour": 3600, "hours": 3600, "day": 86_400, "days": 86_400}
+# Programs choose a prefix for each value in these units. So that all files agree, it is always taken out.
+_SCALED = {"W", "Wh", "VA", "VAr", "var", "V", "A", "Ah", "J", "Hz", "Ω", "s"}
+_SCALED |= {"B", "B/s", "b", "b/s", "bit", "bit/s", "bps"}
 
 
 def looks_numeric(cell: str) -> bool:
@@ -58,3 +73,71 @@ def number_sql(cell: str, decimal: str) -> str:
 
 def is_filled_sql(cell: str) -> str:
     return f"coalesce(NOT list_contains({literals(sorted(MISSING))}, lower(trim({cell}))), false)"
+
+
+class Scale(NamedTuple):
+    """A column's unit, and the factor that converts each suffix to it."""
+
+    unit: str  # empty for a plain count
+    factors: dict[str, float]  # by suffix
+
+
+def split(cell: str) -> tuple[str, str, str] | None:
+    """The number, the space and the suffix."""
+    match = _QUANTITY.fullmatch(cell)
+    if match and looks_numeric(match[1]) and not _NOT_UNITS.fullmatch(match[3]):
+        return match[1], match[2], match[3]
+    return None
+
+
+def find_scale(cells: Sequence[str]) -> Scale | None:
+    """The unit that explains most suffixes, unless they are too rare for one, or the cells are labels."""
+    distinct = set(cells)
+    quantities = [quantity for cell in distinct if cell[-1] > "9" and (quantity := split(cell))]
+    if not quantities:
+        return None
+    suffixes = Counter(suffix for _, _, suffix in quantities)
+    spaced = any(space for _, space, _ in quantities)
+    units = {suffix.removeprefix(prefix) for suffix in suffixes for prefix in _PREFIXES} | {""}
+
+    def rank(unit: str) -> tuple[int, bool, bool, bool, str]:
+        explained = sum(suffixes[suffix] for suffix in _factors(unit))
+        # Alone, 5m is in metres; and after a space, 300 K is in kelvin and 900 B in bytes.
+        count = not unit and not suffixes.keys() <= ({"m", "b", "K", "B", "T", "G"} if spaced else {"m"})
+        return explained, count, unit in _SCALED, unit in suffixes, unit
+
+    unit = max(units, key=rank)
+    thousands = any(suffix[0] in "kK" for suffix in suffixes)
+    if not thousands and 10 * len(quantities) < sum(map(looks_numeric, distinct)):
+        return None  # a flag on a few readings
+    numbers = {number for number, _, _ in quantities}
+    if not (thousands or not all(map(str.isdecimal, numbers)) or len(numbers) >= (2 if spaced else 10)):
+        return None  # such as 2B or 5 min
+    others = {s: factor for other in sorted(units & _SCALED) for s, factor in _factors(other).items()}
+    return Scale(unit, (others if unit else {}) | _factors(unit))
+
+
+def scale_of_column(units: Sequence[str]) -> Scale | None:
+    """For a column of units, if it has one unit with several prefixes."""
+    for unit in sorted(_SCALED):
+        if len((factors := _factors(unit)).keys() & set(units)) > 1:
+            return Scale(unit, factors)
+    return None
+
+
+def _factors(unit: str) -> dict[str, float]:
+    if not unit:
+        return _MULTIPLES
+    return {prefix + unit: factor for prefix, factor in _PREFIXES.items()} | (_SECONDS if unit == "s" else {})
+
+
+def split_sql(cell: str) -> tuple[str, str]:
+    """The number and the suffix."""
+    suffix = literal(_SUFFIX)
+    return rf"regexp_replace({cell}, {suffix}, '\1')", f"regexp_extract({cell}, {suffix}, 3)"
+
+
+def scaled_sql(number: str, suffix: str, factors: dict[str, float], otherwise: str) -> str:
+    """Rounded, so that 1.09 kW is 1090 and not 1090.0000000000002."""
+    cases = " ".join(f"WHEN {literal(text)} THEN {factor:.15e}" for text, factor in factors.items())
+    return f"printf('%.15g', {number} * CASE {suffix} {cases} ELSE {otherwise} END)::DOUBLE"

@@ -11,19 +11,21 @@ from stream_engine.engine.ports import Reading
 from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 from stream_engine.models.settings import MAX_CHANNELS
+from stream_engine.numerics.arrays import Floats
 
 from .. import names
-from ..sampling import Order, row_order
-from .bars import close_of_bar
-from .clock import TimeColumn, choose_time, is_second_clock
-from .date_parts import has_dotted_hours
-from .keys import find_keys
+from .clock import TimeColumn, choose_time, has_dotted_hours, is_second_clock
+from .keys import Order, find_keys, row_order
 from .numbers import decimal_mark, is_filled_sql
 from .stated_zone import stated_zone, states_zone, with_offsets_of_rows
 from .table import Column, Table
 
+_ORDERS = ([0, 1, 2, 3], [1, 2, 3, 0])  # of open, high, low and close; Investing.com puts the close first
+
 
 class Plan(NamedTuple):
+    """The role of each of a table's columns, and how to read its numbers and times."""
+
     keys: list[Column]
     time: TimeColumn | None
     zone: str | tzinfo | None  # of the times that name none, unless it is UTC
@@ -156,3 +158,21 @@ def _counts_rows(table: Table, column: Column) -> bool:
         leads = column is table.columns[0] and min(numbers) <= 1 and len(numbers) >= 10
         return leads or table.headerless or names.may_count_rows(column.name)
     return names.may_count_rows(column.name) and bool((steps == 1).mean() >= 0.9)  # it restarts, or skips
+
+
+def close_of_bar(table: Table, columns: list[Column], decimal: str) -> Column | None:
+    """The close, if the first four columns behave as a bar."""
+    if len(columns) < 4:
+        return None
+    cells = np.array([table.sampled(column.number(decimal)) for column in columns[:4]], dtype=float)
+    cells = cells[:, np.isfinite(cells).all(axis=0)]
+    return next((columns[order[3]] for order in _ORDERS if _is_bar(*cells[order])), None)
+
+
+def _is_bar(opening: Floats, high: Floats, low: Floats, close: Floats) -> bool:
+    top, bottom = np.maximum(opening, close), np.minimum(opening, close)
+    if (high < top).any() or (low > bottom).any() or (close >= opening).all() or (close <= opening).all():
+        return False
+    # A bar opens about where its neighbour closed, which two sensors between two others would not.
+    jump = min(np.abs(opening[1:] - close[:-1]).sum(), np.abs(opening[:-1] - close[1:]).sum())
+    return bool(jump < 0.9 * np.abs(close - opening).sum())

@@ -8,8 +8,8 @@ import pyarrow as pa
 from stream_engine.engine.batch import NO_TIME, Batch, Positions, Ticks
 from stream_engine.engine.ports import Reading
 
-from ..formats.buffers import from_numpy, to_numpy
-from ..zones import WallClock
+from ..formats.arrow import from_numpy, to_numpy
+from ..times import WallClock
 from .numbers import is_filled_sql
 from .plan import Plan
 from .table import Table

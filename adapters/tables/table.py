@@ -14,12 +14,19 @@ from stream_engine.engine.ports import Reading
 
 from ..names import words
 from .database import connect, literal, path_sql, scratch_folder
-from .layout import Layout, NoRows, find_layout
-from .numbers import MISSING, looks_numeric, number_sql
-from .sections import as_one_table, may_have_sections
-from .spaces import spaced_width, with_tabs
-from .text import COMPRESSIONS, open_bytes, scan
-from .units import Scale, find_scale, scale_of_column, scaled_sql, split, split_sql
+from .layout import COMPRESSIONS, Layout, NoRows, find_layout, open_bytes, scan
+from .numbers import (
+    MISSING,
+    Scale,
+    find_scale,
+    looks_numeric,
+    number_sql,
+    scale_of_column,
+    scaled_sql,
+    split,
+    split_sql,
+)
+from .rewriting import as_one_table, may_have_sections, spaced_width, with_tabs
 
 SAMPLE_ROWS = 2000
 _UNSCALED = {"": 1, "°C": 1, "°F": 1}
@@ -27,6 +34,8 @@ _NUMERIC_TYPES = ("int", "float", "double", "decimal")
 
 
 class Column:
+    """A table's column, with a sample of its cells."""
+
     def __init__(self, name: str, index: int, sample: list[str], native: bool) -> None:
         """`native` columns hold numbers already, and need not pass through text."""
         self.name = name
@@ -86,7 +95,10 @@ def _compression_sql(path: Path) -> str:
 
 
 class Table:
-    """The view has columns `c0`, `c1`, ..., then `extra`: the first cell past the table's width."""
+    """A file as a DuckDB view.
+
+    The view has columns `c0`, `c1`, ..., then `extra`: the first cell past the table's width.
+    """
 
     def __init__(self, path: Path, reading: Reading, resources: ExitStack, *, parquet: bool) -> None:
         self.database = connect(resources)

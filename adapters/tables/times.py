@@ -11,7 +11,7 @@ import numpy as np
 from stream_engine.engine.durations import DAY
 from stream_engine.errors import UsageError
 
-from ..epochs import epoch_unit
+from ..times import epoch_unit
 from .database import literal, literals
 from .numbers import looks_numeric, number_sql
 from .table import Table
@@ -52,13 +52,15 @@ _ANY_DAYS = (18_264, 73_051)  # 1950 to 2100
 _RECENT_DAYS = (36_526, 51_136)  # 2000 to 2040
 
 
-class Spelling(NamedTuple):
+class TimeFormat(NamedTuple):
+    """How a column writes its times, as SQL that reads them."""
+
     sql: str
     dated: bool  # otherwise the clock is a plain number
     local: str | None = None  # SQL that is true where a date names no zone; a count since 1970 is in UTC
 
 
-def find_spelling(table: Table, text: str, time_format: str | None, decimal: str) -> Spelling | None:
+def find_spelling(table: Table, text: str, time_format: str | None, decimal: str) -> TimeFormat | None:
     """The spelling that reads the most sampled cells of the SQL expression `text`, if it reads half."""
     cells = [cell for cell in table.sampled(text) if cell]
     if (start := interval_start(text, cells)) != text:
@@ -70,19 +72,19 @@ def find_spelling(table: Table, text: str, time_format: str | None, decimal: str
         return stated if any(map(looks_numeric, cells)) else None
     if time_format:
         _check_format(table, time_format)
-        stages = [[Spelling(_strptime(text, [time_format]), True)]]
+        stages = [[TimeFormat(_strptime(text, [time_format]), True)]]
         text = _tidied(text, cells)  # a pattern for the date alone is enough
-        stages += [[Spelling(_date(text, time_format), True)]] * (not re.search("%-?[HI]", time_format))
+        stages += [[TimeFormat(_date(text, time_format), True)]] * (not re.search("%-?[HI]", time_format))
     elif 2 * sum(map(looks_numeric, cells)) > len(cells):
-        digits = [Spelling(sql, True) for sql in (_compact(text), _compact_with_short_year(text))]
+        digits = [TimeFormat(sql, True) for sql in (_compact(text), _compact_with_short_year(text))]
         stages = [digits, [counted := _number(table, text, decimal)]]
     else:
         text = _tidied(text, cells)
         dates = [*_DATES, *(date for rivals in _RIVALS for date in rivals)]
-        seconds = Spelling(f"epoch(try_cast({given} AS TIME))", False)
-        spelt = [Spelling(sql, True) for sql in (_compact(given), *(_date(text, date) for date in dates))]
+        seconds = TimeFormat(f"epoch(try_cast({given} AS TIME))", False)
+        spelt = [TimeFormat(sql, True) for sql in (_compact(given), *(_date(text, date) for date in dates))]
         timeless = 2 * sum(TIME_OF_DAY.fullmatch(cell) is not None for cell in cells) > len(cells)
-        stages = [[seconds]] if timeless else [[Spelling(_iso(given), True)], spelt]
+        stages = [[seconds]] if timeless else [[TimeFormat(_iso(given), True)], spelt]
 
     best, most = None, (len(cells) - 1) // 2
     for stage in stages:
@@ -134,7 +136,7 @@ def _check_format(table: Table, time_format: str) -> None:
         ) from None
 
 
-def _settle_day_and_month(table: Table, text: str, spelling: Spelling, cells: list[str]) -> Spelling:
+def _settle_day_and_month(table: Table, text: str, spelling: TimeFormat, cells: list[str]) -> TimeFormat:
     for formats in _RIVALS:
         day_first, month_first = (_date(text, date) for date in formats)
         if spelling.sql in (day_first, month_first):
@@ -147,7 +149,7 @@ def _settle_day_and_month(table: Table, text: str, spelling: Spelling, cells: li
                     f"dates such as {example!r} could be day-first or month-first; "
                     f"add --time-format {formats[0]} or --time-format {formats[1]}"
                 )
-            return Spelling(day_first if days > months else month_first, True)
+            return TimeFormat(day_first if days > months else month_first, True)
     return spelling
 
 
@@ -191,13 +193,13 @@ def _strptime(text: str, formats: list[str]) -> str:
     return f"try(epoch_ns({moment}))"
 
 
-def spreadsheet_days(number: Spelling) -> Spelling:
+def spreadsheet_days(number: TimeFormat) -> TimeFormat:
     """A spreadsheet's date, saved without its format, counts days from 1899-12-30."""
     # To the second, since a day's fraction is saved with few digits.
-    return Spelling(f"try(round(({number.sql} - 25569) * 86400)::BIGINT * 1000000000)", True, "true")
+    return TimeFormat(f"try(round(({number.sql} - 25569) * 86400)::BIGINT * 1000000000)", True, "true")
 
 
-def counts_days(table: Table, number: Spelling, *, named: bool) -> bool:
+def counts_days(table: Table, number: TimeFormat, *, named: bool) -> bool:
     """Seconds since midnight are as large. Unless the column is `named` a date, its fractions must tell."""
     days = np.array([day for day in table.sampled(number.sql) if day is not None])
     if named:
@@ -217,11 +219,11 @@ def counts_days(table: Table, number: Spelling, *, named: bool) -> bool:
     return fits
 
 
-def _plain(number: str) -> Spelling:
-    return Spelling(f"CASE WHEN isfinite({number}) THEN {number} END", False)
+def _plain(number: str) -> TimeFormat:
+    return TimeFormat(f"CASE WHEN isfinite({number}) THEN {number} END", False)
 
 
-def _number(table: Table, text: str, decimal: str) -> Spelling:
+def _number(table: Table, text: str, decimal: str) -> TimeFormat:
     number = number_sql(text, decimal)
     unit = epoch_unit(median([value for value in table.sampled(number) if value is not None] or [0]))
     if unit is None:
@@ -229,6 +231,6 @@ def _number(table: Table, text: str, decimal: str) -> Spelling:
     # Whole numbers are the usual case, and much cheaper than decimals; a DOUBLE would round either.
     exact = f"try_cast(replace({text}, '{decimal}', '.') AS DECIMAL(28, 9))"
     whole = f"try_cast({text} AS BIGINT)"
-    return Spelling(
+    return TimeFormat(
         rf"try(if(regexp_full_match({text}, '\d+'), {whole} * {unit}, ({exact} * {unit})::BIGINT))", True
     )

@@ -16,8 +16,7 @@ from stream_engine.engine.wording import quoted
 from stream_engine.errors import UsageError
 
 from .. import names
-from .layout import HEAD_ROWS, Layout, NoRows, Row, find_layout
-from .text import open_bytes
+from .layout import HEAD_ROWS, Layout, NoRows, Row, find_layout, open_bytes
 
 
 class _Sheet(NamedTuple):

@@ -12,8 +12,7 @@ from quixstreams.checkpointing.exceptions import CheckpointConsumerCommitError
 from quixstreams.exceptions import QuixException
 from quixstreams.models import TopicConfig
 
-from ..adapters.kafka.address import Address
-from ..adapters.kafka.link import RECORD_ERRORS, partitions_of
+from ..adapters.kafka.client import RECORD_ERRORS, Address, partitions_of
 from ..adapters.network import Refusals
 from ..engine.addresses import scheme_of
 from ..engine.batch import Remarks

@@ -13,7 +13,7 @@ from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.sinks import BaseSink
 
 from ..adapters.formats.json import keyed_texts
-from ..adapters.kafka.messages import Homes, message
+from ..adapters.kafka.messages import PartitionCheck, message
 from ..adapters.messages.decoder import Decoder, Message
 from ..engine.assembly import reading_for
 from ..engine.flow.tally import Tally
@@ -76,7 +76,7 @@ class _Step(StreamFunction):
         self._shards = Shards(frame, store, plan)
         self._format, self._tally = options.format or "nested", tally
         self._partitioned = any(topic.broker_config.num_partitions != 1 for topic in frame.topics)
-        self._homes = Homes("and each partition makes a series of its own from its part")
+        self._partition_check = PartitionCheck("and each partition makes a series of its own from its part")
         self._count = self._counted = 0
         self._due = 0.0
 
@@ -118,7 +118,7 @@ class _Step(StreamFunction):
         timestamp = (messages[-1].arrival or 0) // 10**6
         for batch in batches:
             for ticks in batch.ticks:
-                self._homes.check(ticks.key, partition)
+                self._partition_check.check(ticks.key, partition)
             for records in shard.engine.process(batch):
                 self._tally.records += count(records)
                 for key, text in keyed_texts(records, self._format):

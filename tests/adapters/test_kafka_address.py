@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from stream_engine.adapters.kafka.address import Address
+from stream_engine.adapters.kafka.client import Address
 
 from stream_engine.engine.ports import Reading
 from stream_engine.engine.registry import source_for

@@ -7,7 +7,8 @@ from contextlib import aclosing, asynccontextmanager
 import msgspec
 import pytest
 from confluent_kafka import KafkaError
-from stream_engine.adapters.kafka import link, messages, reader
+from stream_engine.adapters.kafka import messages, reader
+from stream_engine.adapters.kafka.client import Link
 from stream_engine.adapters.messages.decoder import Message
 from support.command import PATIENCE
 from support.streams import summarise
@@ -238,7 +239,7 @@ def test_the_merge_keeps_each_partition_in_order_whatever_its_timestamps(seed):
 
 async def test_a_partition_that_is_added_is_read_from_its_start(kafka, monkeypatch):
     monkeypatch.setattr(reader, "_SURVEY_SECONDS", 0.1)
-    monkeypatch.setattr(link.Link, "open", lambda _: 1)  # the mock cannot add one, so hide one at first
+    monkeypatch.setattr(Link, "open", lambda _: 1)  # the mock cannot add one, so hide one at first
     kafka.send(topic := kafka.topic(2), [1, 2], partition=1)
     async with opened(kafka.url(topic, "auto.offset.reset=latest")) as feed:
         assert await feed.values(2) == [1, 2]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from stream_engine.adapters.messages.decoder import Decoder, Message
-from stream_engine.adapters.messages.lines import split_lines
+from stream_engine.adapters.messages.payloads import split_lines
 from support.streams import batches_of, engine_for, forecasts, payload, processed, stamp, summarise
 
 from stream_engine.engine.keys import series

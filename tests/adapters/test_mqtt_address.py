@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
-from stream_engine.adapters.mqtt.address import Address
-from stream_engine.adapters.mqtt.topics import overlap, topic_for
+from stream_engine.adapters.mqtt.address import Address, overlap, topic_for
 from support.command import run
 
 from stream_engine import UsageError

@@ -7,7 +7,7 @@ from zlib import crc32
 import pytest
 from stream_engine.adapters import live
 from stream_engine.adapters.mqtt import connection, sink
-from stream_engine.adapters.mqtt.packets import framed
+from stream_engine.adapters.mqtt.link import framed
 from support.brokers import KINDS, Broker, Relay
 from support.command import PATIENCE
 from support.live import Follower, until

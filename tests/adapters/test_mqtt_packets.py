@@ -9,8 +9,8 @@ import pytest
 from amqtt.mqtt.publish import PublishPacket
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stream_engine.adapters.mqtt.in_flight import InFlight
-from stream_engine.adapters.mqtt.packets import Delivery, Framer, delivery, framed, publication
+from stream_engine.adapters.mqtt.link import Delivery, Framer, delivery, framed, publish_packet
+from stream_engine.adapters.mqtt.source import InFlight
 
 messages = st.tuples(
     st.text("a/é", min_size=1), st.sampled_from([0, 1, 120, 200, 17_000]), st.integers(1, 65535)
@@ -22,7 +22,7 @@ messages = st.tuples(
 def test_publications_are_another_implementations_however_the_bytes_are_cut(messages, size):
     sent = [Delivery(topic.encode(), b"x" * n, packet, 1, False, False) for topic, n, packet in messages]
     theirs = [PublishPacket.build(d.topic.decode(), d.payload, d.packet, False, 1, False) for d in sent]
-    data = b"".join(publication(d.topic, d.payload, d.packet, 1, False) for d in sent)
+    data = b"".join(publish_packet(d.topic, d.payload, d.packet, 1, False) for d in sent)
     assert data == b"".join(packet.to_bytes() for packet in theirs)
     framer = Framer()
     packets = [packet for start in range(0, len(data), size) for packet in framer.feed(data[start:][:size])]

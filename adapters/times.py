@@ -1,4 +1,4 @@
-"""Turns the readings of a wall clock into UTC, through the changes to and from daylight saving."""
+"""Gives UTC for times that name no unit or no zone: counts since 1970, and readings of a wall clock."""
 
 from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
@@ -11,8 +11,19 @@ from stream_engine.engine.batch import Remarks
 from stream_engine.engine.durations import MINUTE, SECOND
 from stream_engine.numerics.arrays import Ints
 
+_EARLIEST = 315_532_800  # 1980
+_LATEST = 4_102_444_800  # 2100
+
 _QUARTER = 15 * MINUTE  # zones change their offset on a quarter of an hour
 _EPOCH = datetime(1970, 1, 1)
+
+
+def epoch_unit(number: float) -> int | None:
+    """Nanoseconds in one unit, if the number is a plausible date in s, ms, µs or ns."""
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if _EARLIEST * per_second <= number < _LATEST * per_second:
+            return 10**9 // per_second
+    return None
 
 
 class _Last(NamedTuple):
@@ -22,7 +33,10 @@ class _Last(NamedTuple):
 
 
 class WallClock:
-    """Only a key's own sequence can tell the first 02:30 of an autumn night from the second."""
+    """Turns local times into UTC, through the changes to and from daylight saving.
+
+    Only a key's own sequence can tell the first 02:30 of an autumn night from the second.
+    """
 
     def __init__(self, zone: str | tzinfo, *, backwards: bool = False) -> None:
         """`backwards` is for times that come newest first."""

@@ -1,14 +1,17 @@
-"""The bases of sinks that write a file, and of those that add lines to a file or a descriptor."""
+"""The base of sinks that write a file, and the sinks that write lines: JSON Lines and CSV."""
 
 import fcntl
 import mmap
 import os
+import re
 import stat
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
+
+import msgspec
 
 from stream_engine.engine.flow.room import Room
 from stream_engine.engine.ports import Writing
@@ -17,12 +20,26 @@ from stream_engine.errors import UsageError
 from stream_engine.state.output import OutputFile, lock
 
 from ..blocking import BlockingSink
+from ..formats.flat import horizon_of, layout, python_columns
+from ..formats.json import is_record, texts
 
 _LONGEST_LINE = 1 << 28  # bytes; no more of a first line is read
 
+_BYTES_AT_ONCE = 1 << 20  # a larger buffer would be fresh memory each time, which costs more than the write
+_KEY = re.compile(rb'^(\{"key":")(?:[^"\\]|\\.?)*+')
+_OPENING = b'{"key":"","seq":'  # of every record, without its key
+
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_ESCAPES = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t", '"': '""'})
+_QUOTED = re.compile(rb'"[^"]*"')
+
+_encode = msgspec.json.Encoder().encode
+
 
 class FileSink(BlockingSink):
-    """`prepare` only takes hold of the file, and checks it. It is first changed by `begin`.
+    """The base of sinks that write a file.
+
+    `prepare` only takes hold of the file, and checks it. It is first changed by `begin`.
 
     A run that adds to it begins once it has started. One that replaces it begins with its first record, or
     when it has ended well with none.
@@ -74,7 +91,10 @@ class FileSink(BlockingSink):
 
 
 class ByteSink(FileSink):
-    """Nothing is buffered: a reader sees each batch at once, and closing cannot fail on a broken pipe."""
+    """The base of sinks that add lines to a file or a descriptor.
+
+    Nothing is buffered: a reader sees each batch at once, and closing cannot fail on a broken pipe.
+    """
 
     @abstractmethod
     def check(self, first: bytes, last: bytes) -> None:
@@ -133,3 +153,75 @@ class ByteSink(FileSink):
 def is_zeroed(line: bytes) -> bool:
     """A power cut leaves zeros where a file had grown, and its data had not yet been stored."""
     return bool(line) and not any(line[:16])
+
+
+class JsonLinesSink(ByteSink):
+    """Writes records as JSON Lines."""
+
+    def check(self, first: bytes, last: bytes) -> None:
+        """What is only added to loses nothing, so damage to its last line need not stop a run."""
+        for line in [first] if self.writing.live else [first, last or first]:
+            if not (is_record(_decoded(line)) or self.is_torn(line)):
+                raise self.not_ours()
+
+    def is_torn(self, line: bytes) -> bool:
+        opens = _OPENING.startswith(_KEY.sub(rb"\1", line)[: len(_OPENING)])
+        return is_zeroed(line) or (opens and _decoded(line) is None)
+
+    def add(self, batch: Sequence[Records]) -> None:
+        lines = texts(batch, self.writing.format)
+        count = _BYTES_AT_ONCE // len(lines[0]) + 1
+        for start in range(0, len(lines), count):
+            self.send(b"\n".join([*lines[start : start + count], b""]))
+
+
+def _decoded(line: bytes) -> object:
+    try:
+        return msgspec.json.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+class CsvSink(ByteSink):
+    """Writes flat records as CSV."""
+
+    def __init__(self, file: Path, writing: Writing) -> None:
+        super().__init__(file, writing)
+        self._names = list(layout(writing.horizon))
+
+    def check(self, first: bytes, last: bytes) -> None:
+        if not last and (self._header().startswith(first) or not any(first)):
+            return  # a kill or a power cut came before the header was whole
+        names = first.decode(errors="replace").rstrip("\r\n").split(",")
+        if (horizon := horizon_of(names)) is None:
+            raise self.not_ours()
+        if not self.writing.live:
+            if last and _QUOTED.sub(b"", last).count(b",") != len(names) - 1 and not is_zeroed(last):
+                raise self.not_ours()
+        elif horizon != self.writing.horizon:
+            raise self.other_columns()
+        else:
+            self._names = names
+
+    def begin(self) -> None:
+        super().begin()
+        if not os.fstat(self._descriptor).st_size:
+            self.send(self._header())
+
+    def _header(self) -> bytes:
+        return ",".join(self._names).encode() + b"\n"
+
+    def is_torn(self, line: bytes) -> bool:
+        return True  # a number that was cut short looks like any other
+
+    def add(self, batch: Sequence[Records]) -> None:
+        """A JSON array without its brackets is a row, and msgspec spells numbers faster than CSV writers."""
+        columns = python_columns(batch, self.writing.horizon, self._names, _cell, msgspec.Raw(b""))
+        self.send(b"\n".join([*(_encode(row)[1:-1] for row in zip(*columns, strict=True)), b""]))
+
+
+@lru_cache(maxsize=4096)
+def _cell(name: str) -> msgspec.Raw:
+    """On one line. A leading apostrophe makes a spreadsheet show the text instead of running it."""
+    mark = "'" if name.lstrip().startswith(_FORMULA_STARTS) else ""
+    return msgspec.Raw(f'"{mark}{name.translate(_ESCAPES)}"'.encode())

@@ -1,35 +1,149 @@
-"""Replays JSON or line protocol. Each line is a message, read just as it would be from a broker."""
+"""Reads one file of any format as batches, and names it in each error."""
 
 import re
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, groupby, islice, repeat
+from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 from msgspec.structs import replace
 
-from stream_engine.engine.batch import Batch
+from stream_engine.engine.batch import Batch, Remarks
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
-from stream_engine.errors import UsageError
+from stream_engine.engine.ports import Reading
+from stream_engine.errors import StreamEngineError, UsageError
 
 from .. import names
 from ..messages.decoder import Decoder, Message
 from ..messages.dialects import is_comment, is_line_protocol
-from ..messages.fields import Fields, Refused, parse
-from ..messages.lines import CHUNK_BYTES, split_lines
-from ..messages.shape import TELEGRAF_PARTS, Tick
+from ..messages.payloads import CHUNK_BYTES, Fields, Refused, parse, split_lines
+from ..messages.roles import TELEGRAF_PARTS, Tick
 from ..messages.tabular import time_column
 from ..messages.unpacking import MAX_TICKS, Unpacker
-from ..sampling import Moment, Order, row_order
-from ..tables.database import connect
-from ..tables.keys import keys_in_sample
-from ..tables.plan import about_keys
-from ..tables.table import SAMPLE_ROWS, Column
-from ..tables.text import is_utf8, open_bytes
+from ..tables.database import connect, scratch_folder
+from ..tables.keys import Moment, Order, keys_in_sample, row_order
+from ..tables.layout import is_utf8, open_bytes, open_text
+from ..tables.plan import about_keys, make_plan
+from ..tables.query import read_batches
+from ..tables.table import SAMPLE_ROWS, Column, Table
 from .json_document import unfold
-from .reader import FileReader
+from .paths import JSON_LINES, LINE_PROTOCOL, PARQUET, WORKBOOKS, format_of, is_archive, unpack
+from .spool import BY_TIME, BY_TIME_FROM_THE_END, Spool
+
+ReadFile = Callable[[Path, str, Reading], Generator[Batch]]
 
 _SPREAD_LINES = 10 * SAMPLE_ROWS
+
+
+class FileReader(ABC):
+    """What the reader of each format does with one file."""
+
+    def __init__(self, path: Path, default_key: str, reading: Reading) -> None:
+        self.file = path
+        self.default_key = default_key
+        self.reading = reading
+        self.remarks = Remarks()
+
+    @abstractmethod
+    def inspect(self, resources: ExitStack) -> Order:
+        """Decide how to read the file. The text of a `UsageError` follows "Cannot read FILE:"."""
+
+    @abstractmethod
+    def replay(self) -> Iterator[Batch]:
+        """The file's ticks, oldest first."""
+
+
+def read_file(
+    path: Path, default_key: str, reading: Reading, original: Path | None = None
+) -> Generator[Batch]:
+    """The first batch has no ticks: it says what was decided. The ticks follow, oldest first."""
+    with explained(repr(str(original or path)), reading), ExitStack() as resources:
+        format_of(path)
+        if is_archive(path):
+            path = unpack(path, scratch_folder(resources))
+        reader = _reader(path, default_key, reading)
+        if (order := reader.inspect(resources)) != "oldest first":
+            reader.remarks.note("order", f"The rows are {order}, so they are replayed by time.")
+        yield Batch(remarks=reader.remarks, progress=0.0)
+        yield from reader.replay()
+
+
+def _reader(path: Path, default_key: str, reading: Reading) -> FileReader:
+    suffix = format_of(path)
+    if suffix in JSON_LINES | LINE_PROTOCOL or _holds_points(path, reading):
+        return JsonLinesReader(path, default_key, reading)
+    return TableReader(path, default_key, reading, parquet=suffix in PARQUET)
+
+
+def _holds_points(path: Path, reading: Reading) -> bool:
+    """Whether the file is in line protocol, whatever its name."""
+    with suppress(UnicodeError), open_text(path, reading.encoding) as text:
+        return is_line_protocol(text.read(1 << 16).encode())
+    return False
+
+
+@contextmanager
+def explained(name: str, reading: Reading) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise type(error)(f"Cannot read {name}: {error}") from None
+    except UnicodeError:
+        raise UsageError(
+            f"Cannot read {name}: it is not {reading.encoding} text; name its encoding, "
+            "as in --encoding cp1252 or --encoding utf-16."
+        ) from None
+    except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as the latter
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".")
+        if "Maximum line size" in str(error):
+            cause = "a row is over 2 MB; remove it"
+        raise StreamEngineError(f"Cannot read {name}: {cause}.") from error
+
+
+class TableReader(FileReader):
+    """Reads a CSV, TSV or Parquet file, or a workbook."""
+
+    def __init__(self, path: Path, default_key: str, reading: Reading, *, parquet: bool) -> None:
+        super().__init__(path, default_key, reading)
+        self._parquet = parquet
+
+    def inspect(self, resources: ExitStack) -> Order:
+        file, reading = self.file, self.reading
+        if format_of(file) in WORKBOOKS:
+            from ..tables.workbook import as_text
+
+            file = as_text(file, reading, scratch_folder(resources) / "sheets", self.remarks)
+            reading = replace(reading, encoding="utf-8")
+        self._table = table = Table(file, reading, resources, parquet=self._parquet)
+        self._plan = plan = make_plan(table, self.reading)
+        keys = [repr(column.name) for column in plan.keys]
+        taken = names.describe(
+            key=f"column{'s' * (len(keys) > 1)} {' / '.join(keys)}" if keys else repr(self.default_key),
+            time=plan.time.describe() if plan.time else "none",
+            channels=[column.name for column in plan.channels],
+            inputs=[column.name for column in plan.inputs],
+        )
+        self.remarks.note("columns", taken)
+        if units := [f"{c.name!r} in {c.unit}" for c in (*plan.channels, *plan.inputs) if c.unit]:
+            self.remarks.note("units", f"Units: {', '.join(units)}.")
+        self.remarks.add(table.remarks)
+        if plan.order != "oldest first":
+            self._spool = Spool(resources)
+        return plan.order
+
+    def replay(self) -> Iterator[Batch]:
+        batches = read_batches(self._table, self._plan, self.default_key, self.reading)
+        if self._plan.order == "oldest first":
+            yield from batches
+            return
+        for batch in batches:
+            self._spool.add(batch)
+            yield Batch(remarks=batch.remarks, progress=0.0)
+        order = BY_TIME_FROM_THE_END if self._plan.order == "newest first" else BY_TIME
+        yield from self._spool.batches(order, self.reading.batch_values, {0: {}})
 
 
 def _by_time(rows: Iterator[tuple[float | None, bytes]]) -> Iterator[bytes]:
@@ -47,6 +161,8 @@ def _by_time(rows: Iterator[tuple[float | None, bytes]]) -> Iterator[bytes]:
 
 
 class JsonLinesReader(FileReader):
+    """Reads JSON or line protocol. Each line is a message, read just as it would be from a broker."""
+
     def inspect(self, resources: ExitStack) -> Order:
         self._progress = 0.0
         self._encoding = self.reading.encoding
