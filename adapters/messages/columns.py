@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_engine.engine.batch import NO_TIME, Ticks, Times
-from stream_engine.engine.keys.columns import Names
+from stream_engine.engine.batch import NO_TIME, Names, Ticks, Times
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS

@@ -58,7 +58,7 @@ def _show_keys(keys: Sequence[str], only: Iterable[str], find: Callable[[str], S
         raise UsageError(f"There is no key {quoted(unknown)}; the keys include {quoted(keys) or 'none'}.")
     for number, series in enumerate(filter(None, map(find, only or keys))):
         heading = f"Key {series.key!r} ({series.describe_clock()})"
-        _show("\n" * bool(number) + f"{heading}, {series.student.explain()}")
+        _show("\n" * bool(number) + f"{heading}, {series.model.explain()}")
 
 
 def _show(text: str) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..numerics.arrays import Floats
 
+Names = tuple[str, ...]
 Positions = NDArray[np.intp]
 # datetime64[ns] in UTC, NaT where there is no time; or float64, if the clock is a plain number.
 Times = NDArray[Any]

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from ..models.explanation import Explanation
 from .batch import Batch, Remarks, Ticks
-from .keys.classroom import teach
-from .keys.columns import note_absent
-from .keys.roster import Load, Roster
-from .keys.series import FORECASTS_AT_ONCE, Lesson, Series
+from .keys.cache import KeyCache, Load
+from .keys.model import KeyModel, Update, learn_all
+from .keys.series import FORECASTS_AT_ONCE, Series, note_absent
 from .limits import Capacity
 from .plan import Plan
 from .records import Records
@@ -17,7 +16,7 @@ from .timing.joins import join
 
 # The objects around one key's records, counted as forecasts. Sinks restore the order of ticks within one
 # list, so a file's batch of 10,000 keys must fit in one.
-_LESSON_WEIGHT = 50
+_UPDATE_WEIGHT = 50
 _ARRIVALS_AT_ONCE = 32  # keys that come into memory before those that it has no room for are packed away
 
 
@@ -39,7 +38,7 @@ class Engine:
         self._begin()
 
     def _begin(self) -> None:
-        self.keys = Roster(self.plan, self._load, self._capacity)
+        self.keys = KeyCache(self.plan, self._load, self._capacity)
         self._timers = Timers()
         self.unfinished: dict[int, set[str]] = defaultdict(set)  # keys with bars, by finite source
 
@@ -51,31 +50,31 @@ class Engine:
             self.wake(
                 [key for key, data in batch.stored.items() if self.keys.adopt(key, data)], batch.remarks
             )
-        lessons: list[tuple[Series, Lesson]] = []
+        updates: list[tuple[KeyModel, Update]] = []
         records: list[Records] = []
         size, resident = 0, self.keys.resident
         crowd = len(resident) + _ARRIVALS_AT_ONCE
         for placed in self.place(batch):
             if placed:
-                lessons.append(placed)
-                series, lesson = placed
+                series, update = placed
+                updates.append((series.model, update))
                 self.keys.reserve(series)
-                if lesson.first_seq == 1 and series.bars:
-                    note_absent(self.plan, series.key, lesson.channels + lesson.inputs, batch.remarks)
-                size += lesson.steps.values.size * series.horizon + _LESSON_WEIGHT
+                if update.first_seq == 1 and series.bars:
+                    note_absent(self.plan, series.key, update.channels + update.inputs, batch.remarks)
+                size += update.steps.values.size * series.horizon + _UPDATE_WEIGHT
                 if size > FORECASTS_AT_ONCE:
-                    yield records + teach(lessons)
-                    lessons, records, size = [], [], 0
+                    yield records + learn_all(updates)
+                    updates, records, size = [], [], 0
             elif len(resident) > crowd or self.keys.full:
-                records += teach(lessons)
+                records += learn_all(updates)
                 self.keys.trim()
-                lessons, crowd = [], len(resident) + _ARRIVALS_AT_ONCE
-        records += teach(lessons)
+                updates, crowd = [], len(resident) + _ARRIVALS_AT_ONCE
+        records += learn_all(updates)
         self.keys.trim()
         if records:
             yield records
 
-    def place(self, batch: Batch) -> Iterator[tuple[Series, Lesson] | None]:
+    def place(self, batch: Batch) -> Iterator[tuple[Series, Update] | None]:
         """The half of `process` that finds keys, channels and clocks; a dry run needs no more.
 
         None marks a point at which no key is part of the way through its ticks.
@@ -87,8 +86,8 @@ class Engine:
                 series = self._admit(ticks, series, batch.remarks)
             if series:
                 width = series.width
-                for lesson in series.place(ticks, batch, keys.room):
-                    yield series, lesson
+                for update in series.place(ticks, batch, keys.free_channels):
+                    yield series, update
                 keys.width += series.width - width
                 if series.bars:
                     self._timers.set(series.key, batch.source, series.bars.due)
@@ -101,7 +100,7 @@ class Engine:
                 if batch.down or batch.up:
                     series.bars.relink(batch)
                 if series.bars.source == batch.source:
-                    yield from ((series, lesson) for lesson in series.close_bars(batch))
+                    yield from ((series, update) for update in series.close_bars(batch))
                 self._timers.set(key, series.bars.source, series.bars.due)
                 yield None
 
@@ -136,13 +135,13 @@ class Engine:
     def explain(self, key: str) -> Explanation | None:
         """What a key in memory has learnt."""
         series = self.keys.resident.get(key)
-        return series.student.explain() if series else None
+        return series.model.explain() if series else None
 
     @property
     def refits(self) -> int:
         """Made by this engine."""
         keys = self.keys
-        return keys.refits + sum(series.student.learner.refits for series in list(keys.resident.values()))
+        return keys.refits + sum(series.model.learner.refits for series in list(keys.resident.values()))
 
     def changes(self) -> Iterator[tuple[str, bytes]]:
         """A checkpoint: each key that has changed since `stored`, in the form that `saved` reads."""

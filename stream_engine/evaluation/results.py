@@ -57,7 +57,7 @@ def gather(trials: Sequence[Trial]) -> Backtest:
             (key, channel.name): channel.weights
             for key in dict.fromkeys(key for key, _ in trial.scorer.cards)
             if (series := trial.engine.keys.look(key, Remarks()))
-            for channel in series.student.explain().channels
+            for channel in series.model.explain().channels
         }
         for name, card in trial.scorer.cards.items():
             overall, steps = measure(card)

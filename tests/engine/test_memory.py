@@ -9,7 +9,7 @@ from support.runs import Collector, Feed, running, without_repeats
 from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks, stamp
 
 from stream_engine.engine import limits
-from stream_engine.engine.keys.packed import PackedKeys
+from stream_engine.engine.keys.cache import PackedKeys
 from stream_engine.engine.limits import MIB
 
 

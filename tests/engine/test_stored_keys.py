@@ -9,7 +9,7 @@ from support.streams import as_json, batches_of, engine_for, forecasts, processe
 from stream_engine import Forecaster
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
-from stream_engine.engine.keys import classroom, saved
+from stream_engine.engine.keys import model, saved
 from stream_engine.engine.options import EngineOptions
 from stream_engine.engine.plan import make_plan
 from stream_engine.errors import StreamEngineError
@@ -85,7 +85,7 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
     (ticks,) = batches_of(sine_ticks(1200, keys="abcd"))
 
     def run(cores):
-        monkeypatch.setattr(classroom, "cores", lambda: cores)
+        monkeypatch.setattr(model, "cores", lambda: cores)
         return np.concatenate([records.forecast.upper for records in processed(engine_for(), ticks)])
 
     np.testing.assert_array_equal(run(1), run(4))
@@ -198,7 +198,7 @@ def test_open_bars_of_format_1_carry_on():
 def test_a_clock_of_format_1_carries_on():
     engine = upgraded("clock")  # after 20 ticks a minute apart, and a wrong date
     assert table(engine, series([1260, 1320], [21, 22])).step.tolist() == [60, 60]
-    assert len(engine.keys.resident["a"].student.history()) == 23
+    assert len(engine.keys.resident["a"].model.history()) == 23
 
 
 @pytest.mark.parametrize(("horizon", "step", "ready"), [("48h", 7200, True), ("30d", 3600, False)])

@@ -10,7 +10,7 @@ from support.runs import Collector, Feed, completed, running, without_repeats
 from support.streams import engine_for, forecasts, sine_ticks
 
 from stream_engine import StreamEngineError, UsageError
-from stream_engine.engine.keys import roster
+from stream_engine.engine.keys import cache
 from stream_engine.engine.options import DEFAULT_STATE
 from stream_engine.state import checkpoints, journal, pace
 from stream_engine.state.head import Origin
@@ -186,7 +186,7 @@ async def test_a_file_that_is_resumed_closes_the_last_bars_of_keys_that_had_ende
 
 
 async def test_a_flood_of_keys_that_are_seen_once_does_not_stay_in_memory(monkeypatch):
-    monkeypatch.setattr(roster, "CROWDED_BYTES", 100_000)
+    monkeypatch.setattr(cache, "CROWDED_BYTES", 100_000)
     messages, held = [{"key": f"k{number}", "value": number} for number in range(3000)], []
 
     class Watching(Collector):

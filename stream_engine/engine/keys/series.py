@@ -1,36 +1,29 @@
-"""One key: its columns and its clock, which turn ticks into the steps that its student learns."""
+"""One key: its columns, which may change while it lives, and its clock, which turns ticks into steps."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Flags, Floats
-from ..batch import Batch, Remarks, Ticks
+from ..batch import Batch, Names, Remarks, Ticks
 from ..durations import SECOND, duration_text
-from ..plan import Plan, Rule, choose_step
+from ..plan import Plan, Rule, choose_step, spellings
 from ..timing.bars import Bars
 from ..timing.clock import JITTER, Clock
 from ..timing.steps import Revision, Steps
-from . import columns, saved
-from .columns import Names
-from .student import Student
+from ..wording import quoted
+from . import saved
+from .model import KeyModel, Update
 
 FORECASTS_AT_ONCE = 1_000_000  # steps x channels x horizon; one tick can close any number of bars
 
 
-class Lesson(NamedTuple):
-    """The arguments of `Student.learn`."""
-
-    steps: Steps
-    channels: Names
-    inputs: Names
-    first_seq: int
-    revision: Revision | None
-
-
 class Series:
-    def __init__(self, key: str, rule: Rule, beat: int | None, model: bytes | None = None) -> None:
+    """A key's columns, its clock or bars, and its model. `place` says what the model is to learn."""
+
+    def __init__(self, key: str, rule: Rule, beat: int | None, stored: bytes | None = None) -> None:
         self.key = key
         self.channels: Names = ()
         self.inputs: Names = ()
@@ -38,7 +31,7 @@ class Series:
         self.horizon = rule.settings.horizon
         self.clock: Clock | None = None
         self.bars = Bars(rule.bars, beat or 0) if rule.bars else None
-        self.student = Student(key, rule, model)
+        self.model = KeyModel(key, rule, stored)
         self._clocked = rule.clocked
 
     @property
@@ -54,14 +47,12 @@ class Series:
     def step(self) -> float | None:
         return self.bars.rule.step / SECOND if self.bars else self.clock.step if self.clock else None
 
-    def place(self, ticks: Ticks, batch: Batch, room: int) -> Iterator[Lesson]:
-        """Decide what each tick means for this key, without forecasting. `room` new fields may join."""
+    def place(self, ticks: Ticks, batch: Batch, free: int) -> Iterator[Update]:
+        """Decide what each tick means for this key, without forecasting. `free` new fields may join."""
         values = ticks.values
         if ticks.channels != self.channels or ticks.inputs != self.inputs:
-            self._arrange(
-                *columns.admit(self.channels, self.inputs, ticks, room, batch.remarks), batch.remarks
-            )
-            values = columns.align(ticks, self.channels + self.inputs)
+            self._arrange(*_admit(self.channels, self.inputs, ticks, free, batch.remarks), batch.remarks)
+            values = _align(ticks, self.channels + self.inputs)
         if self.bars:
             yield from self.close_bars(
                 batch, Steps(ticks.positions, ticks.times, values, None, values), ticks.own_times
@@ -69,19 +60,19 @@ class Series:
             return
         for steps, revision in self._time(ticks, values, batch.remarks):
             if len(steps.values) <= (most := self._most_steps):
-                yield self._lesson(steps, revision)
+                yield self._update(steps, revision)
                 continue
             for start in range(0, len(steps.values), most):  # many narrow ticks of a wide key
-                yield self._lesson(steps.cut(start, start + most), None if start else revision)
+                yield self._update(steps.cut(start, start + most), None if start else revision)
 
     @property
     def _most_steps(self) -> int:
         return max(FORECASTS_AT_ONCE // (self.horizon * len(self.channels)), 1)
 
-    def close_bars(self, batch: Batch, rows: Steps | None = None, own_times: bool = True) -> Iterator[Lesson]:
+    def close_bars(self, batch: Batch, rows: Steps | None = None, own_times: bool = True) -> Iterator[Update]:
         if self.bars:
             yield from map(
-                self._lesson, self.bars.advance(self.key, batch, rows, own_times, self._most_steps)
+                self._update, self.bars.advance(self.key, batch, rows, own_times, self._most_steps)
             )
 
     def describe_clock(self) -> str:
@@ -92,15 +83,15 @@ class Series:
         unit = " s" if self.clock.dtype.kind == "M" else ""
         return f"ticks are {self.clock.step:.10g}{unit} apart, and dropouts count as missing steps"
 
-    def _lesson(self, steps: Steps, revision: Revision | None = None) -> Lesson:
+    def _update(self, steps: Steps, revision: Revision | None = None) -> Update:
         self.seq += len(steps.values)
-        return Lesson(steps, self.channels, self.inputs, self.seq + 1 - len(steps.values), revision)
+        return Update(steps, self.channels, self.inputs, self.seq + 1 - len(steps.values), revision)
 
     def _arrange(self, channels: Names, inputs: Names, remarks: Remarks) -> None:
         if (channels, inputs) == (self.channels, self.inputs):
             return
         if self.seq > 1:
-            was, now = columns.describe(self.channels, self.inputs), columns.describe(channels, inputs)
+            was, now = _describe(self.channels, self.inputs), _describe(channels, inputs)
             remarks.note(
                 "channels", f"Key {self.key!r} had {was}, and now has {now}; rebuilt from its stored window."
             )
@@ -131,14 +122,14 @@ class Series:
         return parts
 
     def to_bytes(self) -> bytes:
-        student = self.student
+        model = self.model
         return saved.encode(
             saved.SavedKey(
                 *(saved.FORMAT, self.seq, self.channels, self.inputs, self.step, self.awake),
-                model=student.learner.to_bytes(),
-                learnt=(student.channels, student.inputs),
-                unseen=student.unseen,
-                spare=student.spare,
+                model=model.learner.to_bytes(),
+                learnt=(model.channels, model.inputs),
+                unseen=model.unseen,
+                spare=model.spare,
                 clock=self.clock.save() if self.clock else None,
                 bars=self.bars.save() if self.bars else None,
             )
@@ -153,9 +144,9 @@ class Series:
         rule = _rule_for_history(plan, key, clock, bars)
         series = cls(key, rule, plan.beat, was.model)
         series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
-        (series.student.channels, series.student.inputs), series.student.unseen = was.learnt, was.unseen
-        series.student.spare = was.spare
-        if series.student.learner.rebuilt:
+        (series.model.channels, series.model.inputs), series.model.unseen = was.learnt, was.unseen
+        series.model.spare = was.spare
+        if series.model.learner.rebuilt:
             remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
         if (resampled := series._carry_on(clock, bars)) is not None:
             before = "ticks" if was.step is None else f"steps of {was.step:.10g}"
@@ -172,7 +163,7 @@ class Series:
 
     def _carry_on(self, clock: Clock | None, old: Bars | None) -> bool | None:
         """Take up a stored clock or bars. If a step now means something else, says if history was kept."""
-        new, student = self.bars, self.student
+        new, model = self.bars, self.model
         if new:
             new.arrange(self.channels + self.inputs)
         elif not old:
@@ -183,9 +174,9 @@ class Series:
             self.bars = old
             return None
 
-        if (student.channels, student.inputs) != (self.channels, self.inputs):
-            student.arrange(self.channels, self.inputs)
-        history = student.history()
+        if (model.channels, model.inputs) != (self.channels, self.inputs):
+            model.arrange(self.channels, self.inputs)
+        history = model.history()
         parts: Iterable[tuple[int, Floats, Flags | None]] = []
         if old and not new:
             stride = round(old.interval / old.rule.step) or 1
@@ -196,8 +187,8 @@ class Series:
         elif new:
             bars = _resampled(history, clock, old, new)
             parts = ((gap, part.values, part.held) for steps in bars for _, gap, part in steps.between_gaps())
-        student.start_again(parts)
-        return len(student.history()) > 0
+        model.start_again(parts)
+        return len(model.history()) > 0
 
 
 def _rule_for_history(plan: Plan, key: str, clock: Clock | None, bars: Bars | None) -> Rule:
@@ -224,3 +215,42 @@ def _resampled(history: Floats, clock: Clock | None, old: Bars | None, new: Bars
 
 def _fate(kept: bool) -> str:
     return "its history is resampled" if kept else "it starts again, as its history cannot be resampled"
+
+
+def _admit(channels: Names, inputs: Names, ticks: Ticks, free: int, remarks: Remarks) -> tuple[Names, Names]:
+    """The key's channels and inputs from these ticks on. `free` new ones may join."""
+    known = {*channels, *inputs}
+    new = [name for name in ticks.channels + ticks.inputs if name not in known]
+    fit = max(min(free, MAX_CHANNELS - len(known)), 0)
+    if new[fit:]:
+        limit = "raise --max-channels" if fit == free else f"a key has at most {MAX_CHANNELS:,} channels"
+        remarks.fault(f"field left out: {limit}", (ticks.key, new[fit]), len(ticks.values))
+    names, helpers = [*channels, *inputs, *new[:fit]], {*inputs, *ticks.inputs} - {*ticks.channels}
+    if helpers.issuperset(names):  # something must be forecast
+        helpers = set(inputs)
+    return tuple(n for n in names if n not in helpers), tuple(n for n in names if n in helpers)
+
+
+def _align(ticks: Ticks, names: Names) -> Floats:
+    """The ticks' values in the columns `names`."""
+    columns = {name: column for column, name in enumerate(names)}
+    values = np.full((len(ticks.values), len(columns)), np.nan)
+    for name, given in zip(ticks.channels + ticks.inputs, ticks.values.T, strict=True):
+        if name in columns:
+            values[:, columns[name]] = given
+    return values
+
+
+def _describe(channels: Names, inputs: Names) -> str:
+    return f"channels {quoted(channels)}" + (f" and inputs {quoted(inputs)}" if inputs else "")
+
+
+def note_absent(plan: Plan, key: str, names: Names, remarks: Remarks) -> None:
+    """Name what `--join` and `--agg` ask for and the key's first bar lacks, as it may be misspelt."""
+    members = [member for member, joined in plan.joins.items() if joined == key]
+    if silent := [m for m in members if not any(f"{name}.".startswith(f"{m}.") for name in names)]:
+        remarks.note("join", f"Join {key!r} has had no tick of {quoted(silent)} yet.")
+    elif (bars := plan.rule(key).bars) and bars.aggregates:
+        known = {spelling for name in names for spelling in spellings(name)}
+        if unknown := [name for name in bars.aggregates if name not in known]:
+            remarks.note("agg", f"--agg names {quoted(unknown)}, but key {key!r} has {quoted(names)}.")

@@ -2,6 +2,8 @@
 
 import functools
 import gc
+import sqlite3
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
@@ -11,7 +13,6 @@ from ..batch import Remarks, Ticks
 from ..learner import own_family
 from ..limits import MAX_NAME_LENGTH, MIB, Capacity
 from ..plan import Plan
-from .packed import PackedKeys
 from .saved import summarise
 from .series import Series
 
@@ -26,8 +27,8 @@ _MEASURED_WIDTH = 16  # a wider model's bytes are in proportion
 _ALWAYS_FITS = 256 * MIB  # one key may take this much, however low the limit is
 
 
-class Roster:
-    """Packing a key and unpacking it changes none of its forecasts."""
+class KeyCache:
+    """All known keys: the recent ones in memory, the rest packed. Packing changes no forecast."""
 
     def __init__(self, plan: Plan, load: Load | None, capacity: Capacity) -> None:
         """`capacity` decides only which keys stay in memory. The plan's decides which are taken."""
@@ -52,7 +53,7 @@ class Roster:
         return iter([*self.resident, *self._packed])
 
     @property
-    def room(self) -> int:
+    def free_channels(self) -> int:
         """How many channels may join. With a store, older keys make way for them."""
         return self._plan.capacity.channels - (0 if self._load else self.width)
 
@@ -73,7 +74,7 @@ class Roster:
             self._packed.discard(key)
             self._weigh(series)
             self.width += series.width if self._load else 0
-            self.refits -= series.student.learner.refits
+            self.refits -= series.model.learner.refits
             self.resident[key] = series
             # Keys that tick in turn would each push out the next. So when memory is short, most that come
             # back are the first to leave again (bimodal insertion).
@@ -105,7 +106,7 @@ class Roster:
             return None
         if len(self) >= capacity.keys:
             return f"more than {capacity.keys:,} keys; raise --max-keys, or keep --state"
-        if self.room <= 0:
+        if self.free_channels <= 0:
             return f"more than {capacity.channels:,} channels in all; raise --max-channels, or keep --state"
         if self._packed.error:
             return f"memory is full, and so is TMPDIR ({self._packed.error}); raise --max-memory"
@@ -175,7 +176,7 @@ class Roster:
 
     def _pack(self, key: str) -> None:
         series = self.resident.pop(key)
-        self.refits += series.student.learner.refits
+        self.refits += series.model.learner.refits
         self.width -= series.width if self._load else 0
         self._bytes -= (size := self._sizes.pop(key))
         self._grown.pop(key, None)
@@ -189,7 +190,7 @@ class Roster:
 
     def _weigh(self, series: Series) -> None:
         key, width = series.key, series.width
-        size = _KEY_BYTES + _COLUMN_BYTES * width + getattr(series.student.learner, "nbytes", 0)
+        size = _KEY_BYTES + _COLUMN_BYTES * width + getattr(series.model.learner, "nbytes", 0)
         self._charge(key, size)
         if width and 2 * size >= self._full_size(key, width, len(series.inputs)):
             self._grown[key] = width
@@ -211,3 +212,55 @@ def _grown_bytes(settings: Settings, channels: int, inputs: int) -> int:
     from ...models.forecaster import grown_bytes  # and with it numba
 
     return grown_bytes(settings, channels, inputs)
+
+
+class PackedKeys:
+    """The stored form of keys that are out of memory and in no checkpoint.
+
+    Beyond `most` bytes they go to a temporary file, which SQLite removes however the process ends.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._held = 0  # bytes in memory
+        self.error: str | None = None  # why the file did not take the last key, which stayed in memory
+        self._most = most
+        self._keys: dict[str, bytes | None] = {}  # None if it is in the file
+        self._file: sqlite3.Connection | None = None
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def get(self, key: str) -> bytes | None:
+        if (data := self._keys.get(key)) is None and key in self._keys:
+            return bytes(self._open().execute("SELECT data FROM keys WHERE name = ?", [key]).fetchone()[0])
+        return data
+
+    def put(self, key: str, data: bytes) -> None:
+        if self._held + len(data) > self._most:
+            try:
+                self._open().execute("REPLACE INTO keys VALUES (?, ?)", [key, data])
+            except sqlite3.OperationalError as error:
+                self.error = str(error)
+            else:
+                self._keys[key], self.error = None, None
+                return
+        self._keys[key] = data
+        self._held += len(data)
+
+    def discard(self, key: str) -> None:
+        """Its row stays in the file, to be replaced if the key is packed again."""
+        self._held -= len(self._keys.pop(key, None) or b"")
+
+    def _open(self) -> sqlite3.Connection:
+        if self._file is None:
+            file = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+            weakref.finalize(self, file.close)
+            file.execute("CREATE TABLE keys (name TEXT PRIMARY KEY, data BLOB)")
+            self._file = file
+        return self._file

@@ -1,9 +1,13 @@
-"""The half of a key that learns: steps in, records out. It touches nothing that another key can."""
+"""The half of a key that learns: steps in, records out."""
 
-from collections.abc import Iterable
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
 from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple
@@ -12,18 +16,33 @@ from ...models.explanation import Explanation
 from ...models.forecast import Forecast
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Flags, Floats
+from ..batch import Names
 from ..learner import Learner
 from ..plan import Rule
 from ..records import Records
 from ..timing.steps import Revision, Steps
-from .columns import Names
 
 STALE_STEPS = 100  # a channel that has been missing for longer has no forecast
 _RELEARNT_AT_ONCE = 100_000  # steps x channels x horizon
 _WIDE = 16  # channels; a wider key that grows keeps spare ones, or each new field would cost a rebuild
 
+# In values learnt. The kernels release the GIL, but below these, waking a thread costs more than it saves.
+_LEAST_PER_THREAD, _LEAST_PER_KEY = 2000, 16
 
-class Student:
+
+class Update(NamedTuple):
+    """Consecutive steps of one key, as the arguments of `KeyModel.learn`."""
+
+    steps: Steps
+    channels: Names
+    inputs: Names
+    first_seq: int
+    revision: Revision | None
+
+
+class KeyModel:
+    """A key's learner, and the names of its columns. It touches nothing that another key can."""
+
     def __init__(self, key: str, rule: Rule, saved: bytes | None = None) -> None:
         self.learner = rule.family(rule.settings, saved)
         self.channels: Names = ()
@@ -78,8 +97,8 @@ class Student:
             self.spare -= added
         elif self.channels:
             had = dict(zip(self._columns(), count()))
-            room = MAX_CHANNELS - len(channels) - len(inputs)
-            self.spare = min(len(channels) // 3, room) if grows and len(channels) > _WIDE else 0
+            free = MAX_CHANNELS - len(channels) - len(inputs)
+            self.spare = min(len(channels) // 3, free) if grows and len(channels) > _WIDE else 0
             self.learner.rearrange([*map(had.get, channels), *[None] * self.spare], [*map(had.get, inputs)])
         unseen = dict(zip(self.channels, self.unseen, strict=False))
         self.unseen = [unseen.get(name, 0) for name in channels] if unseen else []
@@ -137,3 +156,41 @@ class Student:
         if (stale := unseen > STALE_STEPS).any():
             for field in (forecast.value, forecast.lower, forecast.upper):
                 field.swapaxes(1, 2)[stale] = np.nan
+
+
+def learn_all(updates: Sequence[tuple[KeyModel, Update]]) -> list[Records]:
+    """On every core if there is enough to do, with the same records in the same order either way."""
+    work = sum(update.steps.values.size for _, update in updates)
+    if work < max(2 * _LEAST_PER_THREAD, _LEAST_PER_KEY * len(updates)) or cores() == 1:
+        return [records for model, update in updates for records in model.learn(*update)]
+
+    by_key: dict[KeyModel, list[int]] = {}
+    for index, (model, _) in enumerate(updates):
+        by_key.setdefault(model, []).append(index)
+    waiting = iter(list(by_key.values()))
+    results: list[list[Records]] = [[] for _ in updates]
+
+    def take_keys() -> None:
+        for indices in waiting:
+            for index in indices:
+                model, update = updates[index]
+                results[index] = model.learn(*update)
+
+    threads = [
+        _pool().submit(take_keys) for _ in range(min(cores(), len(by_key), work // _LEAST_PER_THREAD) - 1)
+    ]
+    try:
+        take_keys()
+    finally:
+        for thread in threads:
+            thread.result()
+    return [records for result in results for records in result]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), "keys")
