@@ -10,7 +10,7 @@ from msgspec.json import encode
 from stream_engine.adapters.formats.json import texts
 from stream_engine.adapters.messages.decoder import Decoder, Message
 
-from stream_engine.cluster.keyed import keyed_batches
+from stream_engine.cluster.step import keyed_batches
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.core import Engine
 from stream_engine.engine.options import EngineOptions

@@ -27,8 +27,7 @@ def with_options(form: type[Any]) -> Callable[[Callable[..., None]], Callable[..
         fields = [field for field in fields if all(field.name != parameter.name for parameter in own)]
 
         def call(config: Path | None, **arguments: Any) -> None:
-            from .config import load_options
-            from .recorded import with_recorded
+            from .config import load_options, with_recorded
 
             given = {field.name: arguments.pop(field.name) for field in fields}
             given["source"] = arguments.get("sources")

@@ -13,15 +13,14 @@ from ..engine.flow.pipeline import Pipeline
 from ..engine.flow.tally import Tally
 from ..engine.options import BacktestOptions
 from ..errors import StreamEngineError, UsageError
-from ..evaluation import tables
-from ..evaluation.report.page import CHARTED, is_report, render
-from ..evaluation.results import Backtest, gather
+from ..evaluation.report import CHARTED, is_report, render
+from ..evaluation.results import Backtest, Table, caption, comparison_table, gather, steps_table
 from ..evaluation.trial import Trial, trials
 from ..state.output import OutputFile, write_all
 from ..state.recording import explained
 from .console import printable
 from .display import show
-from .signals import run_until_stopped
+from .process import run_until_stopped
 
 log = logging.getLogger(__name__)
 
@@ -95,16 +94,16 @@ def _write(report: Path, page: str) -> None:
 def _lines(found: Backtest) -> Iterator[str]:
     for channel in found.channels:
         for result in channel.models:
-            yield f"{channel.title}, model {result.label} ({tables.caption(channel)})"
-            yield from _aligned(tables.steps_table(result))
+            yield f"{channel.title}, model {result.label} ({caption(channel)})"
+            yield from _aligned(steps_table(result))
         if len(channel.models) > 1:
             yield f"{channel.title}, side by side"
-            yield from _aligned(tables.comparison_table(channel))
+            yield from _aligned(comparison_table(channel))
     for channel in found.channels:
         yield f"{channel.title}: {channel.conclusion}"
 
 
-def _aligned(table: tables.Table) -> Iterator[str]:
+def _aligned(table: Table) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     yield from ("  ".join(map(str.rjust, row, widths)) for row in table)
     yield ""

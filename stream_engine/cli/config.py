@@ -1,9 +1,12 @@
-"""Lays options from the command line over those from variables, and those over a TOML file's."""
+"""Gathers options in layers: the command line over variables, over a TOML file, over a recording's."""
 
 import dataclasses
 import difflib
+import logging
 import os
-from collections.abc import Iterable
+import re
+import tomllib
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -11,9 +14,10 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from ..engine.options import KeyOptions, RunOptions, SinkOptions, SourceOptions
+from ..engine.addresses import path_of
+from ..engine.options import EngineOptions, KeyOptions, RunOptions, SinkOptions, SourceOptions
 from ..errors import UsageError
-from .toml_file import read_toml
+from ..state import recording
 
 Form = TypeVar("Form")
 Table = dict[str, Any]
@@ -26,6 +30,25 @@ _SECTIONS = {
 # Giving one of these also cancels what a lower layer says about the other.
 _CANCELS = {"source": "sources", "to": "sinks", "state": "no_state", "no_state": "state"}
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+
+MAX_BYTES = 1 << 20
+# The line itself is never shown, since it may hold a password.
+_HINTS = {
+    "[“”‘’]": "Use straight quotes.",
+    "[\u00a0\u3000]": "Use plain spaces; the line has another kind.",
+    r"\\": "Put text with backslashes in single quotes.",
+    "=": 'Text goes in quotes, as in every = "1m", and a name is set once.',
+}
+
+log = logging.getLogger(__name__)
+
+Options = TypeVar("Options", bound=EngineOptions)
+
+# Giving the first of a group sets the recorded rest aside, because they might not fit it.
+_GROUPS = {
+    "every": ("agg", "fill", "stale", "join"),
+    "model": ("lags", "degree", "window", "units", "activation"),
+}
 
 
 def load_options(form: type[Form], given: Table, path: Path | None) -> tuple[Form, list[str]]:
@@ -130,3 +153,50 @@ def _list(value: Any) -> list[Any]:
 
 def _names(form: type[Any]) -> list[str]:
     return [field.name for field in dataclasses.fields(form)]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}; check --config.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8, as TOML must be; save it as UTF-8.") from None
+    if len(text) > MAX_BYTES:
+        raise UsageError(f"{path} is over {MAX_BYTES:,} bytes; --config takes a TOML file of options.")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        hints = (hint for cause, hint in _HINTS.items() if re.search(cause, line))
+        raise UsageError(f"{path} is not valid TOML: {error}. {next(hints, 'Write name = value.')}") from None
+
+
+def with_recorded(options: Options, given: Collection[str], addresses: Sequence[str]) -> Options:
+    path = path_of(addresses[0]) if addresses else None
+    if not (path and os.path.isfile(path) and recording.is_recording(path)):  # noqa: PTH113 - it never raises
+        return options
+    with recording.mapped(path) as (_, recipe, _):
+        recorded = recipe.options if recipe else EngineOptions()
+    chosen = {*given, *_changed(options)}
+    chosen.update(
+        *(rest for first, rest in _GROUPS.items() if first in chosen and _differs(first, options, recorded))
+    )
+    taken = {name: getattr(recorded, name) for name in _changed(recorded) if name not in chosen}
+    if taken:
+        log.info("Taken from the recording: %s.", ", ".join(name.replace("_", "-") for name in taken))
+    return dataclasses.replace(options, **taken)
+
+
+def _differs(name: str, a: EngineOptions, b: EngineOptions) -> bool:
+    return bool(getattr(a, name) != getattr(b, name))
+
+
+def _changed(options: EngineOptions) -> list[str]:
+    return [
+        field.name
+        for field in dataclasses.fields(EngineOptions)
+        if _differs(field.name, options, EngineOptions())
+    ]

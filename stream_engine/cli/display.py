@@ -48,15 +48,14 @@ class LatestForecasts(Sink):
 
 def _row(records: Records, channel: int) -> list[str]:
     forecast = records.forecast
-    value, lower, upper = (
-        field[-1, :, channel] for field in (forecast.value, forecast.lower, forecast.upper)
-    )
+    value = forecast.value[-1, :, channel]
+    interval = f"{_figure(forecast.lower[-1, -1, channel])}..{_figure(forecast.upper[-1, -1, channel])}"
     return [
         printable(records.key),
         printable(records.channels[channel]),
         str(records.seqs[-1]),
         *map(_figure, (records.observed[-1, channel], value[0], value[-1])),
-        f"{_figure(lower[-1])}..{_figure(upper[-1])}" if forecast.ready[-1] else "learning",
+        interval if forecast.ready[-1] else "learning",
         _figure(forecast.skill[-1, channel], "z.2f"),
         METHODS[forecast.model_index[-1, channel]],
     ]

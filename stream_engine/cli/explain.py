@@ -19,7 +19,7 @@ from ..state.database import FILE
 from ..state.store import Store
 from ..state.upkeep import View
 from .console import printable
-from .signals import run_until_stopped
+from .process import run_until_stopped
 
 
 def explain_job(addresses: Sequence[str], options: ExplainOptions) -> None:

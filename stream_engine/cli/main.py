@@ -1,43 +1,14 @@
-"""The `stream-engine` command. Each command imports what is heavy when it runs, to keep `--help` quick."""
+"""The `stream-engine` command: sets the process up, runs a command, and turns errors into exit codes."""
 
 import gc
 import sys
-from typing import Annotated
 
 import typer
 
 from ..errors import StreamEngineError, UsageError
-from .commands import backtest, cluster, demo, explain, run, state, warmup
+from .commands import app
 from .console import complain, set_up_console
 from .footprint import spare_addresses
-
-app = typer.Typer(
-    help="Online forecasts with honest intervals for streams of numbers.",
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for module in (demo, run, backtest, explain, state, warmup, cluster):
-    app.add_typer(module.app)
-    for command in module.app.registered_commands:
-        # Left to itself, typer cuts a summary off at the end of the line.
-        command.short_help = (command.callback.__doc__ or "").partition("\n")[0]
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"stream-engine {version('rrc-stream-engine')}")
-        raise typer.Exit
-
-
-_VERSION = typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-
-
-@app.callback()
-def _options(version: Annotated[bool, _VERSION] = False) -> None:
-    pass
 
 
 def main() -> None:

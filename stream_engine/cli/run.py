@@ -2,24 +2,34 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from itertools import islice
 
 from ..engine.assembly import assemble
+from ..engine.batch import Batch
+from ..engine.core import Engine
 from ..engine.durations import duration_text
+from ..engine.flow.inbox import Inbox
 from ..engine.flow.pipeline import Pipeline
+from ..engine.flow.tally import Tally
 from ..engine.options import RunOptions
 from ..engine.plan import Plan
-from ..engine.wording import counted
+from ..engine.ports import Source
+from ..engine.records import Records
+from ..engine.wording import counted, quoted
 from ..errors import StreamEngineError
 from ..jobs.job import Job
+from .console import printable
 from .display import LatestForecasts, show
-from .dry_run import dry_run
 from .footprint import share_heap, skip_blas_probe
-from .signals import run_until_stopped
-from .systemd import notify_ready
+from .process import notify_ready, run_until_stopped
 
 log = logging.getLogger(__name__)
+
+LISTENING_TIME = 10  # seconds, for a source that never ends
+_MOST_KEYS = 50
 
 
 def run_job(addresses: Sequence[str], options: RunOptions) -> None:
@@ -70,3 +80,32 @@ def _report_steps(plan: Plan) -> None:
     for span, steps, step in sorted(chosen):
         said = duration_text(span), counted(steps, "step"), duration_text(step)
         log.info("A horizon of %s is %s of %s; choose another step with --every.", *said)
+
+
+class _Placing(Engine):
+    def process(self, batch: Batch) -> Iterator[list[Records]]:
+        deque(self.place(batch), maxlen=0)
+        yield from ()
+
+
+class _Unacknowledged(Inbox):
+    """Leaves the ticks with their broker, for the real run."""
+
+    async def acknowledge(self, source: Source, batch: Batch) -> None:
+        pass
+
+
+def dry_run(sources: Sequence[Source], plan: Plan) -> None:
+    """Read the sources and report what a run would find, without forecasting or writing."""
+    engine, tally, live = _Placing(plan), Tally(), any(source.live for source in sources)
+    pipeline = Pipeline(sources, engine, [], tally, inbox=_Unacknowledged(sources, tally))
+    run_until_stopped(pipeline, LISTENING_TIME if live else None)
+    lines = [f"Keys: {len(engine.keys):,}"]
+    for key, series in islice(engine.keys.resident.items(), _MOST_KEYS):
+        inputs = f"; inputs {quoted(series.inputs, 100)}" if series.inputs else ""
+        columns = f"channels {quoted(series.channels, 100)}{inputs}"
+        lines.append(f"  {key!r}: {series.seq:,} ticks; {columns}; clock: {series.describe_clock()}")
+    if len(engine.keys) > _MOST_KEYS:
+        lines.append(f"  and {len(engine.keys) - _MOST_KEYS:,} more")
+    lines += [f"Rejects and warnings: {tally.faults.total():,}", *(f"  {line}" for line in tally.totals())]
+    print("\n".join(map(printable, lines)))

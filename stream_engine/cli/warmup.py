@@ -21,7 +21,7 @@ from ..engine.plan import make_plan
 from ..errors import StreamEngineError, UsageError
 from ..estimation.eigen_tracker import EigenTracker
 from ..estimation.kalman_filter import KalmanFilter
-from ..evaluation.scorecard import Scorecard
+from ..evaluation.scorecard import FAN, Scorecard
 from ..identification.model import identify
 from ..models.forecaster import Forecaster
 from ..models.step import advance
@@ -62,7 +62,7 @@ def _engine() -> None:
 
 
 def _backtest() -> None:
-    Scorecard(1).add(np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 3, 1)))
+    Scorecard(1).add(np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 1), FAN))
 
 
 def _identification() -> None:

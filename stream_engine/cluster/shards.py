@@ -49,6 +49,8 @@ class Shard:
 
 
 class Shards:
+    """The shards of one step, for the partitions that this worker has."""
+
     def __init__(self, frame: StreamingDataFrame, name: str, plan: Plan) -> None:
         self._context, self._stream = frame.processing_context, frame.stream_id
         self._name, self._plan = name, plan

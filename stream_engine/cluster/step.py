@@ -1,7 +1,8 @@
 """The step: gathers a moment's messages, forecasts them as a batch, and passes the records on."""
 
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from dataclasses import fields
 from typing import Any
@@ -16,18 +17,20 @@ from ..adapters.formats.json import keyed_texts
 from ..adapters.kafka.messages import PartitionCheck, message
 from ..adapters.messages.decoder import Decoder, Message
 from ..engine.assembly import reading_for
+from ..engine.batch import Batch
 from ..engine.flow.tally import Tally
 from ..engine.options import StepOptions
 from ..engine.plan import Plan, make_plan
 from ..engine.records import count
 from ..errors import UsageError
-from .keyed import keyed_batches
 from .shards import Shard, Shards
 
 LINGER_SECONDS = 0.05  # the most that a message waits for company while others keep coming
 _MOST_WAITING = 8192
 
 _encode = msgspec.json.Encoder().encode
+
+_STRAY = "tick skipped: its series is not its message's Kafka key, so other workers may have part of it"
 
 
 def forecast(frame: StreamingDataFrame, *, store: str = "forecasts", **options: Any) -> StreamingDataFrame:
@@ -145,3 +148,32 @@ def _bytes(part: Any) -> bytes | None:
     if part is None or isinstance(part, bytes):
         return part
     return part.encode(errors="backslashreplace") if isinstance(part, str) else _encode(part)
+
+
+def keyed_batches(decoder: Decoder, messages: list[Message]) -> Iterator[Batch]:
+    """Only the ticks that Kafka is sure to send to one worker: those of series under their message's key.
+
+    A message's `topic` is its Kafka key, and empty if it has none.
+    """
+    by_key: dict[str, list[Message]] = defaultdict(list)
+    for each in messages:
+        by_key[each.topic].append(each)
+    whole = Batch()
+    for key, own in by_key.items():
+        for index, part in enumerate(decoder.decode(own)):
+            if index:  # positions begin again, so the key's earlier ticks must go first
+                yield whole
+                whole = Batch()
+            _gather(whole, part, key)
+    yield whole
+
+
+def _gather(whole: Batch, part: Batch, key: str) -> None:
+    remarks = whole.remarks
+    if part.remarks.faults or part.remarks.notes:
+        remarks.add(part.remarks)
+    for ticks in part.ticks:
+        if key and (ticks.key == key or ticks.key.startswith(f"{key}/")):
+            whole.ticks.append(ticks)
+        else:
+            remarks.fault(_STRAY, {"series": ticks.key, "Kafka key": key or None}, len(ticks.times))

@@ -24,7 +24,10 @@ ERRORS_GREW, LEVEL_MOVED = "the forecast's errors grew", "the level moved"
 
 
 class Detector:
-    """One channel. What it finds does not depend on how the values are batched."""
+    """Finds changes of regime in one channel.
+
+    What it finds does not depend on how the values are batched.
+    """
 
     def __init__(self) -> None:
         self._expected = math.nan
@@ -73,6 +76,8 @@ class Detector:
 
 
 class DriftWatcher(Sink):
+    """The sink behind `--drift`, which logs and counts changes of regime."""
+
     watcher = True
     label = "drift"
 

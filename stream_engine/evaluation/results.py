@@ -1,14 +1,15 @@
-"""What a backtest found, as `--json` prints it, and its conclusion in plain words."""
+"""What a backtest found: as `--json` prints it, as a conclusion in plain words, and as tables of text."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
 
 from ..engine.batch import Remarks
-from .figures import figure, interval, percent
-from .scores import CONFIDENCE, Score, measure
+from .scorecard import CONFIDENCE, Score, measure
 from .trial import Name, Trial
 
 FORMAT = 1
@@ -17,8 +18,32 @@ _MODEST = 0.1  # if the interval allows more skill than this, the history has no
 
 Verdict = Literal["better", "worse", "noise", "constant", "too_few"]
 
+Table = list[list[str]]  # the first row is the heading
+
+_MOST_STEPS = 24
+
+
+def figure(number: float) -> str:
+    if not math.isfinite(number):
+        return "-"
+    return f"{number:,.0f}" if 1e3 <= abs(number) < 1e9 else f"{number:.4g}"
+
+
+def percent(share: float, sign: str = "") -> str:
+    if not math.isfinite(share):
+        return "-"
+    if abs(share) >= 100:
+        return f"{100 * share:{sign}.1e}%"
+    return f"{share:{sign}z.{2 if 0 < abs(share) < 0.001 else 1}%}"
+
+
+def interval(score: Score) -> str:
+    return " to ".join(percent(end, "+") for end in score.skill_interval or [math.nan])
+
 
 class Result(Struct):
+    """How one model did on one channel."""
+
     model: str
     alone: bool  # without the inputs and joined keys that were asked for
     verdict: Verdict
@@ -32,6 +57,8 @@ class Result(Struct):
 
 
 class ChannelResults(Struct):
+    """How each model did on one channel."""
+
     key: str
     channel: str
     level: float
@@ -45,6 +72,8 @@ class ChannelResults(Struct):
 
 
 class Backtest(Struct):
+    """All that a backtest found."""
+
     format: int
     confidence: float
     channels: list[ChannelResults]
@@ -127,3 +156,38 @@ def _sentence(subject: str, result: Result) -> str:
     if high > _MODEST:
         return f"{subject} cannot yet be told from the last value: the difference may be noise ({skill})."
     return f"{subject} is no better than the last value: the difference is noise ({skill})."
+
+
+def steps_table(result: Result) -> Table:
+    heading = ["ahead", "count", "MAE", "RMSE", "skill", f"{CONFIDENCE:.0%} interval"]
+    rows = [[*heading, "coverage", "width", "direction", "calls", "ties"]]
+    for score in _shown(result):
+        calls = score.direction
+        rows.append(
+            [
+                *(str(score.step or "all"), f"{score.count:,}", figure(score.mae), figure(score.rmse)),
+                *(percent(score.skill, "+"), interval(score), percent(score.coverage), figure(score.width)),
+                *(percent(calls.hit_rate), f"{calls.hits + calls.misses:,}", f"{calls.ties:,}"),
+            ]
+        )
+    return rows
+
+
+def comparison_table(channel: ChannelResults) -> Table:
+    """Each model's skill, side by side."""
+    rows = [["skill ahead", *(result.label for result in channel.models)]]
+    for scores in zip(*map(_shown, channel.models), strict=True):
+        rows.append([str(scores[0].step or "all"), *(percent(score.skill, "+") for score in scores)])
+    return rows
+
+
+def caption(channel: ChannelResults) -> str:
+    return f"{channel.clock}; intervals aim to cover {100 * channel.level:.6g}%"
+
+
+def _shown(result: Result) -> list[Score]:
+    """A long horizon is thinned out, most at its far end."""
+    steps = result.steps
+    if len(steps) > _MOST_STEPS:
+        steps = [steps[int(step) - 1] for step in np.unique(np.geomspace(1, len(steps), _MOST_STEPS).round())]
+    return [*steps, result.overall]

@@ -1,11 +1,17 @@
-"""Matches one channel's forecasts with what came true, and sums their errors in bounded memory."""
+"""Matches one channel's forecasts with what came true, in bounded memory, and measures their errors."""
 
 import math
 
 import numpy as np
+from msgspec import Struct
+from scipy.special import stdtrit
 
 from ..numerics.arrays import Floats, Ints, Record, Records, records
 from ..numerics.compile import entry, kernel
+
+# What a backtest keeps of a forecast for one step ahead, by the names that `Forecast` gives it.
+FAN_FIELDS = ("value", "lower", "upper")
+FAN = np.dtype([(name, float) for name in FAN_FIELDS])
 
 # What is summed for each step ahead.
 COUNT, ERROR, NAIVE, SQUARE, NAIVE_SQUARE, BOUNDED, COVERED, WIDTH, HITS, MISSES, TIES, NO_CALLS = range(12)
@@ -17,8 +23,16 @@ ROUNDING = 1e-13  # a forecast this close to the last value, as a share of it, i
 _SPIKE_MOVES, _LONGEST_SPIKE = 3.0, 3
 _MOVES_REMEMBERED = 64
 
+CONFIDENCE = 0.95
+_FEWEST_STRETCHES, _MOST_STRETCHES = 4, 20
+_SHORTEST, _AMPLE = 2, 8  # a stretch's length, in multiples of the steps ahead
+
+Interval = tuple[float, float]
+
 
 class Scorecard:
+    """The sums of one channel's errors at each step ahead, and the forecasts that are not yet due."""
+
     def __init__(self, horizon: int) -> None:
         self.sums = np.zeros((horizon, NO_CALLS + 1))
         # ERROR and NAIVE over consecutive stretches, which double in length whenever they fill; then the same
@@ -31,10 +45,10 @@ class Scorecard:
         # The forecasts that are still open, by the step that they were made at, modulo the horizon.
         self._open = records(horizon, step=int, last=float, at_spike=bool)
         self._open["step"] = np.iinfo(np.int64).min
-        self._fans = np.empty((horizon, 3, horizon))
+        self._fans = np.empty((horizon, horizon), FAN)
 
-    def add(self, steps: Ints, observed: Floats, fans: Floats) -> Floats:
-        """`fans` is (records, value | lower | upper, horizon), NaN where no forecast was made.
+    def add(self, steps: Ints, observed: Floats, fans: Records) -> Floats:
+        """`fans` is (records, horizon) of `FAN`, NaN where no forecast was made.
 
         Returns, for each record, how many intervals were due and how many of those held it.
         """
@@ -56,12 +70,12 @@ class Scorecard:
 def _score(
     state: Records,
     origins: Records,
-    open_fans: Floats,
+    open_fans: Records,
     sums: Floats,
     blocks: Floats,
     steps: Ints,
     observed: Floats,
-    fans: Floats,
+    fans: Records,
     held: Floats,
 ) -> None:
     card, horizon = state[0], len(origins)
@@ -75,10 +89,10 @@ def _score(
             block, scored, made = blocks[card.targets // card.block_length], False, slot
             for ahead in range(horizon):
                 made = made - 1 if made else horizon - 1
-                value, last = open_fans[made, 0, ahead], origins[made].last
-                if origins[made].step == step - 1 - ahead and math.isfinite(value + last):
-                    _score_value(sums[ahead], block[ahead], target, value, origins[made])
-                    _score_interval(sums[ahead], held[row], target, open_fans[made, 1:, ahead])
+                due, last = open_fans[made, ahead], origins[made].last
+                if origins[made].step == step - 1 - ahead and math.isfinite(due.value + last):
+                    _score_value(sums[ahead], block[ahead], target, due.value, origins[made])
+                    _score_interval(sums[ahead], held[row], target, due.lower, due.upper)
                     scored = True
             card.targets += scored
             _follow(card, target)
@@ -120,22 +134,21 @@ def _score_value(sums: Floats, block: Floats, target: float, value: float, origi
 
 
 @kernel
-def _score_interval(sums: Floats, held: Floats, target: float, bounds: Floats) -> None:
-    if math.isfinite(bounds[1] - bounds[0]):
-        inside = (bounds[0] <= target) & (target <= bounds[1])
+def _score_interval(sums: Floats, held: Floats, target: float, lower: float, upper: float) -> None:
+    if math.isfinite(upper - lower):
+        inside = (lower <= target) & (target <= upper)
         sums[BOUNDED] += 1
         sums[COVERED] += inside
-        sums[WIDTH] += bounds[1] - bounds[0]
+        sums[WIDTH] += upper - lower
         held[0] += 1
         held[1] += inside
 
 
 @kernel
-def _enter(origin: Record, place: Floats, step: int, card: Record, fan: Floats) -> None:
+def _enter(origin: Record, place: Records, step: int, card: Record, fan: Records) -> None:
     origin.step, origin.last, origin.at_spike = step, card.last, card.spike > 0
-    for part in range(3):
-        for ahead in range(fan.shape[1]):
-            place[part, ahead] = fan[part, ahead]
+    for ahead in range(len(fan)):
+        place[ahead] = fan[ahead]
 
 
 @kernel
@@ -145,3 +158,87 @@ def _halve(blocks: Floats) -> None:
             for part in range(blocks.shape[2]):
                 pair = blocks[2 * block : 2 * block + 2, ahead, part]
                 blocks[block, ahead, part] = pair[0] + pair[1] if len(pair) else 0.0
+
+
+class Direction(Struct):
+    """How often the forecast called the direction of the move."""
+
+    hit_rate: float  # of the hits and misses
+    hits: int
+    misses: int
+    ties: int  # the value did not move
+    no_calls: int  # it moved, and the forecast was the last value
+
+
+class Score(Struct):
+    """The measures of forecasts for one step ahead, or for all.
+
+    NaN where there is nothing to measure.
+    """
+
+    step: int | None  # None for all steps together
+    count: int
+    mae: float
+    rmse: float
+    naive_mae: float
+    naive_rmse: float
+    skill: float
+    skill_interval: Interval | None
+    coverage: float
+    width: float
+    direction: Direction
+    skill_without_spikes: float  # of the forecasts that were not made at a spike
+    skill_interval_without_spikes: Interval | None
+
+
+def measure(card: Scorecard) -> tuple[Score, list[Score]]:
+    """All steps ahead together, and each of them."""
+    horizon, blocks = len(card.sums), card.blocks
+    overall = _measures(None, card.sums.sum(axis=0), blocks.sum(axis=1), card.targets, horizon)
+    return overall, [
+        _measures(ahead, sums, blocks[:, ahead - 1], card.targets, ahead)
+        for ahead, sums in enumerate(card.sums, 1)
+    ]
+
+
+def skill_interval(blocks: Floats, targets: int, ahead: int) -> Interval | None:
+    """By batch means. `blocks` holds the forecast's and the last value's errors over consecutive targets.
+
+    Errors up to `ahead` steps apart share their shocks, so only stretches several times that long count as
+    independent. The interval is for the logarithm of the errors' ratio, which one wild stretch skews less.
+    """
+    count = min(max(targets // (_AMPLE * ahead), _FEWEST_STRETCHES), _MOST_STRETCHES)
+    own, naive = blocks.sum(axis=0).tolist()
+    if targets < count * _SHORTEST * ahead or not naive > 0 or not math.isfinite(own):
+        return None
+    if own == 0:
+        return 1.0, 1.0
+    stretches = np.add.reduceat(blocks, np.arange(count) * len(blocks) // count)
+    departures = stretches[:, 0] / own - stretches[:, 1] / naive
+    error = math.sqrt(departures @ departures * count / (count - 1))
+    factor = math.exp(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
+    return 1 - own / naive * factor, 1 - own / naive / factor
+
+
+def _measures(step: int | None, sums: Floats, blocks: Floats, targets: int, ahead: int) -> Score:
+    count, error, naive, square, naive_square, bounded, covered, width, *calls = sums.tolist()
+    hits, misses, ties, no_calls = map(int, calls)
+    return Score(
+        step,
+        int(count),
+        mae=_ratio(error, count),
+        rmse=math.sqrt(_ratio(square, count)),
+        naive_mae=_ratio(naive, count),
+        naive_rmse=math.sqrt(_ratio(naive_square, count)),
+        skill=1 - _ratio(error, naive),
+        skill_interval=skill_interval(blocks[:, :2], targets, ahead),
+        coverage=_ratio(covered, bounded),
+        width=_ratio(width, bounded),
+        direction=Direction(_ratio(hits, hits + misses), hits, misses, ties, no_calls),
+        skill_without_spikes=1 - _ratio(*blocks[:, 2:].sum(axis=0).tolist()),
+        skill_interval_without_spikes=skill_interval(blocks[:, 2:], targets, ahead),
+    )
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole else math.nan

@@ -1,12 +1,13 @@
 """What a channel's charts need, in memory that does not grow with the file."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..engine.batch import in_seconds
 from ..models.candidates import METHODS
 from ..numerics.arrays import Floats, Ints
 from .drift import Detector
-from .passages import Passage
+from .segments import Segment
 
 _BUCKETS = 512
 _CLOSE_UPS = 8
@@ -18,7 +19,10 @@ ROW, STEP, TIME, VALUE = range(4)
 
 
 class Trace:
-    """Times are seconds since 1970 if `dated`, or a plain clock's numbers, or NaN."""
+    """A summary of one channel's whole history, and a few stretches in full.
+
+    Times are seconds since 1970 if `dated`, or a plain clock's numbers, or NaN.
+    """
 
     def __init__(self, horizon: int) -> None:
         self.rows, self.dated = 0, False
@@ -31,48 +35,48 @@ class Trace:
         self._fan_every = max(horizon, 6)
         self.close_up_length = _FANS * self._fan_every
         self.points = np.empty((0, 4))
-        self.fans: dict[int, Floats] = {}  # by row
+        self.fans: dict[int, NDArray[np.void]] = {}  # by row
         self.changes: list[tuple[int, float, str]] = []  # the first changes of regime: row, time and kind
         self.change_count = 0
         self._detector = Detector()
 
-    def add(self, passage: Passage, held: Floats) -> None:
-        self.dated = passage.times.dtype.kind == "M"
-        times = in_seconds(passage.times)
+    def add(self, segment: Segment, held: Floats) -> None:
+        self.dated = segment.times.dtype.kind == "M"
+        times = in_seconds(segment.times)
         rows = self.rows + np.arange(len(times))
-        for row, change in self._detector.add(passage.observed, passage.fans[:, 0, 0]):
+        for row, change in self._detector.add(segment.observed, segment.fans["value"][:, 0]):
             self.change_count += 1
             if len(self.changes) < _MOST_CHANGES:
                 self.changes.append((self.rows + row, times[row], change))
         self.rows += len(rows)
-        self._add_buckets(rows, times, passage, held)
-        self._add_close_ups(rows, times, passage)
+        self._add_buckets(rows, times, segment, held)
+        self._add_close_ups(rows, times, segment)
 
     @property
     def first_rows(self) -> Floats:
         """Of each bucket."""
         return np.arange(len(self.times), dtype=np.float64) * self.bucket_length
 
-    def _add_buckets(self, rows: Ints, times: Floats, passage: Passage, held: Floats) -> None:
+    def _add_buckets(self, rows: Ints, times: Floats, segment: Segment, held: Floats) -> None:
         firsts = np.concatenate([self.first_rows, rows])
         while self.rows > _BUCKETS * self.bucket_length:
             self.bucket_length *= 2
         starts = np.flatnonzero(firsts % self.bucket_length == 0)
-        counts = np.hstack([held, passage.leaders[:, None] == np.arange(len(METHODS))])
+        counts = np.hstack([held, segment.leaders[:, None] == np.arange(len(METHODS))])
         self.times = np.concatenate([self.times, times])[starts]
-        self.lows = np.fmin.reduceat(np.concatenate([self.lows, passage.observed]), starts)
-        self.highs = np.fmax.reduceat(np.concatenate([self.highs, passage.observed]), starts)
+        self.lows = np.fmin.reduceat(np.concatenate([self.lows, segment.observed]), starts)
+        self.highs = np.fmax.reduceat(np.concatenate([self.highs, segment.observed]), starts)
         self.counts = np.add.reduceat(np.concatenate([self.counts, counts]), starts)
 
-    def _add_close_ups(self, rows: Ints, times: Floats, passage: Passage) -> None:
+    def _add_close_ups(self, rows: Ints, times: Floats, segment: Segment) -> None:
         points = np.concatenate(
-            [self.points, np.column_stack([rows, passage.steps, times, passage.observed])]
+            [self.points, np.column_stack([rows, segment.steps, times, segment.observed])]
         )
         length, known = self.close_up_length, points[:, ROW].astype(np.int64)
         stride = 1 << (self.rows // (length * _CLOSE_UPS)).bit_length()
         kept = (known // length % stride == 0) | (known >= self.rows - length)
         self.points, known, first = points[kept], known[kept], int(rows[0])
         self.fans = {
-            row: self.fans[row] if row < first else passage.fans[row - first].copy()
+            row: self.fans[row] if row < first else segment.fans[row - first].copy()
             for row in known[(known % self._fan_every == 0) | (known == self.rows - 1)].tolist()
         }

@@ -17,14 +17,16 @@ from ..engine.ports import Sink
 from ..engine.records import Records
 from ..engine.timing.joins import joined_name
 from ..errors import UsageError
-from .passages import Splitter
 from .scorecard import Scorecard
+from .segments import Segmenter
 from .trace import Trace
 
 Name = tuple[str, str]  # a key and a channel
 
 
 class Scorer(Sink):
+    """The sink that scores every channel's forecasts."""
+
     label = "backtest"
 
     def __init__(self, traced: int) -> None:
@@ -32,23 +34,25 @@ class Scorer(Sink):
         self.cards: dict[Name, Scorecard] = {}
         self.traces: dict[Name, Trace] = {}
         self._traced = traced
-        self._splitter = Splitter()
+        self._segmenter = Segmenter()
 
     async def write(self, batch: Sequence[Records]) -> None:
         await asyncio.to_thread(self.add, batch)
 
     def add(self, batch: Sequence[Records]) -> None:
-        for passage in self._splitter.split(batch):
-            if (name := (passage.key, passage.channel)) not in self.cards:
-                self.cards[name] = Scorecard(horizon := passage.fans.shape[2])
+        for segment in self._segmenter.split(batch):
+            if (name := (segment.key, segment.channel)) not in self.cards:
+                self.cards[name] = Scorecard(horizon := segment.fans.shape[1])
                 if len(self.traces) < self._traced:
                     self.traces[name] = Trace(horizon)
-            held = self.cards[name].add(passage.steps, passage.observed, passage.fans)
+            held = self.cards[name].add(segment.steps, segment.observed, segment.fans)
             if trace := self.traces.get(name):
-                trace.add(passage, held)
+                trace.add(segment, held)
 
 
 class Trial:
+    """One pass over the files with one model: its sources, its engine and its scorer."""
+
     def __init__(self, files: Sequence[str], options: BacktestOptions, alone: bool, traced: int) -> None:
         """`alone` withholds the inputs, and forecasts the keys of each join apart."""
         self.model, self.alone = options.model, alone

@@ -1,4 +1,7 @@
-"""A run's figures for Prometheus. No label holds a key or a channel, so the number of series is bounded."""
+"""A run's health, and its figures for Prometheus.
+
+No label holds a key or a channel, so the number of series is bounded.
+"""
 
 import math
 import statistics
@@ -11,12 +14,37 @@ from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from ..engine.flow.tally import Tally
-from ..engine.ports import Port
-from .health import lag, problems, role
-from .trail import Trail
+from ..engine.ports import Port, Source
+from .history import History
+
+BLOCKED_AFTER = 10.0  # seconds in one write
+LAGGING_AFTER = 30.0  # seconds that the oldest tick has waited
 
 _PREFIX = "stream_engine_"
 _BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, math.inf)
+
+
+def role(port: Port) -> str:
+    return "source" if isinstance(port, Source) else "sink"
+
+
+def lag(tally: Tally, now: float) -> float:
+    return 0.0 if tally.waiting_since is None else now - tally.waiting_since
+
+
+def problems(tally: Tally, ports: Sequence[Port], now: float) -> list[str]:
+    """One line for each; a healthy run has none. `now` is by `time.monotonic`."""
+    if not tally.started:
+        return ["the sources and sinks are still being opened"]
+    found = [f"{role(port)} {port.label} is down" for port in ports if not port.connected]
+    for label, since in list(tally.writing_since.items()):
+        if now - since > BLOCKED_AFTER:
+            found.append(f"sink {label} has been blocked for {now - since:.0f} s")
+    if (seconds := lag(tally, now)) > LAGGING_AFTER:
+        found.append(f"the lag is {seconds:.0f} s, with {tally.waiting:,} ticks waiting")
+    if tally.state_error:
+        found.append(f"the state cannot be written: {tally.state_error}")
+    return found
 
 
 class Latency:
@@ -41,9 +69,9 @@ class Scrape:
     """The metrics at one moment."""
 
     def __init__(
-        self, tally: Tally, ports: Sequence[Port], latency: Latency, trails: Sequence[Trail], refits: int
+        self, tally: Tally, ports: Sequence[Port], latency: Latency, histories: Sequence[History], refits: int
     ) -> None:
-        self._metrics = [*_of_run(tally, ports, refits), latency.metric(), *_of_keys(trails)]
+        self._metrics = [*_of_run(tally, ports, refits), latency.metric(), *_of_keys(histories)]
 
     def collect(self) -> Iterable[Metric]:
         return [*self._metrics, *ProcessCollector(registry=None).collect()]
@@ -82,14 +110,16 @@ def _of_run(tally: Tally, ports: Sequence[Port], refits: int) -> Iterator[Metric
     yield links
 
 
-def _of_keys(trails: Sequence[Trail]) -> Iterator[Metric]:
-    yield GaugeMetricFamily(_PREFIX + "keys", "Keys on the live page.", len(trails))
+def _of_keys(histories: Sequence[History]) -> Iterator[Metric]:
+    yield GaugeMetricFamily(_PREFIX + "keys", "Keys on the live page.", len(histories))
     for name, help in (
         ("skill", "1 - recent error / recent error of the last value, over all channels."),
         ("coverage", "Recent share of values inside the interval one step ahead, over all channels."),
     ):
         gauge = GaugeMetricFamily(_PREFIX + name, help, labels=["stat"])
-        if values := [value for trail in trails for value in getattr(trail, name) if math.isfinite(value)]:
+        if values := [
+            value for history in histories for value in getattr(history, name) if math.isfinite(value)
+        ]:
             for stat in (min, statistics.median, max):
                 gauge.add_metric([stat.__name__], stat(values))
         yield gauge

@@ -1,6 +1,11 @@
 """The sink behind `--http`: it watches a run's records, and serves what it has seen."""
 
+import errno
+import ipaddress
 import logging
+import os
+import re
+import socket
 from collections.abc import Sequence
 
 from aiohttp import web
@@ -11,9 +16,12 @@ from ..engine.core import Engine
 from ..engine.flow.tally import Tally
 from ..engine.ports import Port, Sink
 from ..engine.records import Records
-from .address import authority, host_of, is_loopback, listen, parse_address
-from .board import Board
+from ..errors import StreamEngineError, UsageError
+from .history import HistoryCache
 from .routes import Routes
+
+_ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[^\]]+)\]|(?P<host>[\w.-]*)):)?(?P<port>[0-9]{1,5})", re.ASCII)
+_LAST_PORT = 65535
 
 log = logging.getLogger(__name__)
 # Anyone who can connect can send a malformed request, and must not be able to fill the log that way.
@@ -28,14 +36,55 @@ _LONGEST_LINE = 16_384  # a key of the greatest length, percent-encoded
 _CLOSING_TIME = 0.5  # seconds for the requests in hand
 
 
+def parse_address(text: str) -> tuple[str, int]:
+    """The host and port of `[HOST:]PORT`. With no host, only this machine can connect."""
+    found = _ADDRESS.fullmatch(text)
+    if not found or int(found["port"]) > _LAST_PORT:
+        raise UsageError(f"--http {text!r} is not [HOST:]PORT; try 8080, or 0.0.0.0:8080 for every network.")
+    host = found["v6"] or found["host"] or "localhost"
+    return "127.0.0.1" if host == "localhost" else host, int(found["port"])
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family)
+    except (socket.gaierror, UnicodeError):
+        raise UsageError(f"--http: the host {host!r} is unknown; give an address of this machine.") from None
+    except OSError as error:
+        cause = os.strerror(error.errno or 0).lower()
+        remedy = "an address of this machine" if error.errno == errno.EADDRNOTAVAIL else "another port"
+        raise StreamEngineError(
+            f"Cannot listen on {authority(host, port)}: {cause}; give --http {remedy}."
+        ) from None
+
+
+def authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.removesuffix(".") == "localhost"
+
+
+def host_of(header: str) -> str:
+    """A Host header without its port and brackets."""
+    return re.sub(r":[0-9]*$", "", header).strip("[]").lower()
+
+
 class Monitor(Sink):
+    """A sink that serves the live page, the metrics and the latest forecasts over HTTP."""
+
     watcher = True
     label = "http"
 
     def __init__(self, address: str, tally: Tally, ports: Sequence[Port], engine: Engine) -> None:
         self._address = parse_address(address)
-        self._board = Board(engine.plan.capacity, engine.plan.horizon)
-        self._routes = Routes(tally, ports, engine, self._board)
+        self._cache = HistoryCache(engine.plan.capacity, engine.plan.horizon)
+        self._routes = Routes(tally, ports, engine, self._cache)
         self._runner: web.AppRunner | None = None
 
     async def open(self) -> None:
@@ -52,7 +101,7 @@ class Monitor(Sink):
         log.info("The live page is at http://%s/", authority(host, port))
 
     async def write(self, batch: Sequence[Records]) -> None:
-        self._board.add(batch)
+        self._cache.add(batch)
 
     async def close(self) -> None:
         if self._runner:

@@ -13,10 +13,8 @@ from ..adapters.formats.json import texts
 from ..engine.core import Engine
 from ..engine.flow.tally import Tally
 from ..engine.ports import Port
-from .board import Board
-from .health import lag, problems
-from .metrics import Latency, Scrape
-from .trail import Trail
+from .history import History, HistoryCache
+from .metrics import Latency, Scrape, lag, problems
 
 _FILES = {
     "/": ("page.html", "text/html"),
@@ -27,8 +25,10 @@ _RECORDS_AT_ONCE = 50  # between two turns of the event loop
 
 
 class Routes:
-    def __init__(self, tally: Tally, ports: Sequence[Port], engine: Engine, board: Board) -> None:
-        self._tally, self._ports, self._engine, self._board = tally, ports, engine, board
+    """The handler of each path."""
+
+    def __init__(self, tally: Tally, ports: Sequence[Port], engine: Engine, cache: HistoryCache) -> None:
+        self._tally, self._ports, self._engine, self._cache = tally, ports, engine, cache
         self._latency, self._refits = Latency(), 0
         tally.on_latency = self._latency.observe
 
@@ -40,7 +40,7 @@ class Routes:
             web.get("/forecasts", self._forecasts),
             web.get("/forecasts/{key:(?s:.+)}", self._forecast),
             web.get("/keys", self._keys),
-            web.get("/history", self._history),
+            web.get("/history", self._recent),
             web.get("/explanation", self._explanation),
         ]
 
@@ -56,11 +56,11 @@ class Routes:
 
     async def _metrics(self, _: web.Request) -> web.Response:
         self._refits = max(self._refits, self._engine.refits)  # it dips while a key enters or leaves memory
-        scrape = Scrape(self._tally, self._ports, self._latency, await self._board.trails(), self._refits)
+        scrape = Scrape(self._tally, self._ports, self._latency, await self._cache.histories(), self._refits)
         return web.Response(body=scrape.text(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _forecasts(self, _: web.Request) -> web.Response:
-        latest = [trail.latest for trail in await self._board.trails()]
+        latest = [history.latest for history in await self._cache.histories()]
         records: list[object] = []
         for start in range(0, len(latest), _RECORDS_AT_ONCE):
             records += map(msgspec.Raw, texts(latest[start : start + _RECORDS_AT_ONCE], "nested"))
@@ -68,32 +68,39 @@ class Routes:
         return _json(records)
 
     async def _forecast(self, request: web.Request) -> web.Response:
-        return _json(_record(self._trail(request.match_info["key"])))
+        return _json(_record(self._history(request.match_info["key"])))
 
     async def _keys(self, _: web.Request) -> web.Response:
-        return _json(self._status() | {"keys": [_scores(trail) for trail in await self._board.trails()]})
+        return _json(
+            self._status() | {"keys": [_scores(history) for history in await self._cache.histories()]}
+        )
 
-    async def _history(self, request: web.Request) -> web.Response:
-        trail = self._trail(request.query.get("key", ""))
-        return _json(_scores(trail) | {"record": _record(trail), "observed": trail.observed.T.tolist()})
+    async def _recent(self, request: web.Request) -> web.Response:
+        history = self._history(request.query.get("key", ""))
+        return _json(_scores(history) | {"record": _record(history), "observed": history.observed.T.tolist()})
 
     async def _explanation(self, request: web.Request) -> web.Response:
         # It waits for the key's model, which may be in the middle of a long batch.
         return _json(await asyncio.to_thread(self._engine.explain, request.query.get("key", "")))
 
-    def _trail(self, key: str) -> Trail:
-        if trail := self._board.trail(key):
-            return trail
+    def _history(self, key: str) -> History:
+        if history := self._cache.history(key):
+            return history
         raise web.HTTPNotFound(text="There is no such key; /keys lists them.\n")
 
 
-def _record(trail: Trail) -> object:
-    return msgspec.Raw(texts([trail.latest], "nested")[0])
+def _record(history: History) -> object:
+    return msgspec.Raw(texts([history.latest], "nested")[0])
 
 
-def _scores(trail: Trail) -> dict[str, object]:
-    latest = trail.latest
-    return {"key": latest.key, "channels": latest.channels, "skill": trail.skill, "coverage": trail.coverage}
+def _scores(history: History) -> dict[str, object]:
+    latest = history.latest
+    return {
+        "key": latest.key,
+        "channels": latest.channels,
+        "skill": history.skill,
+        "coverage": history.coverage,
+    }
 
 
 def _json(value: object, status: int = 200) -> web.Response:

@@ -11,7 +11,7 @@ from support.command import records_in, run
 from support.live import Follower, until
 from support.streams import json_lines, payload, read_file, save, summarise
 
-from stream_engine.cluster.keyed import keyed_batches
+from stream_engine.cluster.step import keyed_batches
 from stream_engine.engine.ports import Reading
 
 NOON, SECONDS = "2023-11-15T12:00:00", 1_700_049_600

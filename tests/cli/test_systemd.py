@@ -8,7 +8,7 @@ import time
 import pytest
 from support.command import PATIENCE, run, started, wait_for_log
 
-from stream_engine.cli.systemd import notify_ready
+from stream_engine.cli.process import notify_ready
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ def test_no_kernel_is_missed():
 
 
 def test_it_writes_bytecode_even_where_python_is_told_not_to():
-    names = ("stream_engine/cli/examples.py", "adapters/mqtt/address.py")
+    names = ("stream_engine/cli/demo.py", "adapters/mqtt/address.py")
     compiled = [Path(cache_from_source(ROOT / name)) for name in names]
     for path in compiled:
         path.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from support.command import PATIENCE, run, wait_until
 from support.runs import without_repeats
 from support.streams import engine_for, forecasts, sine_ticks
 
-from stream_engine.cli.main import app
+from stream_engine.cli.commands import app
 from stream_engine.errors import UsageError
 
 QUICK = "group.id=g&session.timeout.ms=4000&heartbeat.interval.ms=200"

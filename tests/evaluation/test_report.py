@@ -3,7 +3,7 @@ import pytest
 from histories import backtest, minutes, noisy_wave, saved
 from support.command import run
 
-from stream_engine.evaluation.report.page import render
+from stream_engine.evaluation.report import render
 
 MARKUP = "<img src=x onerror=alert(1)>$title\"'&amp;"
 

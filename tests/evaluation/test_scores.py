@@ -7,8 +7,7 @@ from histories import backtest, minutes, noisy_wave, saved
 from support.command import records_in, run
 
 from stream_engine.evaluation.results import judge
-from stream_engine.evaluation.scorecard import Scorecard
-from stream_engine.evaluation.scores import measure
+from stream_engine.evaluation.scorecard import FAN, Scorecard, measure
 
 
 def oracle(records, key, channel, ahead):
@@ -70,7 +69,8 @@ def test_scores_match_an_oracle_across_dropouts_bars_and_missing_values(tmp_path
 
 
 def scored(observed, forecasts, parts=1):
-    card, fans = Scorecard(forecasts.shape[1]), np.stack([forecasts, forecasts - 1, forecasts + 1], axis=1)
+    card, fans = Scorecard(forecasts.shape[1]), np.empty(forecasts.shape, FAN)
+    fans["value"], fans["lower"], fans["upper"] = forecasts, forecasts - 1, forecasts + 1
     for rows in np.array_split(np.arange(len(observed)), parts):
         card.add(rows, observed[rows], fans[rows])
     return measure(card)

@@ -2,7 +2,7 @@ import pytest
 
 from stream_engine.engine.flow.tally import Tally
 from stream_engine.engine.ports import Port
-from stream_engine.web.health import problems
+from stream_engine.web.metrics import problems
 
 NOW = 1000.0
 

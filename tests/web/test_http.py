@@ -11,7 +11,7 @@ from support.served import served
 from support.streams import save, sine_ticks
 
 from stream_engine.errors import UsageError
-from stream_engine.web.address import parse_address
+from stream_engine.web.monitor import parse_address
 
 ODD_KEY = 'plant/é "boiler" 100%?#\n' + "水" * 480
 

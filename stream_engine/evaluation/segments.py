@@ -12,9 +12,10 @@ from ..engine.batch import Times, in_seconds
 from ..engine.records import Records, concatenated, shape
 from ..models.settings import LARGEST
 from ..numerics.arrays import Floats, Ints
+from .scorecard import FAN, FAN_FIELDS
 
 
-class Passage(NamedTuple):
+class Segment(NamedTuple):
     """Consecutive records of one channel."""
 
     key: str
@@ -23,7 +24,7 @@ class Passage(NamedTuple):
     steps: Ints  # a forecast made at step s for h steps ahead is for step s + h
     times: Times
     observed: Floats
-    fans: Floats  # (records, value | lower | upper, horizon); NaN until ready
+    fans: NDArray[np.void]  # (records, horizon) of `FAN`; NaN until ready
     leaders: NDArray[np.int8]  # indices into `METHODS`
 
 
@@ -35,31 +36,33 @@ class _Place(NamedTuple):
     spacing: float
 
 
-class Splitter:
+class Segmenter:
+    """Cuts batches of records into segments, whose steps are numbered on from one batch to the next."""
+
     def __init__(self) -> None:
         self._places: dict[str, _Place] = {}
 
-    def split(self, batch: Sequence[Records]) -> Iterator[Passage]:
+    def split(self, batch: Sequence[Records]) -> Iterator[Segment]:
         by_key: dict[str, list[Records]] = defaultdict(list)
         for records in batch:
             by_key[records.key].append(records)
         for parts in by_key.values():
             for _, alike in groupby(parts, shape):
-                yield from self._passages(concatenated(list(alike)))
+                yield from self._segments(concatenated(list(alike)))
 
-    def _passages(self, records: Records) -> Iterator[Passage]:
+    def _segments(self, records: Records) -> Iterator[Segment]:
         key, times, forecast = records.key, records.times, records.forecast
         horizon = forecast.value.shape[1]
         steps = self._number(key, times, records.steps, horizon)
         observed = records.observed.T.copy()
         observed[np.abs(observed) > LARGEST] = np.nan
-        fans = np.empty((len(observed), len(times), 3, horizon))
-        for place, ahead in enumerate((forecast.value, forecast.lower, forecast.upper)):
-            fans[:, :, place] = ahead.transpose(2, 0, 1)
+        fans = np.empty((len(observed), len(times), horizon), FAN)
+        for name in FAN_FIELDS:
+            fans[name] = getattr(forecast, name).transpose(2, 0, 1)
         fans[:, ~forecast.ready] = np.nan
         leaders = forecast.model_index.T
         for c, channel in enumerate(records.channels):
-            yield Passage(key, channel, records.level, steps, times, observed[c], fans[c], leaders[c])
+            yield Segment(key, channel, records.level, steps, times, observed[c], fans[c], leaders[c])
 
     def _number(self, key: str, times: Times, spacings: Floats, horizon: int) -> Ints:
         """Go by the target times that were published: a record's time plus multiples of its spacing."""

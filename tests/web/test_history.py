@@ -11,13 +11,12 @@ import pytest
 from support.streams import as_json, batches_of, engine_for, processed, sine_ticks, stamp
 
 from stream_engine.engine.limits import Capacity
-from stream_engine.web.board import Board
-from stream_engine.web.trail import LENGTH
+from stream_engine.web.history import LENGTH, HistoryCache
 
 
-def feed(board, engine, messages):
+def feed(cache, engine, messages):
     records = [part for batch in batches_of(messages) for part in processed(engine, batch)]
-    board.add(records)
+    cache.add(records)
     return records
 
 
@@ -37,45 +36,45 @@ def test_a_trail_matches_the_records_however_they_are_batched(seed):
     chance = random.Random(seed)
     minutes = [minute for minute in range(700) if minute < 100 or chance.random() > 0.1]
     ticks = [{"key": "a", "time": stamp(m), "value": math.sin(m / 4) + chance.gauss(0, 0.1)} for m in minutes]
-    board, engine, records, start = Board(Capacity(), 3), engine_for(horizon=3), [], 0
+    cache, engine, records, start = HistoryCache(Capacity(), 3), engine_for(horizon=3), [], 0
     while start < len(ticks):
         size = chance.choice([1, 1, 2, 250] if seed else [1])
-        records += as_json(feed(board, engine, ticks[start : start + size]))
+        records += as_json(feed(cache, engine, ticks[start : start + size]))
         start += size
         if seed % 2 and chance.random() < 0.3:
-            board.trail("a")
-    trail = board.trail("a")
-    assert as_json([trail.latest]) == records[-1:]
-    assert trail.observed[:, 0].tolist() == [tick["value"] for tick in ticks[-LENGTH:]]
-    assert trail.coverage == pytest.approx([plain_coverage(records, minutes)])
-    assert trail.skill == [records[-1]["channels"]["value"]["skill"]]
+            cache.history("a")
+    history = cache.history("a")
+    assert as_json([history.latest]) == records[-1:]
+    assert history.observed[:, 0].tolist() == [tick["value"] for tick in ticks[-LENGTH:]]
+    assert history.coverage == pytest.approx([plain_coverage(records, minutes)])
+    assert history.skill == [records[-1]["channels"]["value"]["skill"]]
 
 
 def test_a_key_that_is_not_ready_has_no_scores():
-    board = Board(Capacity(), 12)
-    feed(board, engine_for(), sine_ticks(5))
-    assert np.isnan(board.trail("a").skill + board.trail("a").coverage).all()
+    cache = HistoryCache(Capacity(), 12)
+    feed(cache, engine_for(), sine_ticks(5))
+    assert np.isnan(cache.history("a").skill + cache.history("a").coverage).all()
 
 
 def test_a_new_channel_starts_a_new_trail():
-    board = Board(Capacity(), 12)
-    feed(board, engine_for(), [{"key": "a", "x": 1}, {"key": "a", "x": 2, "y": 3}])
-    assert board.trail("a").observed.tolist() == [[2, 3]]
+    cache = HistoryCache(Capacity(), 12)
+    feed(cache, engine_for(), [{"key": "a", "x": 1}, {"key": "a", "x": 2, "y": 3}])
+    assert cache.history("a").observed.tolist() == [[2, 3]]
 
 
 @pytest.mark.parametrize("capacity", [Capacity(keys=3), Capacity(channels=6)])
 async def test_the_longest_silent_keys_are_forgotten(capacity):
-    board, engine = Board(capacity, 12), engine_for(model="naive")
+    cache, engine = HistoryCache(capacity, 12), engine_for(model="naive")
     for key in "abcdeb":
-        feed(board, engine, [{"key": key, "x": 1, "y": 2}])
-        await board.trails()
-    assert [trail.latest.key for trail in await board.trails()] == ["b", "d", "e"]
+        feed(cache, engine, [{"key": key, "x": 1, "y": 2}])
+        await cache.histories()
+    assert [history.latest.key for history in await cache.histories()] == ["b", "d", "e"]
 
 
 def test_a_silent_key_does_not_keep_its_batch_in_memory():
-    board, engine = Board(Capacity(), horizon=1000), engine_for(model="naive")
-    arrays = [weakref.ref(part.forecast.value.base) for part in feed(board, engine, sine_ticks(9, ["rare"]))]
-    feed(board, engine, sine_ticks(300))
+    cache, engine = HistoryCache(Capacity(), horizon=1000), engine_for(model="naive")
+    arrays = [weakref.ref(part.forecast.value.base) for part in feed(cache, engine, sine_ticks(9, ["rare"]))]
+    feed(cache, engine, sine_ticks(300))
     gc.collect()
     assert [array() for array in arrays] == [None] * len(arrays)
-    assert len(board.trail("rare").observed) == 9
+    assert len(cache.history("rare").observed) == 9

@@ -1,17 +1,27 @@
-"""Lays out the report: a summary, then each channel's charts and tables."""
+"""The page that `backtest --report` writes: a summary, then each channel's charts and tables."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
 
-from .. import tables
-from ..figures import figure, interval, percent
-from ..results import Backtest, ChannelResults, Result, owed_to_spikes
-from ..scores import CONFIDENCE
-from ..trace import Trace
-from ..trial import Name
 from .charts import charts
+from .results import (
+    Backtest,
+    ChannelResults,
+    Result,
+    Table,
+    caption,
+    comparison_table,
+    figure,
+    interval,
+    owed_to_spikes,
+    percent,
+    steps_table,
+)
+from .scorecard import CONFIDENCE
+from .trace import Trace
+from .trial import Name
 
 CHARTED = 24  # channels
 _LISTED = 2000
@@ -30,9 +40,9 @@ def render(found: Backtest, traces: Mapping[Name, Trace], sources: Sequence[str]
         _section(place, channel, traces[channel.key, channel.channel])
         for place, channel in enumerate(channels[:CHARTED])
     ]
-    return Template(folder.joinpath("page.html").read_text("utf-8")).substitute(
+    return Template(folder.joinpath("report.html").read_text("utf-8")).substitute(
         title=escape(", ".join(sources[:3]) + f" and {len(sources) - 3} more" * (len(sources) > 3)),
-        style=folder.joinpath("page.css").read_text("utf-8"),
+        style=folder.joinpath("report.css").read_text("utf-8"),
         summary=_summary(channels),
         sections="\n".join(sections),
     )
@@ -59,21 +69,21 @@ def _summary(channels: list[ChannelResults]) -> str:
 
 
 def _section(place: int, channel: ChannelResults, trace: Trace) -> str:
-    shown = [(f"Each step ahead: {result.label}", tables.steps_table(result)) for result in channel.models]
+    shown = [(f"Each step ahead: {result.label}", steps_table(result)) for result in channel.models]
     if len(shown) > 1:
-        shown.insert(0, ("Side by side", tables.comparison_table(channel)))
+        shown.insert(0, ("Side by side", comparison_table(channel)))
     details = "".join(
         f"<details><summary>{escape(title)}</summary>{_table(_escaped(rows))}</details>"
         for title, rows in shown
     )
     return (
         f'<section id="c{place}"><h2>{escape(channel.title)}</h2><p>{escape(channel.conclusion)}</p>'
-        f'<p class="note">Charts show model {escape(channel.models[0].model)}; {tables.caption(channel)}.</p>'
+        f'<p class="note">Charts show model {escape(channel.models[0].model)}; {caption(channel)}.</p>'
         f'<div class="charts">{charts(channel, trace)}</div>{details}</section>'
     )
 
 
-def _escaped(rows: tables.Table) -> tables.Table:
+def _escaped(rows: Table) -> Table:
     return [[*map(escape, row)] for row in rows]
 
 
@@ -82,7 +92,7 @@ def _badge(result: Result) -> str:
     return f'<span class="badge {result.verdict}">{text}</span>'
 
 
-def _table(rows: tables.Table, style: str = "") -> str:
+def _table(rows: Table, style: str = "") -> str:
     """The cells are HTML."""
     lines = (
         "<tr>" + "".join(f"<td>{cell}</td>" if place else f"<th>{cell}</th>" for cell in row) + "</tr>"

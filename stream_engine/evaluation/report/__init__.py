@@ -1,1 +1,0 @@
-"""The page that `backtest --report` writes."""
