@@ -8,8 +8,8 @@ from .errors import StreamEngineError, UsageError
 if TYPE_CHECKING:
     from .estimation.eigen_tracker import EigenTracker
     from .estimation.kalman_filter import KalmanFilter
-    from .identification.lags import propose_lags
     from .identification.model import Model, identify
+    from .identification.polynomial_fit import propose_lags
     from .identification.soft_sensor import SoftSensor
     from .interop.frames import to_pandas, to_polars
     from .interop.river_forecaster import RiverForecaster
@@ -45,7 +45,7 @@ _LAZY = {
     "SoftSensor": ".identification.soft_sensor",
     "forecasts": ".jobs.embedded",
     "identify": ".identification.model",
-    "propose_lags": ".identification.lags",
+    "propose_lags": ".identification.polynomial_fit",
     "to_pandas": ".interop.frames",
     "to_polars": ".interop.frames",
 }

@@ -11,9 +11,8 @@ from ..errors import StreamEngineError, UsageError
 from ..models.settings import Settings
 from ..numerics import filtering
 from ..numerics.arrays import Floats
-from . import checks, units
-from .likelihood import MAX_FIT_SIZE, fit_noise
-from .window import Window
+from . import checks
+from .noise import MAX_FIT_SIZE, Window, channel_sizes, fit_noise, spreads, state_sizes, vague_covariance
 
 
 class Prediction(NamedTuple):
@@ -88,14 +87,14 @@ class KalmanFilter:
         ticks = checks.as_ticks(values, m)
         if len(ticks) > (most := MAX_FIT_SIZE // (m * (n + 2))):
             raise UsageError(f"a system of this size can be fitted to {most:,} ticks; pass the latest ones")
-        sizes = units.spreads(ticks)
+        sizes = spreads(ticks)
         if not sizes.all():
             raise UsageError(
                 f"channel {sizes.argmin()} never changes, or has under three values, so its noise cannot be "
                 "estimated; give more ticks, or leave out that channel and its row of C"
             )
         if covariance is None:
-            covariance = units.vague_covariance(units.state_sizes(*system, sizes))
+            covariance = vague_covariance(state_sizes(*system, sizes))
         start = checks.as_mean("state", state, n), checks.as_covariance("covariance", covariance, n)
         fitted = cls(
             *system, *fit_noise(*system, ticks, sizes, diagonal, start), state=state, covariance=covariance
@@ -150,14 +149,14 @@ class KalmanFilter:
 
     def _set_noise(self, Q: Floats, R: Floats) -> None:
         self._noises = Q, R
-        self._sizes = units.channel_sizes(*self._system, Q, R)
+        self._sizes = channel_sizes(*self._system, Q, R)
         floor = np.where(np.diag(R) > 0, 0.0, filtering.NOISE_FLOOR * self._sizes**2)
         filtering.set_noise(self._filter, Q, R + np.diag(floor))
 
     def _restart(self) -> None:
         covariance = self._first_covariance
         if covariance is None:
-            covariance = units.vague_covariance(units.state_sizes(*self._system, self._sizes))
+            covariance = vague_covariance(state_sizes(*self._system, self._sizes))
         filtering.restart(self._filter, self._first_mean, covariance)
 
     def _learn(self, ticks: Floats) -> Floats:

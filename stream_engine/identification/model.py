@@ -12,9 +12,8 @@ from ..models.candidates.rrc.equations import write_equations
 from ..models.settings import MAX_CHANNELS, MAX_LOOKAHEAD, check_count
 from ..models.values import default_names, name_columns
 from ..numerics.arrays import Floats
-from .matrices import compression_matrix, coupling_matrix
 from .options import Options, read_options
-from .polynomial_fit import PolynomialFit, polynomial_families
+from .polynomial_fit import PolynomialFit, compression_matrix, coupling_matrix, polynomial_families
 from .record import Record, as_table, column_names, hold, new_record, unbroken
 from .selection import choose
 from .unit_fit import UnitFit, unit_families

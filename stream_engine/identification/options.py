@@ -25,7 +25,10 @@ _NUMBERS = {
 
 @dataclass(frozen=True)
 class Options:
-    """Thresholds, radii and noise apply to standardised data, so they mean the same in any units."""
+    """The options of `identify`.
+
+    Thresholds, radii and noise apply to standardised data, so they mean the same in any units.
+    """
 
     model: str = "rrc"
     lags: int | None = None  # L

@@ -1,26 +1,55 @@
-"""Sparse RRCs for `identify` to choose from."""
+"""Sparse RRCs for `identify` to choose from, and their matrices as the RRC paper writes them.
+
+Lags are proposed from the autocorrelation, as step 1 of its Algorithm IV.2.1 suggests. W = Ŵ R acts on
+ð_p(x_L) = [x_L, x_L ⊗ x_L, …, 1], where x_L lists each variable's lags together, oldest first.
+"""
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ..errors import UsageError
+from ..models.candidates.rrc.equations import unscale, variable_axes
 from ..models.candidates.rrc.model import Rrc, new_rrc
-from ..models.settings import MAX_FEATURES, check_features
+from ..models.settings import MAX_FEATURES, MAX_LAGS, check_features
 from ..numerics.arrays import Floats
 from ..numerics.polynomial import Structure, lag_by_lag, whole
 from . import kernels
-from .lags import propose_lags
 from .options import Options
-from .record import Record
+from .record import Record, as_table
 from .selection import Family
 
 _MOST_TERMS = 220  # in a structure that was not asked for
 _DELTAS = (1e-1, 3e-2, 1e-2, 3e-3, *(float(f"1e-{power}") for power in range(3, 15)))
 
+MAX_ENTRIES = 50_000_000
+
+
+def propose_lags(x: ArrayLike) -> list[int]:
+    """Where the channels' mean autocorrelation first falls to 1/e, first falls to 0, and then peaks."""
+    table = as_table("x", x, log=False)
+    seen = np.isfinite(table)
+    centred = np.where(seen, table - np.nansum(table, axis=0) / np.maximum(seen.sum(axis=0), 1), 0.0)
+    reach = min(MAX_LAGS, len(table) // 4)
+    if reach < 2:
+        return [1]
+    power = np.abs(np.fft.rfft(centred, len(table) + reach, axis=0)) ** 2
+    covariance = np.fft.irfft(power, len(table) + reach, axis=0)[: reach + 1]
+    moving = covariance[0] > 0
+    correlation = (covariance[:, moving] / covariance[0, moving]).sum(axis=1) / max(moving.sum(), 1)
+    crossings = [int(np.argmax(correlation <= level)) for level in (1 / np.e, 0.0)]
+    peak = crossings[1] + int(np.argmax(correlation[crossings[1] :]))
+    seasonal = crossings[1] > 0 and correlation[peak] > 0.3
+    return sorted({lag for lag in (*crossings, peak * seasonal) if lag} or {1})
+
 
 class PolynomialFit:
+    """A sparse RRC that has been fitted to a record."""
+
     def __init__(self, model: Rrc, structure: Structure, delta: float, epsilon: float) -> None:
         self.model, self.structure = model, structure
         self.lags = self.memory = structure.lags
@@ -100,3 +129,42 @@ def _thresholds(options: Options) -> list[tuple[float, float]]:
         for ratio in (1, 100)
         if ratio * delta < 1 or ratio == 1
     ]
+
+
+def _monomials(size: int, degree: int) -> dict[tuple[int, ...], int]:
+    """Each distinct monomial's row of R: in order of first appearance, with the constant last."""
+    listed = [
+        each for power in range(1, degree + 1) for each in combinations_with_replacement(range(size), power)
+    ]
+    return {monomial: row for row, monomial in enumerate([*listed, ()])}
+
+
+def _check_entries(name: str, entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise UsageError(f"the {name} would have {entries:,} entries; use equations(), or fewer lags")
+
+
+def compression_matrix(size: int, degree: int) -> Floats:
+    """R of Algorithm IV.1.2: each row averages the entries of ð_p that are the same monomial."""
+    rows, columns = _monomials(size, degree), sum(size**power for power in range(degree + 1))
+    _check_entries("compression matrix", len(rows) * columns)
+    words = [word for power in range(1, degree + 1) for word in np.ndindex(*[size] * power)]
+    matrix = np.zeros((len(rows), columns))
+    matrix[[rows[tuple(sorted(word))] for word in [*words, ()]], np.arange(columns)] = 1
+    matrix /= matrix.sum(axis=1, keepdims=True)
+    return matrix
+
+
+def coupling_matrix(fit: PolynomialFit, first: int) -> Floats:
+    """Ŵ in the user's units, with one row for each output."""
+    centres, spreads = variable_axes(fit.model, first)
+    width, lags = len(centres), fit.lags
+    columns = _monomials(width * lags, fit.structure.degree)
+    matrix = np.zeros((len(fit.model.coupling), len(columns)))
+    for output, row in enumerate(matrix):
+        polynomial = unscale(fit.model, output, centres, spreads)
+        polynomial[() if first else (output,)] += fit.model.axes["centre"][output] if first else 1
+        for monomial, coefficient in polynomial.items():
+            entries = (entry % width * lags + lags - 1 - entry // width for entry in monomial)
+            row[columns[tuple(sorted(entries))]] = coefficient
+    return matrix

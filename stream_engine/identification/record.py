@@ -42,7 +42,9 @@ def unbroken(table: Floats, length: int) -> Flags:
 
 @dataclass(frozen=True)
 class Record:
-    """When `recursive`, outputs at t + 1 follow from all columns up to t, and inputs are stored one tick
+    """The data that a model is fitted to, standardised.
+
+    When `recursive`, outputs at t + 1 follow from all columns up to t, and inputs are stored one tick
     early, so that they count at the tick being predicted. Otherwise outputs at t follow from the other
     columns up to t.
     """

@@ -1,8 +1,9 @@
-"""Maximum-likelihood Q and R (Zagrobelny and Rawlings, 2014).
+"""Maximum-likelihood Q and R (Zagrobelny and Rawlings, 2014), for a record or for a stream's recent ticks.
 
 Their objective, ln det P + Yᵀ P⁻¹ Y over all the data at once, equals a sum over the filter's innovations,
 which takes time in proportion to the ticks. The search is over triangular roots of Q and R, so both stay
-positive semidefinite, and either can become singular.
+positive semidefinite, and either can become singular. It starts from the natural sizes of the channels and
+states, so that nothing depends on their units.
 """
 
 import math
@@ -10,14 +11,54 @@ import math
 import numpy as np
 from scipy.optimize import fmin_l_bfgs_b
 
+from ..models.settings import check_count
 from ..numerics import filtering
 from ..numerics.arrays import Flags, Floats
+from ..numerics.filtering import LARGEST
 from ..numerics.score import new_smoother, score
-from .units import state_sizes, vague_covariance
+
+_VAGUE = 1e12  # a factored covariance loses no accuracy to so wide a prior
 
 MAX_FIT_SIZE = 50_000_000  # ticks × channels × (states + 2): the numbers that the smoother keeps
 _ROUNDS, _ITERATIONS = 20, 100
 _NEGLIGIBLE = 1e-3  # a gain in deviance; one standard error of an estimate is worth 1
+
+_SHORTEST = 16
+
+
+def spreads(ticks: Floats) -> Floats:
+    """Each channel's root mean square step. Zero if it never moves, or has under three values."""
+    columns = (column[np.abs(column) <= LARGEST] for column in ticks.T)
+    return np.array([np.sqrt(np.mean(np.diff(each) ** 2)) if len(each) > 2 else 0.0 for each in columns])
+
+
+def responses(transition: Floats, observation: Floats) -> Floats:
+    """C Aᵏ for every k below the number of states, as (k, channels, states)."""
+    blocks = [observation]
+    for _ in range(len(transition) - 1):
+        blocks.append(blocks[-1] @ transition)
+    return np.array(blocks)
+
+
+def state_sizes(transition: Floats, observation: Floats, sizes: Floats) -> Floats:
+    """The change in each state that moves the channels by about their `sizes`. Zero if none sees it."""
+    live = sizes > 0
+    seen = responses(transition, observation[live] / sizes[live, None])
+    effect = np.sqrt((seen**2).sum(axis=1).max(axis=0))
+    result: Floats = np.divide(1, effect, out=np.zeros_like(effect), where=effect > 0)
+    return result
+
+
+def channel_sizes(transition: Floats, observation: Floats, process: Floats, noise: Floats) -> Floats:
+    """How far the noises move each channel in a few ticks. One if they never do."""
+    seen = responses(transition, observation)
+    variances = np.diag(noise) + (seen @ process * seen).sum(axis=(0, 2))
+    return np.sqrt(np.where(variances > 0, variances, 1.0))
+
+
+def vague_covariance(sizes: Floats) -> Floats:
+    """A prior that says next to nothing about states of these sizes."""
+    return np.diag(np.where(sizes > 0, _VAGUE * sizes**2, 1.0))
 
 
 class _Objective:
@@ -95,3 +136,48 @@ def _descend(objective: _Objective, basis: Floats, relative: Floats, free: Flags
         evaluate, relative[free], m=60, maxiter=_ITERATIONS, factr=10.0, pgtol=10 * _NEGLIGIBLE
     )
     return basis @ relative, float(deviance)
+
+
+class Window:
+    """The recent ticks from which a streaming filter estimates its noise again."""
+
+    def __init__(self, length: int, every: int | None, diagonal: bool, shape: tuple[int, ...]) -> None:
+        channels, states = shape
+        check_count("window", length, _SHORTEST, MAX_FIT_SIZE // (channels * (states + 2)))
+        self.every = max(length // 4, _SHORTEST) if every is None else every
+        check_count("refit_every", self.every, 1, 2**62)
+        self.diagonal = diagonal
+        self._ring = np.empty((length, channels))
+        self._count = 0
+
+    @property
+    def until_refit(self) -> int:
+        return int(self.every - self._count % self.every)
+
+    def add(self, ticks: Floats) -> bool:
+        """Keep at most `until_refit` ticks. Returns whether a refit is due."""
+        self._count += len(ticks)
+        kept = ticks[-len(self._ring) :]
+        self._ring[np.arange(self._count - len(kept), self._count) % len(self._ring)] = kept
+        return self._count >= _SHORTEST and self._count % self.every == 0
+
+    def ticks(self) -> Floats:
+        """Oldest first."""
+        return self._ring[np.arange(max(self._count - len(self._ring), 0), self._count) % len(self._ring)]
+
+    def refit(
+        self, transition: Floats, observation: Floats, Q: Floats, R: Floats
+    ) -> tuple[Floats, Floats] | None:
+        """The next Q and R, or None if no channel moved. Variances that the window cannot tell are kept.
+
+        The search starts afresh: a root that has reached zero has no gradient, and would never come back.
+        """
+        ticks = self.ticks()
+        sizes = spreads(ticks)
+        if not sizes.any():
+            return None
+        fitted = fit_noise(transition, observation, ticks, sizes, self.diagonal)
+        for new, old in zip(fitted, (Q, R), strict=True):
+            untold = np.ix_(*[np.diag(new) == 0] * 2)
+            new[untold] = old[untold]
+        return fitted
