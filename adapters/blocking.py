@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from stream_engine.engine.batch import Batch
-from stream_engine.engine.flow.worker import Worker
 from stream_engine.engine.ports import Port, Sink, Source
 from stream_engine.engine.records import Records
 from stream_engine.errors import StreamEngineError
+from stream_engine.runtime.waiting import Worker
 
 
 class BlockingPort(Port):

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from stream_engine.engine.batch import Batch
-from stream_engine.engine.flow.changes import Changes
 from stream_engine.engine.ports import Reading, Sink, Source
 from stream_engine.engine.records import Records
+from stream_engine.runtime.waiting import Changes
 
 from .formats.fields import Record, objects
 from .messages.decoder import Decoder, Message

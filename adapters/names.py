@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from stream_engine.engine.wording import quoted
-from stream_engine.errors import UsageError
+from stream_engine.errors import UsageError, quoted
 
 NONE = "none"  # as --key or --time: there is no such column
 

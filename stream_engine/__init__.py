@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from .identification.soft_sensor import SoftSensor
     from .interop.frames import to_pandas, to_polars
     from .interop.river_forecaster import RiverForecaster
-    from .jobs.embedded import forecasts
     from .models.forecast import Forecast
     from .models.forecaster import Forecaster
+    from .runtime.jobs import forecasts
 
 __all__ = [
     "EigenTracker",
@@ -43,7 +43,7 @@ _LAZY = {
     "Model": ".identification.model",
     "RiverForecaster": ".interop.river_forecaster",
     "SoftSensor": ".identification.soft_sensor",
-    "forecasts": ".jobs.embedded",
+    "forecasts": ".runtime.jobs",
     "identify": ".identification.model",
     "propose_lags": ".identification.polynomial_fit",
     "to_pandas": ".interop.frames",

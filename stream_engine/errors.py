@@ -1,6 +1,6 @@
-"""The errors that stream-engine raises on purpose. Each message names the cause and the remedy."""
+"""The errors raised on purpose, whose messages name the cause and the remedy, and phrases for messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -21,3 +21,14 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
         raise UsageError(
             f"{feature} needs the package {error.name}; run: pip install 'rrc-stream-engine[{extra}]'"
         ) from None
+
+
+def quoted(names: Iterable[str], most: int = 12) -> str:
+    """Names from users' data, safe to print on one line."""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

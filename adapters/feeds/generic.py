@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 
 from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.wording import quoted
-from stream_engine.errors import UsageError
+from stream_engine.errors import UsageError, quoted
 
 from ..messages.decoder import Decoder, Message
 from ..messages.payloads import UNREADABLE, decode

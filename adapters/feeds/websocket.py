@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from stream_engine.engine.addresses import query_options
 from stream_engine.engine.durations import SECOND, parse_duration
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
+from stream_engine.engine.ports import query_options
 from stream_engine.errors import StreamEngineError, UsageError, needs_extra
 
 from ..live import Item, LiveSource

@@ -2,8 +2,7 @@
 
 import os
 
-from stream_engine.engine.addresses import path_of
-from stream_engine.engine.ports import Reading, Sink, Source, Writing
+from stream_engine.engine.ports import Reading, Sink, Source, Writing, path_of
 from stream_engine.errors import UsageError
 from stream_engine.state.recording import is_recording
 

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from stream_engine.engine.batch import Batch, Remarks
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.wording import quoted
+from stream_engine.errors import quoted
 
 from .. import names
 from ..tables.layout import NoRows

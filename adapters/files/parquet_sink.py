@@ -11,12 +11,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from stream_engine.engine.flow.room import FULL, Room
 from stream_engine.engine.records import Records
-from stream_engine.engine.wording import counted
-from stream_engine.errors import UsageError
+from stream_engine.errors import UsageError, counted
 from stream_engine.state.database import sync_directory
-from stream_engine.state.output import OutputFile, write_all
+from stream_engine.state.output import FULL, FullDiskRetry, OutputFile, write_all
 
 from ..formats import arrow
 from ..formats.flat import horizon_of, layout
@@ -119,7 +117,7 @@ class LiveParquetSink(ParquetSink):
         super().prepare(resources)
         if not self._output.regular:
             raise UsageError(f"{self.label!r} is not a regular file, so Parquet cannot be added to it.")
-        self._room = Room(self.label, lambda: self.stopping)
+        self._retrying = FullDiskRetry(self.label, lambda: self.stopping)
         self._spool: FileIO | None = None
         resources.callback(self._close_spool)
         schemas = [*filter(None, map(pending_schema, self._pendings))]
@@ -154,10 +152,10 @@ class LiveParquetSink(ParquetSink):
             self._bytes + _size(rows) > max(_PENDING_BYTES, self._footer.end // 16)
             or spooled > _ROW_GROUP_BYTES
         ):
-            self._room.retry(lambda: self._merge(rows))
+            self._retrying.retry(lambda: self._merge(rows))
             return
-        spool = self._spool or self._room.retry(lambda: self._open_spool(rows.schema))
-        self._room.write(spool.write, self._stream.encode(rows))
+        spool = self._spool or self._retrying.retry(lambda: self._open_spool(rows.schema))
+        self._retrying.write(spool.write, self._stream.encode(rows))
         self._batches.append(rows)
         self._bytes += _size(rows)
         if len(self._batches) > _PENDING_BATCHES:

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
-from stream_engine.engine.addresses import path_of
+from stream_engine.engine.ports import path_of
 from stream_engine.errors import UsageError
 
 JSON_LINES = {".jsonl", ".ndjson", ".json"}

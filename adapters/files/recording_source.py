@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from stream_engine.engine.batch import Batch
-from stream_engine.engine.flow.merging import merge, plain
+from stream_engine.engine.batch import Batch, merge, plain
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.wording import quoted
+from stream_engine.errors import quoted
 from stream_engine.state import recording
 from stream_engine.state.logged import Logged
 
@@ -35,7 +34,7 @@ class RecordingSource(BlockingSource):
         self._held: list[Batch] = []
         self._held_values = 0
         with recording.mapped(files[0]) as (_, recipe, _):
-            self.plan = recipe.plan() if recipe else None
+            self.spacing = recipe.spacing if recipe else None
 
     def resume(self, identity: str, cursor: Any) -> None:
         self._learnt = cursor or {}

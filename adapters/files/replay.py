@@ -18,8 +18,7 @@ from msgspec.structs import replace
 from stream_engine.engine.batch import Batch, Remarks
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.wording import quoted
-from stream_engine.errors import UsageError
+from stream_engine.errors import UsageError, quoted
 
 from ..blocking import BlockingSource
 from ..tables.database import scratch_folder

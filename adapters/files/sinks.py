@@ -13,11 +13,10 @@ from pathlib import Path
 
 import msgspec
 
-from stream_engine.engine.flow.room import Room
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.records import Records
 from stream_engine.errors import UsageError
-from stream_engine.state.output import OutputFile, lock
+from stream_engine.state.output import FullDiskRetry, OutputFile, lock
 
 from ..blocking import BlockingSink
 from ..formats.flat import horizon_of, layout, python_columns
@@ -112,7 +111,9 @@ class ByteSink(FileSink):
         else:
             self._descriptor = self.file
         self._on_disk = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
-        self._room = Room(self.label, lambda: self.stopping or not (self.writing.live and self._on_disk))
+        self._retrying = FullDiskRetry(
+            self.label, lambda: self.stopping or not (self.writing.live and self._on_disk)
+        )
         if self._output and self._output.size:
             with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content:
                 first = content[: content.find(b"\n", 0, _LONGEST_LINE) + 1 or _LONGEST_LINE]
@@ -147,7 +148,7 @@ class ByteSink(FileSink):
             os.fsync(self._descriptor)
 
     def send(self, data: bytes) -> None:
-        self._room.write(partial(os.write, self._descriptor), data)
+        self._retrying.write(partial(os.write, self._descriptor), data)
 
 
 def is_zeroed(line: bytes) -> bool:

@@ -14,8 +14,7 @@ from urllib.parse import unquote
 
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
-from stream_engine.engine.addresses import query_options
-from stream_engine.engine.ports import Port
+from stream_engine.engine.ports import Port, query_options
 from stream_engine.errors import StreamEngineError, UsageError
 
 Settings = dict[str, Any]

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import msgspec
 from paho.mqtt.client import topic_matches_sub
 
-from stream_engine.engine.addresses import query_options
+from stream_engine.engine.ports import query_options
 from stream_engine.errors import UsageError
 
 # Not urllib's parser: `#` is a wildcard here, and may be in a password.

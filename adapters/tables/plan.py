@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.wording import quoted
-from stream_engine.errors import UsageError
+from stream_engine.errors import UsageError, quoted
 from stream_engine.models.settings import MAX_CHANNELS
 from stream_engine.numerics.arrays import Floats
 

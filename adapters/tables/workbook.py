@@ -12,8 +12,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.wording import quoted
-from stream_engine.errors import UsageError
+from stream_engine.errors import UsageError, quoted
 
 from .. import names
 from .layout import HEAD_ROWS, Layout, NoRows, Row, find_layout, open_bytes

@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 
 from ..engine.batch import Remarks
-from ..engine.flow.pipeline import Pipeline
-from ..engine.flow.tally import Tally
 from ..engine.options import BacktestOptions
 from ..errors import StreamEngineError, UsageError
 from ..evaluation.report import CHARTED, is_report, render
 from ..evaluation.results import Backtest, Table, caption, comparison_table, gather, steps_table
 from ..evaluation.trial import Trial, trials
+from ..runtime.pipeline import Pipeline
+from ..runtime.stats import RunStats
 from ..state.output import OutputFile, write_all
 from ..state.recording import explained
 from .console import printable
@@ -25,7 +25,7 @@ from .process import run_until_stopped
 log = logging.getLogger(__name__)
 
 
-class _Silent(Tally):
+class _Silent(RunStats):
     """Later passes over the files would only repeat the first one's remarks."""
 
     def add(self, remarks: Remarks) -> None:
@@ -38,8 +38,8 @@ def run_backtest(
     if report:
         _check_report(report, files)
     first, *others = planned = trials(files, options, models, CHARTED if report else 0)
-    _run(first, tally := Tally())
-    tally.log_totals()
+    _run(first, stats := RunStats())
+    stats.log_totals()
     if not first.scorer.cards:
         raise StreamEngineError(
             "Nothing in the file could be forecast; see what it holds with run --dry-run."
@@ -58,9 +58,9 @@ def run_backtest(
             sys.stdout.writelines(printable(line) + "\n" for line in _lines(found))
 
 
-def _run(trial: Trial, tally: Tally) -> None:
-    with show(tally) if sys.stderr.isatty() else nullcontext():
-        run_until_stopped(Pipeline(trial.sources, trial.engine, [trial.scorer], tally))
+def _run(trial: Trial, stats: RunStats) -> None:
+    with show(stats) if sys.stderr.isatty() else nullcontext():
+        run_until_stopped(Pipeline(trial.sources, trial.engine, [trial.scorer], stats))
     if trial.scorer.stopping:
         raise StreamEngineError("Interrupted before the end of the file, so there are no results.")
 

@@ -8,8 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from ..engine.options import DEFAULT_STATE, BacktestOptions, ClusterOptions, ExplainOptions, RunOptions
-from ..engine.wording import counted
-from ..errors import UsageError
+from ..errors import UsageError, counted
 from ..models.settings import MODELS
 from .arguments import option, with_options
 from .console import printable

@@ -14,8 +14,8 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from ..engine.addresses import path_of
 from ..engine.options import EngineOptions, KeyOptions, RunOptions, SinkOptions, SourceOptions
+from ..engine.ports import path_of
 from ..errors import UsageError
 from ..state import recording
 

@@ -15,16 +15,16 @@ from rich.table import Table
 
 from ..engine.batch import Batch, Ticks
 from ..engine.core import Engine
-from ..engine.flow.pipeline import Pipeline
-from ..engine.flow.tally import Tally
 from ..engine.plan import Plan
 from ..engine.ports import Source
 from ..evaluation.scorecard import measure
 from ..evaluation.trial import Scorer
-from ..jobs.watchers import monitor
 from ..models.settings import Settings
 from ..numerics.arrays import Floats
 from ..numerics.systems import financial_system, integrate
+from ..runtime.jobs import monitor
+from ..runtime.pipeline import Pipeline
+from ..runtime.stats import RunStats
 from .display import LatestForecasts, show
 from .process import run_until_stopped
 
@@ -127,12 +127,12 @@ class SlowReplay(Replay):
 
 
 def run_demo(http: str | None) -> None:
-    settings, tally, scores, examples = Settings(), Tally(), Scorer(0), load_examples(http is not None)
+    settings, stats, scores, examples = Settings(), RunStats(), Scorer(0), load_examples(http is not None)
     engine, latest, watched = Engine(Plan()), LatestForecasts(settings.horizon), sys.stdout.isatty()
     source = Replay(examples, _PAUSE if watched else 0) if http is None else SlowReplay(examples)
-    page = [] if http is None else [monitor(http, tally, [source], engine)]
-    with show(tally, latest) if watched else nullcontext():
-        run_until_stopped(Pipeline([source], engine, [scores, latest, *page], tally))
+    page = [] if http is None else [monitor(http, stats, [source], engine)]
+    with show(stats, latest) if watched else nullcontext():
+        run_until_stopped(Pipeline([source], engine, [scores, latest, *page], stats))
     if not source.stopping:
         _summarise(examples, scores, settings)
 

@@ -11,11 +11,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ..engine.flow.tally import Tally
 from ..engine.ports import Sink
 from ..engine.records import Records
-from ..engine.wording import counted
+from ..errors import counted
 from ..models.candidates import METHODS
+from ..runtime.stats import RunStats
 from .console import printable
 
 _MOST_ROWS = 200
@@ -65,13 +65,13 @@ def _figure(number: float, form: str = ".6g") -> str:
     return format(number, form) if math.isfinite(number) else "-"
 
 
-def show(tally: Tally, latest: LatestForecasts | None = None) -> Live:
+def show(stats: RunStats, latest: LatestForecasts | None = None) -> Live:
     """With a table, on standard output and left there; without, on standard error and wiped at the end."""
     console = Console(stderr=latest is None)
 
     def render() -> RenderableType:
         table = latest.table(max(1, console.height - 8)) if latest else None
-        return Group(*([table] if table else []), *_status(tally))
+        return Group(*([table] if table else []), *_status(stats))
 
     return Live(
         get_renderable=render,
@@ -82,10 +82,10 @@ def show(tally: Tally, latest: LatestForecasts | None = None) -> Live:
     )
 
 
-def _status(tally: Tally) -> list[RenderableType]:
-    counts = f"{counted(tally.records, 'record')}, {counted(tally.faults.total(), 'warning')}"
-    if tally.progress is None:
-        return [counts] if tally.records else []
+def _status(stats: RunStats) -> list[RenderableType]:
+    counts = f"{counted(stats.records, 'record')}, {counted(stats.faults.total(), 'warning')}"
+    if stats.progress is None:
+        return [counts] if stats.records else []
     line = Table.grid(padding=(0, 1))
-    line.add_row(ProgressBar(total=1.0, completed=tally.progress, width=30), f"{tally.progress:4.0%}", counts)
+    line.add_row(ProgressBar(total=1.0, completed=stats.progress, width=30), f"{stats.progress:4.0%}", counts)
     return [line]

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from ..engine.addresses import path_of, scheme_of
-from ..engine.assembly import assemble
 from ..engine.batch import Remarks
 from ..engine.core import Engine
-from ..engine.flow.pipeline import Pipeline
-from ..engine.flow.tally import Tally
 from ..engine.keys.series import Series
 from ..engine.options import ExplainOptions
-from ..engine.wording import quoted
-from ..errors import StreamEngineError, UsageError
+from ..engine.ports import path_of, scheme_of
+from ..errors import StreamEngineError, UsageError, quoted
 from ..models import storage
 from ..models.forecaster import Forecaster
+from ..runtime.assembly import assemble
+from ..runtime.pipeline import Pipeline
+from ..runtime.stats import RunStats
 from ..state.database import FILE
 from ..state.store import Store
 from ..state.upkeep import View
@@ -35,7 +34,7 @@ def explain_job(addresses: Sequence[str], options: ExplainOptions) -> None:
     else:
         sources, plan = assemble([(address, options) for address in addresses], options)
         engine = Engine(plan)
-        run_until_stopped(Pipeline(sources, engine, [], Tally()))
+        run_until_stopped(Pipeline(sources, engine, [], RunStats()))
         _show_keys(sorted(engine.keys), options.only, lambda key: engine.keys.look(key, Remarks()))
 
 

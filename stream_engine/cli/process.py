@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..engine.flow.pipeline import Pipeline
+from ..runtime.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 

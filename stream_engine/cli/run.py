@@ -7,20 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from itertools import islice
 
-from ..engine.assembly import assemble
 from ..engine.batch import Batch
 from ..engine.core import Engine
 from ..engine.durations import duration_text
-from ..engine.flow.inbox import Inbox
-from ..engine.flow.pipeline import Pipeline
-from ..engine.flow.tally import Tally
 from ..engine.options import RunOptions
 from ..engine.plan import Plan
 from ..engine.ports import Source
 from ..engine.records import Records
-from ..engine.wording import counted, quoted
-from ..errors import StreamEngineError
-from ..jobs.job import Job
+from ..errors import StreamEngineError, counted, quoted
+from ..runtime.assembly import assemble
+from ..runtime.jobs import Job
+from ..runtime.pipeline import Pipeline
+from ..runtime.stats import RunStats
 from .console import printable
 from .display import LatestForecasts, show
 from .footprint import share_heap, skip_blas_probe
@@ -40,14 +38,14 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
         dry_run(sources, plan)
         return
 
-    tally, outputs = job.tally, job.outputs
+    stats, outputs = job.stats, job.outputs
     display: AbstractContextManager[object] = nullcontext()
     screen = next((n for n, (to, _) in enumerate(outputs) if to == "-" and sys.stdout.isatty()), None)
     if screen is not None and outputs[screen][1].format is None:
         job.sinks[screen] = table = LatestForecasts(plan.horizon)
-        display = show(tally, table)
+        display = show(stats, table)
     elif sys.stderr.isatty() and screen is None:
-        display = show(tally)
+        display = show(stats)
     skip_blas_probe()
     if job.live:
         share_heap()
@@ -59,20 +57,20 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
 
 
 def _check_used(job: Job) -> None:
-    if job.tally.faults and not job.live and not (job.tally.records or (job.journal and job.journal.warm)):
+    if job.stats.faults and not job.live and not (job.stats.records or (job.journal and job.journal.warm)):
         raise StreamEngineError("Nothing in the source could be used; the warnings above say why.")
 
 
 def _report_totals(job: Job, pipeline: Pipeline) -> None:
-    if job.tally.records:
+    if job.stats.records:
         # With state, most keys may have left memory.
         keys = f" for {counted(len(job.engine.keys), 'key')}" if job.journal is None else ""
         if len(job.latest) < len(job.sinks):
-            log.info("%s%s.", counted(job.tally.records, "record"), keys)
+            log.info("%s%s.", counted(job.stats.records, "record"), keys)
         for sink in job.latest:
             where = f", the latest only, to {sink.label}" if len(job.sinks) > 1 else ""
             log.info("%s%s%s.", counted(pipeline.written(sink), "record"), keys, where)
-    job.tally.log_totals()
+    job.stats.log_totals()
 
 
 def _report_steps(plan: Plan) -> None:
@@ -88,17 +86,10 @@ class _Placing(Engine):
         yield from ()
 
 
-class _Unacknowledged(Inbox):
-    """Leaves the ticks with their broker, for the real run."""
-
-    async def acknowledge(self, source: Source, batch: Batch) -> None:
-        pass
-
-
 def dry_run(sources: Sequence[Source], plan: Plan) -> None:
     """Read the sources and report what a run would find, without forecasting or writing."""
-    engine, tally, live = _Placing(plan), Tally(), any(source.live for source in sources)
-    pipeline = Pipeline(sources, engine, [], tally, inbox=_Unacknowledged(sources, tally))
+    engine, stats, live = _Placing(plan), RunStats(), any(source.live for source in sources)
+    pipeline = Pipeline(sources, engine, [], stats, acknowledge=False)
     run_until_stopped(pipeline, LISTENING_TIME if live else None)
     lines = [f"Keys: {len(engine.keys):,}"]
     for key, series in islice(engine.keys.resident.items(), _MOST_KEYS):
@@ -107,5 +98,5 @@ def dry_run(sources: Sequence[Source], plan: Plan) -> None:
         lines.append(f"  {key!r}: {series.seq:,} ticks; {columns}; clock: {series.describe_clock()}")
     if len(engine.keys) > _MOST_KEYS:
         lines.append(f"  and {len(engine.keys) - _MOST_KEYS:,} more")
-    lines += [f"Rejects and warnings: {tally.faults.total():,}", *(f"  {line}" for line in tally.totals())]
+    lines += [f"Rejects and warnings: {stats.faults.total():,}", *(f"  {line}" for line in stats.totals())]
     print("\n".join(map(printable, lines)))

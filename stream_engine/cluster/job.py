@@ -14,13 +14,12 @@ from quixstreams.models import TopicConfig
 
 from ..adapters.kafka.client import RECORD_ERRORS, Address, partitions_of
 from ..adapters.network import Refusals
-from ..engine.addresses import scheme_of
 from ..engine.batch import Remarks
 from ..engine.durations import SECOND, parse_duration
-from ..engine.flow.tally import Tally
 from ..engine.options import ClusterOptions, ColumnOptions
-from ..engine.wording import counted
-from ..errors import StreamEngineError, UsageError
+from ..engine.ports import scheme_of
+from ..errors import StreamEngineError, UsageError, counted
+from ..runtime.stats import RunStats
 from .shards import PartitionLost
 from .step import attach, plan_for
 
@@ -38,23 +37,23 @@ def work(addresses: Sequence[str], options: ClusterOptions) -> None:
     interval = parse_duration("--commit-interval", options.commit_interval) / SECOND
     partitions = partitions_of(source)
     logging.getLogger("quixstreams").addHandler(_Relay(source))
-    tally, stopping = Tally(), Event()
+    stats, stopping = RunStats(), Event()
     try:
         while not stopping.is_set():
-            app = Worker(source, sink, interval, options.state, stopping, tally)
+            app = Worker(source, sink, interval, options.state, stopping, stats)
             ticks = app.topic(source.topic, value_deserializer="bytes")
             config = TopicConfig(partitions, ticks.broker_config.replication_factor)
             forecasts = app.topic(sink.topic, key_serializer="str", value_serializer="bytes", config=config)
-            attach(app.dataframe(ticks), options, "forecasts", tally).to_topic(forecasts)
+            attach(app.dataframe(ticks), options, "forecasts", stats).to_topic(forecasts)
             app.serve()
     except (QuixException, KafkaException, OSError) as error:
         detail = error.args[0].str() if isinstance(error, KafkaException) else str(error.__cause__ or error)
         cause = source.scrubbed(detail)
         raise StreamEngineError(f"The worker on {source} failed: {cause}.") from None
     finally:
-        if tally.records:
-            log.info("%s.", counted(tally.records, "record"))
-        tally.log_totals()
+        if stats.records:
+            log.info("%s.", counted(stats.records, "record"))
+        stats.log_totals()
 
 
 def _topics(addresses: Sequence[str], options: ClusterOptions) -> tuple[Address, Address, ClusterOptions]:
@@ -82,7 +81,7 @@ class Worker(Application):
     """The Quix Streams application."""
 
     def __init__(
-        self, source: Address, sink: Address, interval: float, state: str, stopping: Event, tally: Tally
+        self, source: Address, sink: Address, interval: float, state: str, stopping: Event, stats: RunStats
     ) -> None:
         consumer = source.settings(_CONSUMER, {"enable.auto.commit": False})
         if consumer.pop("group.protocol", "classic").lower() != "classic":
@@ -103,7 +102,7 @@ class Worker(Application):
             on_producer_error=self._on_producer_error,
             auto_recover_from_source_offset_out_of_range=False,  # that would delete the partition's models
         )
-        self._stopping, self._tally = stopping, tally
+        self._stopping, self._stats = stopping, stats
         self._refusals = Refusals(str(sink))
 
     def _on_producer_error(self, error: Exception, row: Any, _log: object) -> bool:
@@ -111,7 +110,7 @@ class Worker(Application):
         refusal = isinstance(error, KafkaException) and row and RECORD_ERRORS.get(error.args[0].code())
         if refusal:
             self._refusals.add(row.key, *refusal)
-            self._tally.add(self._refusals.take() or Remarks())
+            self._stats.add(self._refusals.take() or Remarks())
         return bool(refusal)
 
     def stop(self, fail: bool = False) -> None:
@@ -134,11 +133,11 @@ class _Relay(logging.Handler):
 
     def __init__(self, address: Address) -> None:
         super().__init__(logging.WARNING)
-        self._address, self._tally = address, Tally()
+        self._address, self._stats = address, RunStats()
 
     def emit(self, record: logging.LogRecord) -> None:
         remarks = Remarks()
         remarks.note(
             f"{record.module}:{record.lineno}", f"Quix: {self._address.scrubbed(record.getMessage())}."
         )
-        self._tally.add(remarks)
+        self._stats.add(remarks)

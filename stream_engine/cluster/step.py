@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
-from dataclasses import fields
 from typing import Any
 
 import msgspec
@@ -16,13 +15,13 @@ from quixstreams.sinks import BaseSink
 from ..adapters.formats.json import keyed_texts
 from ..adapters.kafka.messages import PartitionCheck, message
 from ..adapters.messages.decoder import Decoder, Message
-from ..engine.assembly import reading_for
 from ..engine.batch import Batch
-from ..engine.flow.tally import Tally
-from ..engine.options import StepOptions
+from ..engine.options import StepOptions, from_keywords
 from ..engine.plan import Plan, make_plan
 from ..engine.records import count
 from ..errors import UsageError
+from ..runtime.assembly import reading_for
+from ..runtime.stats import RunStats
 from .shards import Shard, Shards
 
 LINGER_SECONDS = 0.05  # the most that a message waits for company while others keep coming
@@ -38,15 +37,9 @@ def forecast(frame: StreamingDataFrame, *, store: str = "forecasts", **options: 
 
     `options` are those of `stream-engine run`, such as `horizon=24, value=("temperature",)`.
     """
-    if unknown := sorted(options.keys() - {field.name for field in fields(StepOptions)}):
-        raise UsageError(
-            f"A Quix Streams step has no option {unknown[0]!r}; see stream-engine cluster --help."
-        )
-    for field in fields(StepOptions):
-        if field.default == () and field.name in options:
-            given = options[field.name]
-            options[field.name] = (given,) if isinstance(given, str) else tuple(given)
-    return attach(frame, StepOptions(**options), store, Tally()).apply(msgspec.json.decode)
+    return attach(frame, from_keywords(StepOptions, options, "cluster"), store, RunStats()).apply(
+        msgspec.json.decode
+    )
 
 
 def plan_for(options: StepOptions) -> Plan:
@@ -60,9 +53,11 @@ def plan_for(options: StepOptions) -> Plan:
     return plan
 
 
-def attach(frame: StreamingDataFrame, options: StepOptions, store: str, tally: Tally) -> StreamingDataFrame:
+def attach(
+    frame: StreamingDataFrame, options: StepOptions, store: str, stats: RunStats
+) -> StreamingDataFrame:
     """Like `forecast`, with each record as JSON."""
-    step = _Step(frame, options, store, tally)
+    step = _Step(frame, options, store, stats)
     frame.processing_context.dataframe_registry.register_periodic_task(step.on_turn)
     frame.processing_context.sink_manager.register(_BeforeCommit(step.on_commit))
     return frame.__dataframe_clone__(stream=frame.stream.add_function(step))
@@ -73,11 +68,11 @@ class _Step(StreamFunction):
 
     expand = True
 
-    def __init__(self, frame: StreamingDataFrame, options: StepOptions, store: str, tally: Tally) -> None:
+    def __init__(self, frame: StreamingDataFrame, options: StepOptions, store: str, stats: RunStats) -> None:
         plan = plan_for(options)
         self._decoder = Decoder(reading_for(options, plan))
         self._shards = Shards(frame, store, plan)
-        self._format, self._tally = options.format or "nested", tally
+        self._format, self._stats = options.format or "nested", stats
         self._partitioned = any(topic.broker_config.num_partitions != 1 for topic in frame.topics)
         self._partition_check = PartitionCheck("and each partition makes a series of its own from its part")
         self._count = self._counted = 0
@@ -123,10 +118,10 @@ class _Step(StreamFunction):
             for ticks in batch.ticks:
                 self._partition_check.check(ticks.key, partition)
             for records in shard.engine.process(batch):
-                self._tally.records += count(records)
+                self._stats.records += count(records)
                 for key, text in keyed_texts(records, self._format):
                     self._pass_on(text, key, timestamp, None)
-            self._tally.add(batch.remarks)
+            self._stats.add(batch.remarks)
 
 
 class _BeforeCommit(BaseSink):

@@ -1,1 +1,1 @@
-"""The running engine: many keys, and the pipeline from sources to sinks."""
+"""The deterministic core: its options and contracts, and many keys from ticks to records."""

@@ -37,6 +37,8 @@ class Learner(Protocol):
 
 
 class Family(Protocol):
+    """Makes learners of one kind."""
+
     def __call__(self, settings: Settings, saved: bytes | None = None) -> Learner:
         """A new learner, or one that carries on from any learner's `to_bytes`."""
 

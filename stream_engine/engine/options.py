@@ -1,13 +1,18 @@
 """Every option, once: the command line, its variables, TOML files and Python callers all fill these in."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar
 
+import msgspec
+
+from ..errors import UsageError
 from ..models.settings import MODELS, Settings
 from .limits import Capacity
 
 DEFAULT_STATE = "stream-engine-state"
 
+_COMMAND_LINE_ONLY = {"dry_run", "no_state", "sources", "sinks"}
 _SETTINGS, _CAPACITY = Settings(), Capacity()
 _FORMAT = "nested|flat", "The shape of JSON records; by default nested."
 
@@ -72,6 +77,8 @@ class KeyOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions(KeyOptions):
+    """All that decides the forecasts, given the ticks."""
+
     join: tuple[str, ...] = _option("NAME=KEY,KEY", "Forecast these keys together, as one.", ())
     max_keys: int = _option("N", "The most keys held in memory.", _CAPACITY.keys)
     max_channels: int = _option("N", "The most channels held in memory, over all keys.", _CAPACITY.channels)
@@ -81,6 +88,8 @@ class EngineOptions(KeyOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SinkOptions:
+    """Those that each sink can have of its own."""
+
     format: Literal["nested", "flat"] | None = _option(*_FORMAT)
     publish: Literal["every", "latest"] = _option(
         "every|latest", "latest sends only each key's newest forecast when the sink is behind.", "every"
@@ -89,16 +98,18 @@ class SinkOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions(ColumnOptions, FeedOptions):
-    pass
+    """Those that each source can have of its own."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BacktestOptions(EngineOptions, ColumnOptions):
-    pass
+    """Those of `backtest`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(SinkOptions, EngineOptions, SourceOptions):
+    """Those of `run`, and of `forecasts` in Python."""
+
     to: tuple[str, ...] = _option("SINK", "A .jsonl, .csv or .parquet file, a broker's address, or -.", ())
     state: str | None = _option("DIR", f"Where state is kept; for a live source, ./{DEFAULT_STATE}.")
     no_state: bool = _option("", "Keep no state.", False)
@@ -114,6 +125,8 @@ class RunOptions(SinkOptions, EngineOptions, SourceOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainOptions(EngineOptions, ColumnOptions):
+    """Those of `explain`."""
+
     only: tuple[str, ...] = _option("KEY", "Explain only this key.", ())
 
 
@@ -126,8 +139,49 @@ class StepOptions(EngineOptions, ColumnOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterOptions(SinkOptions, StepOptions):
+    """Those of `cluster`."""
+
     to: tuple[str, ...] = _option("SINK", "kafka://HOST/TOPIC, on the brokers of the source.", ())
     state: str = _option("DIR", "This worker's copy of the state.", "stream-engine-cluster")
     commit_interval: str = _option("DURATION", "The time between two commits of the changed keys.", "30s")
     sources: tuple[tuple[str, SourceOptions], ...] = ()
     sinks: tuple[tuple[str, SinkOptions], ...] = ()
+
+
+Form = TypeVar("Form", bound=KeyOptions)
+Whole = TypeVar("Whole", bound=EngineOptions)
+
+
+def from_keywords(form: type[Whole], given: Mapping[str, Any], command: str) -> Whole:
+    """A Python caller's options for `command`. `keys` maps patterns of keys to options of their own."""
+    shared = {name: value for name, value in given.items() if name != "keys"}
+    options, patterns = _convert(form, shared, {}, command), dict(given.get("keys") or {})
+    keys = tuple((pattern, _convert(KeyOptions, own, shared, command)) for pattern, own in patterns.items())
+    return replace(options, keys=keys)
+
+
+def _convert(form: type[Form], given: dict[str, Any], inherited: dict[str, Any], command: str) -> Form:
+    kinds = {option.name: option.type for option in fields(form)}
+    if unknown := sorted(given.keys() - (kinds.keys() - _COMMAND_LINE_ONLY)):
+        raise UsageError(f"There is no option {unknown[0]!r} here; see stream-engine {command} --help.")
+    values = {
+        name: value for name, value in (inherited | given).items() if name in kinds and value is not None
+    }
+    for name, value in values.items():
+        if name == "model":  # it may be a river forecaster
+            continue
+        plain = msgspec.to_builtins(value, enc_hook=_plain)
+        if kinds[name] == tuple[str, ...] and isinstance(plain, str):
+            plain = [plain]
+        try:
+            values[name] = msgspec.convert(plain, kinds[name])
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{name}={value!r} is not valid: {error}.") from None
+    return form(**values)
+
+
+def _plain(value: Any) -> object:
+    """A numpy number or array, some other collection, or a path."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, Iterable) else str(value)

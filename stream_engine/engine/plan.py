@@ -1,9 +1,12 @@
 """Checks the options for keys, and turns them into the rules that the engine follows."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from importlib.metadata import entry_points
+from typing import Any, Self
 
+import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -13,7 +16,6 @@ from .durations import DAY, HOUR, MINUTE, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
 from .options import EngineOptions, KeyOptions
-from .registry import family_for
 
 AGGREGATES = ("last", "mean", "sum", "tick-mean")
 FILLS = ("hold", "missing", "zero")
@@ -74,6 +76,8 @@ class Rule(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """The rules of all keys, and the limits on them."""
+
     default: Rule = field(default_factory=Rule)
     patterns: tuple[tuple[str, Rule], ...] = ()
     joins: Mapping[str, str] = {}  # member: the key that it is part of
@@ -146,7 +150,8 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
     if not isinstance(options.model, str) or options.model.startswith("river:"):
         if own := next((name for name in _OWN_SETTINGS if chosen[name] is not None), None):
             raise UsageError(f"--{own} is for our own models, and not for river's; leave it out.")
-        family, chosen["model"] = family_for("river", options.model), "auto"
+        family = entry_points(group="stream_engine.models")["river"].load()(options.model)
+        chosen["model"] = "auto"
     chosen["horizon"] = steps
     return Rule(Settings(**chosen), every == "auto", bars, family)
 
@@ -189,3 +194,29 @@ def _joins(given: Iterable[str]) -> dict[str, str]:
                 raise UsageError(f"--join has {member!r} twice; a key can be part of one join.")
             joins[member] = name
     return joins
+
+
+class Recipe(Struct, frozen=True):
+    """What a plan was made from, so that batches can be replayed under the settings that they first met."""
+
+    options: EngineOptions
+    columns: tuple[str, ...] | None
+    spacing: int | None
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        # A run's options are a subclass, whose addresses may hold secrets.
+        own = {field.name: getattr(plan.options, field.name) for field in dataclasses.fields(EngineOptions)}
+        return cls(
+            EngineOptions(**own), None if plan.columns is None else (*sorted(plan.columns),), plan.spacing
+        )
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return msgspec.msgpack.decode(data, type=cls)
+
+    def to_bytes(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    def plan(self) -> Plan:
+        return make_plan(self.options, self.columns, self.spacing)

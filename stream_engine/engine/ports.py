@@ -1,15 +1,17 @@
-"""The contracts that sources and sinks keep. Both are opened with `async with`."""
+"""The contracts that sources and sinks keep, and the reading of their addresses."""
 
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
+from urllib.parse import unquote
 
 from msgspec import Struct
 
 if TYPE_CHECKING:
     from .batch import Batch, Remarks
-    from .plan import Plan
     from .records import Records
 
 Format = Literal["nested", "flat"]
@@ -46,7 +48,7 @@ class Writing(Struct, frozen=True):
 
 
 class Port:
-    """What sources and sinks share. A constructor only checks its address; `open` does the work."""
+    """What sources and sinks share. A constructor only checks its address; `async with` opens it."""
 
     file: Path | int | None = None  # its path or descriptor, so that no output overwrites an input
     files: Sequence[Path] = ()  # instead, if it has several
@@ -80,6 +82,8 @@ class Port:
 
 
 class Source(Port, ABC):
+    """Gives batches of ticks. Only `batches` must be written."""
+
     live = False  # its ticks cannot be read again, and it never ends by itself
     can_wait = True  # it loses nothing while it is not read; otherwise it is read into the journal
     lead = 0  # bytes of journal by which it runs ahead before it waits, if its sender's queue is short
@@ -87,7 +91,7 @@ class Source(Port, ABC):
     unacknowledged = 0  # messages whose sender may send no more until they are acknowledged
     window: int | None = None  # how many of those it may stop at, if that is known
     recorded = False  # its batches already say their `source`, `now` and `end`
-    plan: "Plan | None" = None  # that of the run that recorded it
+    spacing: int | None = None  # if so, the nanoseconds between ticks for which their run chose its step
 
     @property
     def real_time(self) -> bool:
@@ -115,6 +119,8 @@ class Source(Port, ABC):
 
 
 class Sink(Port, ABC):
+    """Takes records. Only `write` must be written."""
+
     watcher = False  # it only observes: it keeps no run going, and no checkpoint waits for it
     remarks: "Remarks | None" = None  # left by a write, for the run to log and count
 
@@ -127,3 +133,20 @@ class Sink(Port, ABC):
 
     async def sync(self) -> None:
         """Make what has been written survive a power cut. Called, between writes, if state is kept."""
+
+
+def scheme_of(address: str) -> str:
+    url = re.match(r"([a-z][a-z0-9+.-]*)://", address, re.IGNORECASE)
+    return url[1].lower() if url else "stdio" if address == "-" else "file"
+
+
+def path_of(address: str) -> Path:
+    """No shell expands the ~ of a path in a TOML file."""
+    # `Path.expanduser` raises for ~name, if there is no such user.
+    return Path(os.path.expanduser(address.removeprefix("file://")))  # noqa: PTH111
+
+
+def query_options(query: str) -> dict[str, str]:
+    """Unlike urllib's parser, it leaves the + in a password alone."""
+    pairs = (pair.partition("=") for pair in query.split("&") if pair)
+    return {name: unquote(value) for name, _, value in pairs}

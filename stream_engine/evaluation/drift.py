@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..engine.flow.tally import Tally
 from ..engine.ports import Sink
 from ..engine.records import Records
 from ..models.settings import LARGEST
 from ..numerics.arrays import Floats
+from ..runtime.stats import RunStats
 
 log = logging.getLogger(__name__)
 
@@ -81,14 +81,14 @@ class DriftWatcher(Sink):
     watcher = True
     label = "drift"
 
-    def __init__(self, tally: Tally, most: int) -> None:
+    def __init__(self, stats: RunStats, most: int) -> None:
         """Watches the `most` channels that ticked last."""
-        self._tally, self._most = tally, most
+        self._stats, self._most = stats, most
         self._detectors: dict[tuple[str, str], Detector] = {}
 
     async def write(self, batch: Sequence[Records]) -> None:
         found = await asyncio.to_thread(self._watch, batch)
-        self._tally.drifts += len(found)
+        self._stats.drifts += len(found)
         for line in found[:_MOST_LINES]:
             log.info("%s", line)
         if unlisted := found[_MOST_LINES:]:

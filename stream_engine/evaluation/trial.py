@@ -7,16 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ..engine.addresses import scheme_of
-from ..engine.assembly import assemble
 from ..engine.batch import Batch, Ticks
 from ..engine.core import Engine
 from ..engine.options import BacktestOptions
 from ..engine.plan import Plan
-from ..engine.ports import Sink
+from ..engine.ports import Sink, scheme_of
 from ..engine.records import Records
 from ..engine.timing.joins import joined_name
 from ..errors import UsageError
+from ..runtime.assembly import assemble
 from .scorecard import Scorecard
 from .segments import Segmenter
 from .trace import Trace

@@ -1,1 +1,1 @@
-"""The journal and the checkpoints, in SQLite."""
+"""What a run keeps on the disk: its journal, its checkpoints, recordings and output files."""

@@ -31,6 +31,8 @@ PRAGMA journal_size_limit = 8388608;
 
 
 class Damaged(StreamEngineError):
+    """The state is not as it was written, and trying again will not help."""
+
     def __init__(self, directory: Path, how: object, remedy: str = "") -> None:
         super().__init__(
             f"The state in {str(directory)!r} is damaged ({how}) and was left as it is; "

@@ -2,17 +2,21 @@
 
 import sqlite3
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from ..engine.batch import Batch, Remarks
+from ..engine.keys.saved import summarise
+from ..engine.plan import Recipe
 from ..engine.ports import Source
-from ..errors import UsageError
+from ..errors import UsageError, quoted
 from . import database, store
 from .database import explained
-from .recipe import Recipe
-from .scratch import Scratch
-from .store import Store
+from .store import Scratch, Store
+
+_FREE_LINES = 10  # later ones share a rate limit
+_NAMED = 8
 
 
 def holds_state(path: Path) -> bool:
@@ -20,6 +24,8 @@ def holds_state(path: Path) -> bool:
 
 
 class Directory:
+    """A locked and checked state directory, and where its earlier runs left off."""
+
     def __init__(self, path: Path, resources: ExitStack, recipe: Recipe | None = None) -> None:
         """With a `recipe`, it is made if need be, and its keys are checked too.
 
@@ -75,3 +81,47 @@ class Directory:
         """For one thread at a time. When it ends, what was written has reached the disk."""
         with explained(self.path), self._writer:
             yield self._writer
+
+
+class WarmStart:
+    """Loads the engine's keys, and names keys and channels that differ from the state's."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known = store.names(most=_NAMED + 1)
+        self._unknown: list[str] = []
+        self._loaded: dict[str, tuple[str, ...]] = {}  # key: its stored channels
+        self._lines = 0
+
+    def load(self, key: str) -> bytes | None:
+        """The engine's `Load`."""
+        data = self._store.load(key)
+        if self._known and data is None:
+            self._unknown.append(key)
+        elif self._known and data and self._lines < _FREE_LINES:
+            self._loaded[key] = summarise(data).channels
+        return data
+
+    def compare(self, batches: Iterable[Batch]) -> Remarks:
+        """Call it after these have been processed."""
+        remarks = Remarks()
+        if self._unknown:
+            known = quoted(self._known[:_NAMED]) + ", ..." * (len(self._known) > _NAMED)
+            self._say(
+                remarks,
+                f"Not in the state, so starting with no history: {quoted(self._unknown, _NAMED)}. "
+                f"The state has {known}; --key or --name sets the keys of a history.",
+            )
+        for ticks in (ticks for batch in batches for ticks in batch.ticks) if self._loaded else ():
+            given = ticks.channels + ticks.inputs
+            if absent := [name for name in self._loaded.pop(ticks.key, ()) if name not in given]:
+                self._say(
+                    remarks,
+                    f"Key {ticks.key!r}: the state has {quoted(absent)}, but its tick has {quoted(given)}.",
+                )
+        self._unknown, self._loaded = [], {}
+        return remarks
+
+    def _say(self, remarks: Remarks, text: str) -> None:
+        remarks.note(f"warm start {min(self._lines, _FREE_LINES)}", text)
+        self._lines += 1

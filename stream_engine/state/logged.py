@@ -1,5 +1,11 @@
-"""A batch as journals and recordings hold it: `Logged`, in MessagePack, in a frame."""
+"""A batch as journals and recordings hold it: `Logged`, in MessagePack, in a frame.
 
+A frame can be told from the rubble of a crash: it is a marker, a length, a CRC-32, and the payload.
+"""
+
+import mmap
+import struct
+import zlib
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -8,13 +14,19 @@ import numpy as np
 from msgspec import Struct
 
 from ..engine.batch import Batch, Ticks
-from .frames import Buffer, frame, frames
 
 _INTEGERS, _NUMBERS, _DATES = np.dtype("<i8"), np.dtype("<f8"), np.dtype("<M8[ns]")
 _encode = msgspec.msgpack.Encoder().encode
 
+Buffer = bytes | mmap.mmap
+
+_MARKER = b"\xf5SE\xc1"
+_HEAD = struct.Struct("<4sII")
+
 
 class LoggedTicks(Struct, array_like=True, gc=False):
+    """`Ticks`, with their arrays as bytes."""
+
     key: str
     channels: tuple[str, ...]
     inputs: tuple[str, ...]
@@ -49,6 +61,8 @@ def _plain(ticks: Ticks) -> tuple[Any, ...]:
 
 
 class Logged(Struct, array_like=True, gc=False):
+    """A batch and its place in a history. Its fields are stored by position."""
+
     lineage: int  # names an unbroken history, in which `index` counts the batches
     index: int
     at: float  # seconds since 1970 when it was taken in
@@ -104,3 +118,33 @@ def read(data: Buffer, start: int = 0) -> Iterator[tuple[Logged, int]]:
     for payload, end in frames(data, start):
         yield decode(payload), end - start
         start = end
+
+
+def frame(payload: bytes) -> bytes:
+    return _HEAD.pack(_MARKER, len(payload), zlib.crc32(payload)) + payload
+
+
+def frames(data: Buffer, start: int = 0) -> Iterator[tuple[bytes, int]]:
+    """Each payload and the offset after it, as far as the first frame that is not whole."""
+    while found := _frame_at(data, start):
+        yield found
+        start = found[1]
+
+
+def backwards(data: Buffer, start: int = 0) -> Iterator[tuple[bytes, int]]:
+    """The same from the end to `start`, passing over whatever is not a whole frame."""
+    at = len(data)
+    while (at := data.rfind(_MARKER, start, at)) >= 0:
+        if found := _frame_at(data, at):
+            yield found
+
+
+def _frame_at(data: Buffer, start: int) -> tuple[bytes, int] | None:
+    if start + _HEAD.size > len(data):
+        return None
+    marker, length, checksum = _HEAD.unpack_from(data, start)
+    end = start + _HEAD.size + length
+    if marker != _MARKER or end > len(data):
+        return None
+    payload = data[start + _HEAD.size : end]
+    return (payload, end) if zlib.crc32(payload) == checksum else None

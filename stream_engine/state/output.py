@@ -1,16 +1,27 @@
 """A file that a run writes for its user: records, a recording or a report."""
 
+import errno
 import fcntl
+import logging
 import os
 import stat
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from io import FileIO
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from ..errors import StreamEngineError
 from .database import sync_directory
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_RETRY = 0.5  # seconds
 
 
 class OutputFile:
@@ -123,3 +134,37 @@ def lock(descriptor: int, name: str, kind: int = fcntl.LOCK_EX) -> None:
         raise StreamEngineError(
             f"Another run is writing to {name!r}; stop it, or choose another file."
         ) from None
+
+
+class FullDiskRetry:
+    """Outlasts a full disk. A thread that waits here holds the pipeline back, as a slow sink does."""
+
+    def __init__(self, label: str, give_up: Callable[[], bool]) -> None:
+        self._label = label
+        self._give_up = give_up
+
+    def retry(self, attempt: Callable[[], Result]) -> Result:
+        """An attempt that fails must leave nothing behind."""
+        waited = False
+        while True:
+            try:
+                result = attempt()
+            except OSError as error:
+                if error.errno not in FULL or self._give_up():
+                    raise
+                if not waited:
+                    log.warning(
+                        "Cannot write %r: %s; waiting until there is room.", self._label, error.strerror
+                    )
+                waited = True
+                time.sleep(_RETRY)
+            else:
+                if waited:
+                    log.info("%r can be written again.", self._label)
+                return result
+
+    def write(self, write: Callable[[memoryview], int], data: bytes) -> None:
+        """`write` returns how many bytes it took."""
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self.retry(partial(write, rest)) :]

@@ -1,28 +1,80 @@
-"""What a state directory holds: a checkpoint of every key, and the journal of the batches since."""
+"""What a state directory holds: a checkpoint of every key, the journal since, and the scratch files."""
 
+import os
+import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
+from msgspec import Struct, field
 
 from ..engine.keys.saved import summarise
-from . import database, scratch
-from .database import Damaged, explained, intact, seal, unseal
-from .head import Head
-from .logged import Logged, read
-from .recipe import Recipe
+from ..engine.plan import Recipe
+from . import database
+from .database import Damaged, explained, intact, seal, sync_directory, unseal
+from .logged import Logged, frame, frames, read
+
+SCRATCH_FILES = ("recent-0", "recent-1")
+
+
+def new_lineage() -> int:
+    return secrets.randbits(32)
+
+
+class Origin(Struct):
+    """A source that has fed this state."""
+
+    label: str
+    live: bool
+    cursor: Any = None
+
+    def advance(self, cursor: Any) -> None:
+        """As `Source.resume` describes."""
+        if isinstance(cursor, dict):
+            self.cursor = self.cursor if isinstance(self.cursor, dict) else {}
+            for name, value in cursor.items():
+                if value is None:
+                    self.cursor.pop(name, None)
+                else:
+                    self.cursor[name] = value
+        elif cursor is not None:
+            self.cursor = cursor
+
+
+class Head(Struct):
+    """All that a checkpoint holds besides its keys."""
+
+    recipe: Recipe  # under which the journal's batches are to be processed
+    identity: str = field(default_factory=lambda: secrets.token_hex(8))
+    lineage: int = field(default_factory=new_lineage)  # changes when a key is reset
+    through: int = 0  # the index of the last batch that the keys and the cursors include
+    origins: list[Origin] = []  # a source's number is its place here
+    unfinished: dict[int, set[str]] = {}  # the engine's
+    refused: bool = False  # the recipe does not fit the journal's ticks, so the next run's replaces it
+
+    def number(self, label: str, live: bool, taken: set[int]) -> int:
+        """Sources that share a label are told apart by their order."""
+        for number, origin in enumerate(self.origins):
+            if origin.label == label and number not in taken:
+                return number
+        self.origins.append(Origin(label, live))
+        return len(self.origins) - 1
+
+    def advance(self, logged: Logged) -> None:
+        self.origins[logged.origin].advance(logged.cursor)
+        self.through = logged.index
 
 
 class Store:
-    """Reads. One thread at a time may use it."""
+    """Reads a state directory. One thread at a time may use it."""
 
     def __init__(self, directory: Path, resources: ExitStack) -> None:
         self.directory = directory
         with explained(directory):
-            self._recent = scratch.contents(directory)  # first, so that it is no newer than the commits
+            self._recent = _scratch_contents(directory)  # first, so that it is no newer than the commits
             self.database = resources.enter_context(closing(database.connect(directory)))
 
     @classmethod
@@ -76,7 +128,7 @@ class Store:
 
     def uncommitted(self, head: Head) -> list[Logged]:
         ((last,),) = self._rows("SELECT max(name) FROM journal")
-        found = scratch.uncommitted(self.directory, self._recent, head.lineage, max(last or 0, head.through))
+        found = _uncommitted(self.directory, self._recent, head.lineage, max(last or 0, head.through))
         return [logged for logged, _ in found]
 
     def backlog(self, head: Head) -> Iterator[Logged]:
@@ -130,3 +182,56 @@ def write_published(into: sqlite3.Connection, published: int) -> None:
 def write_batches(into: sqlite3.Connection, batches: list[Logged], published: int) -> None:
     if batches:
         write_group(into, batches[-1].index, published, (logged.framed() for logged in batches))
+
+
+class Scratch:
+    """Where batches wait for the next commit: two files that are never synced, and take turns.
+
+    What is written here outlives a killed process, so its forecasts can go out at once. The files are
+    overwritten in place, so the kernel seldom writes them to the disk. Each starts with the index of the
+    last commit.
+    """
+
+    def __init__(self, directory: Path, resources: ExitStack) -> None:
+        """Call it once all that `Store.uncommitted` gives is committed."""
+        self._files = [
+            resources.enter_context((directory / name).open("wb", 0)).fileno() for name in SCRATCH_FILES
+        ]
+        for file in self._files:
+            os.fsync(file)  # or a power cut could bring back batches whose indices have been used again
+        sync_directory(directory)
+        self._offset = 0
+
+    def turn(self) -> None:
+        """Start on the other file. All that it holds must have been committed."""
+        self._files.reverse()
+        self._offset = 0
+
+    def write(self, data: bytes, committed: int) -> bool:
+        """Whether it was written. If not, nothing more can be read back until the next turn."""
+        if not self._offset:
+            data = frame(committed.to_bytes(8, "little")) + data
+        start, self._offset = self._offset, self._offset + len(data)
+        with suppress(OSError):
+            return os.pwrite(self._files[0], data, start) == len(data)
+        return False
+
+
+def _scratch_contents(directory: Path) -> list[bytes]:
+    return [(directory / name).read_bytes() for name in SCRATCH_FILES if (directory / name).exists()]
+
+
+def _uncommitted(
+    directory: Path, files: list[bytes], lineage: int, committed: int
+) -> Iterator[tuple[Logged, int]]:
+    """The batches that follow the last commit with no gap, and their sizes."""
+    found: dict[int, tuple[Logged, int]] = {}
+    for data in files:
+        header, start = next(frames(data), (b"", len(data)))
+        own = {pair[0].index: pair for pair in read(data, start) if pair[0].lineage == lineage}
+        if own and int.from_bytes(header, "little") > committed:
+            remedy = f"delete {SCRATCH_FILES[0]} and {SCRATCH_FILES[1]} in it to carry on without them, "
+            raise Damaged(directory, "its latest commits are missing", remedy)
+        found |= own
+    while (committed := committed + 1) in found:
+        yield found[committed]

@@ -10,12 +10,10 @@ from ..engine.core import Engine
 from ..engine.keys.saved import summarise
 from ..engine.keys.series import Series
 from ..engine.limits import Capacity, default_memory
-from ..engine.wording import quoted
-from ..errors import UsageError
+from ..errors import UsageError, quoted
 from . import database, store
 from .directory import Directory
-from .head import new_lineage
-from .store import Store
+from .store import Store, new_lineage
 
 
 class View:

@@ -13,8 +13,8 @@ from itertools import accumulate
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from ..engine.flow.tally import Tally
 from ..engine.ports import Port, Source
+from ..runtime.stats import RunStats
 from .history import History
 
 BLOCKED_AFTER = 10.0  # seconds in one write
@@ -28,22 +28,22 @@ def role(port: Port) -> str:
     return "source" if isinstance(port, Source) else "sink"
 
 
-def lag(tally: Tally, now: float) -> float:
-    return 0.0 if tally.waiting_since is None else now - tally.waiting_since
+def lag(stats: RunStats, now: float) -> float:
+    return 0.0 if stats.waiting_since is None else now - stats.waiting_since
 
 
-def problems(tally: Tally, ports: Sequence[Port], now: float) -> list[str]:
+def problems(stats: RunStats, ports: Sequence[Port], now: float) -> list[str]:
     """One line for each; a healthy run has none. `now` is by `time.monotonic`."""
-    if not tally.started:
+    if not stats.started:
         return ["the sources and sinks are still being opened"]
     found = [f"{role(port)} {port.label} is down" for port in ports if not port.connected]
-    for label, since in list(tally.writing_since.items()):
+    for label, since in list(stats.writing_since.items()):
         if now - since > BLOCKED_AFTER:
             found.append(f"sink {label} has been blocked for {now - since:.0f} s")
-    if (seconds := lag(tally, now)) > LAGGING_AFTER:
-        found.append(f"the lag is {seconds:.0f} s, with {tally.waiting:,} ticks waiting")
-    if tally.state_error:
-        found.append(f"the state cannot be written: {tally.state_error}")
+    if (seconds := lag(stats, now)) > LAGGING_AFTER:
+        found.append(f"the lag is {seconds:.0f} s, with {stats.waiting:,} ticks waiting")
+    if stats.state_error:
+        found.append(f"the state cannot be written: {stats.state_error}")
     return found
 
 
@@ -69,9 +69,14 @@ class Scrape:
     """The metrics at one moment."""
 
     def __init__(
-        self, tally: Tally, ports: Sequence[Port], latency: Latency, histories: Sequence[History], refits: int
+        self,
+        stats: RunStats,
+        ports: Sequence[Port],
+        latency: Latency,
+        histories: Sequence[History],
+        refits: int,
     ) -> None:
-        self._metrics = [*_of_run(tally, ports, refits), latency.metric(), *_of_keys(histories)]
+        self._metrics = [*_of_run(stats, ports, refits), latency.metric(), *_of_keys(histories)]
 
     def collect(self) -> Iterable[Metric]:
         return [*self._metrics, *ProcessCollector(registry=None).collect()]
@@ -80,31 +85,31 @@ class Scrape:
         return generate_latest(self)
 
 
-def _of_run(tally: Tally, ports: Sequence[Port], refits: int) -> Iterator[Metric]:
+def _of_run(stats: RunStats, ports: Sequence[Port], refits: int) -> Iterator[Metric]:
     now = time.monotonic()
     for name, help, count in (
-        ("ticks", "Ticks processed.", tally.ticks),
-        ("records", "Forecast records made.", tally.records),
+        ("ticks", "Ticks processed.", stats.ticks),
+        ("records", "Forecast records made.", stats.records),
         ("refits", "Refits of the RRC.", refits),
-        ("drifts", "Changes of regime, with --drift.", tally.drifts),
+        ("drifts", "Changes of regime, with --drift.", stats.drifts),
     ):
         yield CounterMetricFamily(_PREFIX + name, help, count)
     rejects = CounterMetricFamily(_PREFIX + "rejects", "Bad, late or lost input.", labels=["reason"])
-    for reason, count in list(tally.faults.items()):
+    for reason, count in list(stats.faults.items()):
         rejects.add_metric([reason], count)
     yield rejects
 
     for name, help, value in (
-        ("healthy", "1 if /healthz finds no problem.", not problems(tally, ports, now)),
-        ("lag_seconds", "How long the oldest unprocessed tick has waited.", lag(tally, now)),
-        ("waiting_ticks", "Ticks taken in and not yet processed.", tally.waiting),
+        ("healthy", "1 if /healthz finds no problem.", not problems(stats, ports, now)),
+        ("lag_seconds", "How long the oldest unprocessed tick has waited.", lag(stats, now)),
+        ("waiting_ticks", "Ticks taken in and not yet processed.", stats.waiting),
     ):
         yield GaugeMetricFamily(_PREFIX + name, help, value)
     links = GaugeMetricFamily(_PREFIX + "connected", "1 while the link is up.", labels=["role", "name"])
     # Two ports may share a label; then the one that is down has the last word.
     by_link = sorted(ports, key=lambda port: not port.connected)
     for labels, up in {
-        (role(port), port.label): tally.started and port.connected for port in by_link
+        (role(port), port.label): stats.started and port.connected for port in by_link
     }.items():
         links.add_metric(labels, up)
     yield links

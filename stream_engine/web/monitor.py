@@ -13,10 +13,10 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from ..engine.core import Engine
-from ..engine.flow.tally import Tally
 from ..engine.ports import Port, Sink
 from ..engine.records import Records
 from ..errors import StreamEngineError, UsageError
+from ..runtime.stats import RunStats
 from .history import HistoryCache
 from .routes import Routes
 
@@ -81,10 +81,10 @@ class Monitor(Sink):
     watcher = True
     label = "http"
 
-    def __init__(self, address: str, tally: Tally, ports: Sequence[Port], engine: Engine) -> None:
+    def __init__(self, address: str, stats: RunStats, ports: Sequence[Port], engine: Engine) -> None:
         self._address = parse_address(address)
         self._cache = HistoryCache(engine.plan.capacity, engine.plan.horizon)
-        self._routes = Routes(tally, ports, engine, self._cache)
+        self._routes = Routes(stats, ports, engine, self._cache)
         self._runner: web.AppRunner | None = None
 
     async def open(self) -> None:

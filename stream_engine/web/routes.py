@@ -11,8 +11,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from ..adapters.formats.json import texts
 from ..engine.core import Engine
-from ..engine.flow.tally import Tally
 from ..engine.ports import Port
+from ..runtime.stats import RunStats
 from .history import History, HistoryCache
 from .metrics import Latency, Scrape, lag, problems
 
@@ -27,10 +27,10 @@ _RECORDS_AT_ONCE = 50  # between two turns of the event loop
 class Routes:
     """The handler of each path."""
 
-    def __init__(self, tally: Tally, ports: Sequence[Port], engine: Engine, cache: HistoryCache) -> None:
-        self._tally, self._ports, self._engine, self._cache = tally, ports, engine, cache
+    def __init__(self, stats: RunStats, ports: Sequence[Port], engine: Engine, cache: HistoryCache) -> None:
+        self._stats, self._ports, self._engine, self._cache = stats, ports, engine, cache
         self._latency, self._refits = Latency(), 0
-        tally.on_latency = self._latency.observe
+        stats.on_latency = self._latency.observe
 
     def table(self) -> list[web.RouteDef]:
         return [
@@ -49,14 +49,14 @@ class Routes:
         return _json(status, 503 if status["problems"] else 200)
 
     def _status(self) -> dict[str, object]:
-        tally, now = self._tally, time.monotonic()
-        found = problems(tally, self._ports, now)
-        counts = {"ticks": tally.ticks, "rejects": tally.faults.total(), "lag": round(lag(tally, now), 3)}
+        stats, now = self._stats, time.monotonic()
+        found = problems(stats, self._ports, now)
+        counts = {"ticks": stats.ticks, "rejects": stats.faults.total(), "lag": round(lag(stats, now), 3)}
         return {"status": "unhealthy" if found else "ok", "problems": found, **counts}
 
     async def _metrics(self, _: web.Request) -> web.Response:
         self._refits = max(self._refits, self._engine.refits)  # it dips while a key enters or leaves memory
-        scrape = Scrape(self._tally, self._ports, self._latency, await self._cache.histories(), self._refits)
+        scrape = Scrape(self._stats, self._ports, self._latency, await self._cache.histories(), self._refits)
         return web.Response(body=scrape.text(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _forecasts(self, _: web.Request) -> web.Response:

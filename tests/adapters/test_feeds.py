@@ -17,7 +17,7 @@ from support.venue import CLOSE, CUT, SILENCE, Venue, trade
 
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.registry import source_for
+from stream_engine.runtime.assembly import source_for
 
 GAP, REPEAT = "trade missed: a gap in the trade ids", "trade dropped: a repeat"
 

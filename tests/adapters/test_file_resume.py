@@ -12,8 +12,8 @@ from support.command import run
 from support.streams import json_lines, save, stamp, summarise
 
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.registry import source_for
-from stream_engine.state.head import Origin
+from stream_engine.runtime.assembly import source_for
+from stream_engine.state.store import Origin
 
 
 def replay(path, cursor, batches=None, size=4):

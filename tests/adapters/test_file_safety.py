@@ -18,7 +18,7 @@ from support.streams import batches_of, engine_for, json_lines, processed, save,
 
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.ports import Writing
-from stream_engine.engine.registry import sink_for
+from stream_engine.runtime.assembly import sink_for
 
 SUFFIXES = [".jsonl", ".csv", ".parquet"]
 FIRST_COLUMNS = "key,seq,time,step,level,ready,channel,observed,skill,surprise,model".split(",") + [  # noqa: SIM905

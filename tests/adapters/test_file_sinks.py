@@ -14,7 +14,7 @@ from support.streams import as_json, batches_of, engine_for, forecasts, processe
 from stream_engine import StreamEngineError, UsageError, to_pandas
 from stream_engine.engine.options import KeyOptions
 from stream_engine.engine.ports import Writing
-from stream_engine.engine.registry import sink_for
+from stream_engine.runtime.assembly import sink_for
 
 TICKS = [tick | {"other": 1} if tick["key"] == "b" else tick for tick in sine_ticks(150, keys="ab")]
 
@@ -150,7 +150,7 @@ KILLED = """
 import asyncio, os, signal, sys
 from support.streams import batches_of, engine_for, processed
 from stream_engine.engine.ports import Writing
-from stream_engine.engine.registry import sink_for
+from stream_engine.runtime.assembly import sink_for
 
 async def main():
     engine = engine_for(horizon=3, model="naive")

@@ -5,8 +5,8 @@ import pytest
 from stream_engine.adapters.kafka.client import Address
 
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.registry import source_for
 from stream_engine.errors import UsageError
+from stream_engine.runtime.assembly import source_for
 
 
 def test_settings_come_from_variables_the_query_and_the_login(monkeypatch):

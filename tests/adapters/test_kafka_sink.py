@@ -8,8 +8,8 @@ from support.runs import without_repeats
 from support.streams import as_json, batches_of, engine_for, processed, sine_ticks
 
 from stream_engine.engine.ports import Writing
-from stream_engine.engine.registry import sink_for
 from stream_engine.errors import StreamEngineError
+from stream_engine.runtime.assembly import sink_for
 
 PRODUCE = 0  # the request's number in Kafka's protocol
 

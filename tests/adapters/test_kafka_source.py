@@ -14,8 +14,8 @@ from support.command import PATIENCE
 from support.streams import summarise
 
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.registry import source_for
 from stream_engine.errors import StreamEngineError, UsageError
+from stream_engine.runtime.assembly import source_for
 
 NOON = 1_704_456_000_000  # 2024-01-05, in milliseconds
 SHORTER = "partition shorter than it was: only what is new in it is learnt"

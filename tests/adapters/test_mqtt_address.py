@@ -10,7 +10,7 @@ from support.command import run
 
 from stream_engine import UsageError
 from stream_engine.engine.ports import Reading, Writing
-from stream_engine.engine.registry import sink_for, source_for
+from stream_engine.runtime.assembly import sink_for, source_for
 
 
 def test_the_parts_of_an_address():

@@ -11,15 +11,14 @@ from support.runs import Feed
 from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks
 
 from stream_engine import StreamEngineError, UsageError
-from stream_engine.engine.batch import Remarks
+from stream_engine.engine.batch import Remarks, merge
 from stream_engine.engine.core import Engine
-from stream_engine.engine.flow.inbox import QUEUE_BATCHES
-from stream_engine.engine.flow.merging import merge
-from stream_engine.engine.flow.pipeline import Pipeline
-from stream_engine.engine.flow.tally import FIRST_PAUSE, Tally
 from stream_engine.engine.plan import Plan
 from stream_engine.engine.ports import Sink, Source
 from stream_engine.engine.records import count
+from stream_engine.runtime.intake import QUEUE_BATCHES
+from stream_engine.runtime.pipeline import Pipeline
+from stream_engine.runtime.stats import FIRST_PAUSE, RunStats
 
 
 class Counting(Source):
@@ -52,16 +51,16 @@ class Collecting(Sink):
         self.closed = True
 
 
-def pipeline(source, *sinks, tally=None):
-    return Pipeline([source], engine_for(), sinks, tally or Tally())
+def pipeline(source, *sinks, stats=None):
+    return Pipeline([source], engine_for(), sinks, stats or RunStats())
 
 
 async def test_a_blocked_sink_holds_the_source_back_and_a_stop_flushes_everything():
-    source, sink, tally = Counting(), Collecting(), Tally()
+    source, sink, stats = Counting(), Collecting(), RunStats()
     sink.flowing.clear()
-    run = pipeline(source, sink, tally=tally)
+    run = pipeline(source, sink, stats=stats)
     running = asyncio.create_task(run.run())
-    while tally.records < QUEUE_BATCHES + 2:  # noqa: ASYNC110
+    while stats.records < QUEUE_BATCHES + 2:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.05)
     assert source.sent <= 5 * QUEUE_BATCHES + 1  # the queues, and what each stage has in hand
@@ -94,7 +93,7 @@ async def test_a_failing_engine_raises_its_own_error_and_closes_the_sinks():
 
     sink = Collecting()
     with pytest.raises(UsageError, match="too wide"):
-        await Pipeline([Counting()], Refusing(Plan()), [sink], Tally()).run()
+        await Pipeline([Counting()], Refusing(Plan()), [sink], RunStats()).run()
     assert sink.closed
 
 
@@ -119,11 +118,11 @@ class Noting(Engine):
 
 
 async def test_each_source_is_numbered_and_only_one_that_ends_by_itself_says_so():
-    engine, tally, latencies, ready = Noting(every="1s"), Tally(), [], []
-    tally.on_latency = lambda seconds, ticks: latencies.append(ticks)
+    engine, stats, latencies, ready = Noting(every="1s"), RunStats(), [], []
+    stats.on_latency = lambda seconds, ticks: latencies.append(ticks)
     feed = Feed(sine_ticks(5))
     run = Pipeline(
-        [Counting(3), feed], engine, [Collecting()], tally, on_ready=lambda: ready.append(feed.sent)
+        [Counting(3), feed], engine, [Collecting()], stats, on_ready=lambda: ready.append(feed.sent)
     )
     running = asyncio.create_task(run.run())
     await until(lambda: len(engine.seen) == 9)
@@ -133,13 +132,13 @@ async def test_each_source_is_numbered_and_only_one_that_ends_by_itself_says_so(
         sorted((batch.source, batch.end) for batch in engine.seen)
         == [(0, False)] * 3 + [(0, True)] + [(1, False)] * 5
     )
-    assert (ready, feed.acknowledged, sum(latencies), tally.ticks, tally.waiting) == ([0], 5, 8, 8, 0)
+    assert (ready, feed.acknowledged, sum(latencies), stats.ticks, stats.waiting) == ([0], 5, 8, 8, 0)
 
 
 async def test_a_quiet_source_beats_but_not_while_it_holds_ticks():
     engine, feed = Noting(every="100ms"), Feed([])
     feed.real_time = feed.holding = True
-    run = Pipeline([feed], engine, [Collecting()], Tally())
+    run = Pipeline([feed], engine, [Collecting()], RunStats())
     running = asyncio.create_task(run.run())
     await asyncio.sleep(0.3)
     feed.messages += sine_ticks(1)
@@ -169,7 +168,7 @@ async def test_the_event_loop_runs_while_the_engine_works():
             yield from super().process(batch)
 
     loop, sink = asyncio.get_running_loop(), Collecting()
-    await Pipeline([Counting(1)], Compiling(Plan()), [sink], Tally()).run()
+    await Pipeline([Counting(1)], Compiling(Plan()), [sink], RunStats()).run()
     assert sink.received == 1
 
 
@@ -187,11 +186,11 @@ def test_merging_batches_changes_no_forecast(seed):
 
 def test_faults_are_all_counted_but_logged_ever_more_rarely(caplog):
     seconds = range(int(4 * FIRST_PAUSE))
-    tally = Tally(now=iter(seconds).__next__)
+    stats = RunStats(now=iter(seconds).__next__)
     remarks = Remarks()
     remarks.fault("bad", "line\nbreak")
     with caplog.at_level(logging.WARNING):
         for _ in seconds:
-            tally.add(remarks)
-    assert tally.totals() == ["40 x bad"]
+            stats.add(remarks)
+    assert stats.totals() == ["40 x bad"]
     assert caplog.messages == [f"bad ({n} so far), such as 'line\\nbreak'" for n in (1, 11, 31)]

@@ -5,11 +5,11 @@ import asyncio
 import numpy as np
 import pandas as pd
 
-from stream_engine.engine.flow.pipeline import Pipeline
-from stream_engine.engine.flow.tally import Tally
 from stream_engine.engine.options import BacktestOptions
 from stream_engine.evaluation.results import gather
 from stream_engine.evaluation.trial import trials
+from stream_engine.runtime.pipeline import Pipeline
+from stream_engine.runtime.stats import RunStats
 
 
 def minutes(count):
@@ -29,5 +29,5 @@ def backtest(path, *models, **options):
     """The results, and the charts' traces."""
     planned = trials([str(path)], BacktestOptions(**options), models, 24)
     for trial in planned:
-        asyncio.run(Pipeline(trial.sources, trial.engine, [trial.scorer], Tally()).run())
+        asyncio.run(Pipeline(trial.sources, trial.engine, [trial.scorer], RunStats()).run())
     return gather(planned), planned[0].scorer.traces

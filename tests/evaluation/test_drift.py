@@ -6,12 +6,12 @@ from histories import noisy_wave, saved
 from support.command import run
 
 from stream_engine import Forecaster
-from stream_engine.engine.assembly import assemble
 from stream_engine.engine.core import Engine
-from stream_engine.engine.flow.pipeline import Pipeline
-from stream_engine.engine.flow.tally import Tally
 from stream_engine.engine.options import BacktestOptions
 from stream_engine.evaluation.drift import Detector, DriftWatcher
+from stream_engine.runtime.assembly import assemble
+from stream_engine.runtime.pipeline import Pipeline
+from stream_engine.runtime.stats import RunStats
 
 RANDOM = np.random.default_rng(11)
 TICKS = np.arange(20_000)
@@ -64,9 +64,9 @@ def test_the_watcher_counts_every_change_and_logs_a_few(tmp_path, caplog):
     values, keys = CHANGED["level shifts"][1500:2200], [f"k{n}" for n in range(30)]
     path = saved(tmp_path, key=keys * len(values), value=values.repeat(30))
     options = BacktestOptions(key=("key",), horizon=1)
-    (sources, plan), tally = assemble([(str(path), options)], options), Tally()
+    (sources, plan), stats = assemble([(str(path), options)], options), RunStats()
     caplog.set_level("INFO", "stream_engine")
-    asyncio.run(Pipeline(sources, Engine(plan), [DriftWatcher(tally, 100)], tally).run())
-    assert tally.drifts == 30
+    asyncio.run(Pipeline(sources, Engine(plan), [DriftWatcher(stats, 100)], stats).run())
+    assert stats.drifts == 30
     assert caplog.text.count("the level moved") == 20
     assert "Drift in 10 more places." in caplog.text

@@ -6,8 +6,8 @@ import pytest
 from support.runs import Collector, Feed, running
 from support.streams import forecasts, sine_ticks
 
-from stream_engine.engine.flow import inbox
-from stream_engine.engine.flow.inbox import LOST
+from stream_engine.runtime import intake
+from stream_engine.runtime.pipeline import LOST
 
 TICKS = sine_ticks(500, keys="ab")
 
@@ -20,7 +20,7 @@ async def jam(run):
     """One batch at a time, or an engine that is slow to start would take most of the ticks as one."""
     for start in range(0, 8, 2):
         run.source.messages += TICKS[start : start + 2]
-        await run.until(lambda: run.tally.ticks == len(run.source.messages))
+        await run.until(lambda: run.stats.ticks == len(run.source.messages))
     run.source.messages += TICKS[8:]
 
 
@@ -28,23 +28,23 @@ async def test_a_source_that_cannot_wait_spills_to_the_disk_while_the_sink_is_cu
     async with running(Exchange([], 2), Collector(accepts=0)) as run:
         await jam(run)
         await run.until(lambda: run.source.acknowledged == len(TICKS))
-        assert run.tally.waiting + run.tally.ticks == len(TICKS)
-        assert run.tally.waiting > len(TICKS) / 2
-        assert run.tally.waiting_since
-        assert not run._pipeline._inbox._commits.unsaved
+        assert run.stats.waiting + run.stats.ticks == len(TICKS)
+        assert run.stats.waiting > len(TICKS) / 2
+        assert run.stats.waiting_since
+        assert not run._pipeline._journal._uncommitted
         run.sink.accepts = len(TICKS)
         assert await run.finish() == forecasts(TICKS)
-    assert (run.tally.waiting, run.tally.waiting_since, run.tally.faults) == (0, None, {})
+    assert (run.stats.waiting, run.stats.waiting_since, run.stats.faults) == (0, None, {})
 
 
 @pytest.mark.parametrize("options", [{"spill": 0}, {"no_state": True}])
 async def test_past_the_limit_every_tick_is_forecast_or_counted(options, monkeypatch, caplog):
-    monkeypatch.setattr(inbox, "MEMORY_BYTES", 50_000)
+    monkeypatch.setattr(intake, "MEMORY_BYTES", 50_000)
     async with running(Exchange(TICKS, 2), Collector(accepts=0), **options) as run:
         await run.until(lambda: run.source.sent == len(TICKS))
         run.sink.accepts = len(TICKS)
         delivered = len(await run.finish())
-    assert 0 < delivered == len(TICKS) - run.tally.faults[LOST] < len(TICKS)
+    assert 0 < delivered == len(TICKS) - run.stats.faults[LOST] < len(TICKS)
     assert "see --spill" in caplog.text
 
 
@@ -67,7 +67,7 @@ async def test_a_source_with_a_lead_runs_that_far_ahead_of_a_cut_sink():
     source.lead = 4000
     async with running(source, Collector(accepts=0)) as run:
         await jam(run)
-        await run.until(lambda: run.tally.waiting > 70)
+        await run.until(lambda: run.stats.waiting > 70)
         assert source.sent < len(TICKS)
         run.sink.accepts = len(TICKS)
         assert await run.finish() == forecasts(TICKS)
@@ -75,7 +75,7 @@ async def test_a_source_with_a_lead_runs_that_far_ahead_of_a_cut_sink():
 
 async def test_publish_latest_learns_every_tick_and_sends_the_newest_of_each_key():
     async with running(Feed(TICKS, 10), Collector(accepts=1), publish="latest") as run:
-        await run.until(lambda: run.tally.ticks == len(TICKS))
+        await run.until(lambda: run.stats.ticks == len(TICKS))
         run.sink.accepts = len(TICKS)
         records = await run.finish()
     expected = forecasts(TICKS)

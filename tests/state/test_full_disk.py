@@ -16,7 +16,7 @@ from support.streams import forecasts, json_lines, sine_ticks
 
 from stream_engine import StreamEngineError
 from stream_engine.engine.ports import Writing
-from stream_engine.engine.registry import sink_for
+from stream_engine.runtime.assembly import sink_for
 
 TICKS = sine_ticks(100, keys="ab")
 READERS = {
@@ -42,18 +42,18 @@ async def test_acknowledgements_stop_until_there_is_room():
         await live.until(lambda: live.source.acknowledged == 100)
         with full_at(0):
             live.source.messages += TICKS[100:]
-            await live.until(lambda: live.tally.state_error)
-            stalled = live.source.acknowledged, live.tally.ticks
+            await live.until(lambda: live.stats.state_error)
+            stalled = live.source.acknowledged, live.stats.ticks
         assert stalled == (100, 100)
         assert await live.finish() == forecasts(TICKS)
-    assert (live.source.acknowledged, live.tally.state_error) == (len(TICKS), None)
+    assert (live.source.acknowledged, live.stats.state_error) == (len(TICKS), None)
 
 
 @pytest.mark.parametrize("kind", READERS)
 async def test_an_output_file_waits_in_the_middle_of_a_record(kind, caplog):
     sink = sink_for(f"out.{kind}", Writing(3, live=True))
     async with running(Feed([], 10), sink, no_state=True) as live:
-        await live.until(lambda: live.tally.started)
+        await live.until(lambda: live.stats.started)
         with full_at(10_001):
             live.source.messages += TICKS
             await live.until(lambda: "waiting until there is room" in caplog.text)

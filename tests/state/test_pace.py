@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 from support.runs import Feed
 
-from stream_engine.state import pace
+from stream_engine.runtime import pace
 
 
 def simulate(monkeypatch, times, window, interval=10.0):
     """The number of commits, and the longest that a tick waited at the broker."""
     source, now, commits, longest = Feed([], window=window), 0.0, 0, 0.0
     monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: now))
-    pacer = pace.Pace(interval)
+    pacer = pace.CommitPace(interval)
     while source.acknowledged < len(times):
         due = now + max(pacer.wait(), 0) if source.unacknowledged else float("inf")
         if source.sent < len(times) and source.unacknowledged < window and times[source.sent] <= due:

@@ -12,8 +12,8 @@ from support.runs import Collector, Feed, completed, running, without_repeats
 from support.streams import forecasts, save, sine_ticks
 
 from stream_engine import StreamEngineError, UsageError
-from stream_engine.engine.assembly import assemble
 from stream_engine.engine.options import DEFAULT_STATE, RunOptions
+from stream_engine.runtime.assembly import assemble
 from stream_engine.state import upkeep
 
 TICKS = sine_ticks(100, keys="ab")

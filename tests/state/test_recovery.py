@@ -12,9 +12,8 @@ from support.streams import engine_for, forecasts, sine_ticks
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.keys import cache
 from stream_engine.engine.options import DEFAULT_STATE
-from stream_engine.state import checkpoints, journal, pace
-from stream_engine.state.head import Origin
-from stream_engine.state.store import Store
+from stream_engine.runtime import pace, pipeline
+from stream_engine.state.store import Origin, Store
 
 TICKS = sine_ticks(150, keys="ab")
 STATE = Path(DEFAULT_STATE)
@@ -29,9 +28,9 @@ def stored():
 
 @pytest.fixture
 def eager(monkeypatch):
-    monkeypatch.setattr(checkpoints, "LONGEST_JOURNAL", 3000)
-    monkeypatch.setattr(checkpoints, "_LEAST_PAUSE", 0)
-    monkeypatch.setattr(journal, "CONFIRM_EVERY", 0.01)
+    monkeypatch.setattr(pace, "LONGEST_JOURNAL", 3000)
+    monkeypatch.setattr(pace, "_LEAST_PAUSE", 0)
+    monkeypatch.setattr(pipeline, "CONFIRM_EVERY", 0.01)
     monkeypatch.setattr(pace, "INTERVAL", 0.01)
 
 
@@ -98,14 +97,14 @@ async def test_a_window_that_a_source_names_holds_even_after_it_has_sent_more(mo
 @pytest.mark.usefixtures("eager")
 async def test_no_checkpoint_passes_a_forecast_that_the_sink_has_not_confirmed():
     async with running(Feed(TICKS), Collector(accepts=100)) as run:
-        await run.until(lambda: len(run.sink.records) >= 100 and run.tally.writing_since)
+        await run.until(lambda: len(run.sink.records) >= 100 and run.stats.writing_since)
         await asyncio.sleep(0.2)
         assert (stored()[0] or 0) <= run.sink.synced
         assert run.source.sent < 120
 
 
 async def test_what_was_delivered_long_before_a_crash_is_not_published_again(monkeypatch):
-    monkeypatch.setattr(journal, "CONFIRM_EVERY", 0.01)
+    monkeypatch.setattr(pipeline, "CONFIRM_EVERY", 0.01)
     async with running(Feed(TICKS[:200], 10)) as run:
         await run.until(lambda: run.sink.synced == 200)
         run.source.messages += TICKS[200:210]

@@ -18,13 +18,13 @@ def live_feed(messages):
 async def test_beats_are_not_journalled_while_no_bar_is_due(monkeypatch):
     monkeypatch.setattr(Plan, "beat", 10**7)
     async with running(feed := live_feed([]), every="364d") as live:
-        inbox = live._pipeline._inbox
+        journal = live._pipeline._journal
         for messages in ([], [{"time": time.time(), "x": 1}]):
             feed.messages += messages
-            await live.until(lambda: inbox.last and live.tally.ticks == len(feed.messages))
-            before = inbox.last
+            await live.until(lambda: journal.last and live.stats.ticks == len(feed.messages))
+            before = journal.last
             await asyncio.sleep(0.5)
-            assert inbox.last <= before + 10  # of 50 beats; some pass while the engine is busy
+            assert journal.last <= before + 10  # of 50 beats; some pass while the engine is busy
 
 
 async def test_quiet_bars_close_and_are_replayed_alike():

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import msgspec
 
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.registry import source_for
+from stream_engine.runtime.assembly import source_for
 
 from .command import PATIENCE
 from .streams import summarise

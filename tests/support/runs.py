@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import ExitStack, asynccontextmanager
 
-from stream_engine.engine.flow.pipeline import Pipeline
-from stream_engine.engine.flow.tally import Tally
 from stream_engine.engine.options import RunOptions
 from stream_engine.engine.plan import make_plan
 from stream_engine.engine.ports import Sink, Source
-from stream_engine.state.storage import open_storage
+from stream_engine.runtime.jobs import open_storage
+from stream_engine.runtime.pipeline import Pipeline
+from stream_engine.runtime.stats import RunStats
 
 from .live import until
 from .streams import as_json, batches_of
@@ -62,16 +62,16 @@ class Collector(Sink):
 
 class Run:
     def __init__(self, source, sink, options, resources):
-        self.source, self.sink, self.tally = source, sink, Tally()
-        self.engine, inbox, recorder = open_storage(
-            options, [source], make_plan(options), self.tally, resources
+        self.source, self.sink, self.stats = source, sink, RunStats()
+        self.engine, journal, recorder = open_storage(
+            options, [source], make_plan(options), self.stats, resources
         )
         latest = [sink] if options.publish == "latest" else []
         self._pipeline = Pipeline(
-            [source], self.engine, [sink], self.tally, latest=latest, inbox=inbox, recorder=recorder
+            [source], self.engine, [sink], self.stats, latest=latest, journal=journal, recorder=recorder
         )
         self.task = asyncio.create_task(self._pipeline.run())
-        self._thread = self._pipeline._forecasting.worker._thread
+        self._thread = self._pipeline._worker._thread
 
     async def until(self, condition):
         await until(lambda: self.task.done() or condition())

@@ -15,7 +15,7 @@ from stream_engine.engine.core import Engine
 from stream_engine.engine.options import EngineOptions
 from stream_engine.engine.plan import make_plan
 from stream_engine.engine.ports import Reading
-from stream_engine.engine.registry import source_for
+from stream_engine.runtime.assembly import source_for
 
 START = datetime(2024, 1, 5, tzinfo=UTC)
 

@@ -1,16 +1,16 @@
 import pytest
 
-from stream_engine.engine.flow.tally import Tally
 from stream_engine.engine.ports import Port
+from stream_engine.runtime.stats import RunStats
 from stream_engine.web.metrics import problems
 
 NOW = 1000.0
 
 
-def tally_with(**facts):
-    tally = Tally()
-    vars(tally).update({"started": True} | facts)
-    return tally
+def stats_with(**facts):
+    stats = RunStats()
+    vars(stats).update({"started": True} | facts)
+    return stats
 
 
 @pytest.mark.parametrize(
@@ -25,10 +25,10 @@ def tally_with(**facts):
     ],
 )
 def test_each_problem_is_named(facts, expected):
-    assert problems(tally_with(**facts), [Port()], NOW) == expected
+    assert problems(stats_with(**facts), [Port()], NOW) == expected
 
 
 def test_a_sink_that_has_lost_its_link_is_a_problem_even_with_nothing_to_send():
     sink = Port()
     sink.label, sink.connected = "out", False
-    assert problems(tally_with(), [sink], NOW) == ["sink out is down"]
+    assert problems(stats_with(), [sink], NOW) == ["sink out is down"]

@@ -22,6 +22,8 @@ class Summary(msgspec.Struct):
 
 
 class SavedKey(Summary):
+    """All that is known of a key. Its fields are stored by name."""
+
     model: bytes
     learnt: tuple[tuple[str, ...], tuple[str, ...]]  # the model's channels and inputs
     unseen: list[int]  # steps since each channel had a value

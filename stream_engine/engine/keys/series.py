@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from ...errors import quoted
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Flags, Floats
 from ..batch import Batch, Names, Remarks, Ticks
@@ -13,7 +14,6 @@ from ..plan import Plan, Rule, choose_step, spellings
 from ..timing.bars import Bars
 from ..timing.clock import JITTER, Clock
 from ..timing.steps import Revision, Steps
-from ..wording import quoted
 from . import saved
 from .model import KeyModel, Update
 

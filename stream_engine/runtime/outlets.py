@@ -5,19 +5,19 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Sequence
 
-from ...errors import StreamEngineError
-from ..ports import Sink
-from ..records import Records, count, newest
-from .changes import Changes
-from .inbox import QUEUE_BATCHES, Entry
-from .tally import Tally
+from ..engine.ports import Sink
+from ..engine.records import Records, count, newest
+from ..errors import StreamEngineError
+from .intake import QUEUE_BATCHES, Entry
+from .stats import RunStats
+from .waiting import Changes
 
 # While ticks wait, a sink that wants only the latest records rests after a write, and leaves them the CPU.
 _REST, _LONGEST_REST = 4, 0.25  # times as long as the write took; seconds
 
 
 class Outlet:
-    """Delivers every record."""
+    """One sink's queue, which delivers every record."""
 
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
@@ -64,8 +64,10 @@ class LatestOutlet(Outlet):
 
 
 class Outlets:
+    """The queues of all of a run's sinks."""
+
     def __init__(
-        self, sinks: Sequence[Sink], latest: Collection[Sink], tally: Tally, stop: Callable[[], None]
+        self, sinks: Sequence[Sink], latest: Collection[Sink], stats: RunStats, stop: Callable[[], None]
     ) -> None:
         """`stop` is called when a sink fails, or the last one that is no watcher has left."""
         self.failures: list[StreamEngineError] = []
@@ -73,7 +75,7 @@ class Outlets:
         self.sent = 0  # the index of the last entry whose records have all been given to `send`
         self._all = [(LatestOutlet if sink in latest else Outlet)(sink) for sink in sinks]
         self._outputs = [outlet for outlet in self._all if not outlet.sink.watcher]
-        self._tally = tally
+        self._stats = stats
         self._stop = stop
         self._changes = Changes()
         self._undelivered: deque[tuple[int, int, float]] = deque()  # entries' index, ticks and `taken`
@@ -141,7 +143,7 @@ class Outlets:
         sink, began = outlet.sink, time.monotonic()
         try:
             if records:
-                self._tally.writing_since[sink.label] = began
+                self._stats.writing_since[sink.label] = began
                 async with outlet.busy:
                     await sink.write(records)
                 self.written[sink] += count(records)
@@ -159,15 +161,15 @@ class Outlets:
             return failure
         finally:
             if sink.remarks:
-                self._tally.add(sink.remarks)
+                self._stats.add(sink.remarks)
                 sink.remarks = None
-            self._tally.writing_since.pop(sink.label, None)
+            self._stats.writing_since.pop(sink.label, None)
             self._changes.announce()
         outlet.delivered, now = through, time.monotonic()
         delivered = self.delivered
         while self._undelivered and self._undelivered[0][0] <= delivered:
             _, ticks, taken = self._undelivered.popleft()
-            self._tally.on_latency(now - taken, ticks)
-        if self._tally.waiting > len(records) > 0:
+            self._stats.on_latency(now - taken, ticks)
+        if self._stats.waiting > len(records) > 0:
             await outlet.rest(now - began)
         return None

@@ -1,22 +1,22 @@
-"""Builds the sources and the plan that a set of options describes."""
+"""Builds the sources, sinks and plan that options describe. Adapters are entry points, by URL scheme."""
 
 import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from importlib.metadata import entry_points
+from typing import Any, cast
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 from msgspec.structs import replace
 
+from ..engine.batch import in_seconds
+from ..engine.durations import SECOND
+from ..engine.options import ColumnOptions, EngineOptions, FeedOptions
+from ..engine.plan import Plan, make_plan
+from ..engine.ports import Reading, Sink, Source, Writing, scheme_of
 from ..errors import UsageError
-from .addresses import scheme_of
-from .batch import in_seconds
-from .durations import SECOND
-from .options import ColumnOptions, EngineOptions, FeedOptions
-from .plan import Plan, make_plan
-from .ports import Reading, Source
-from .registry import source_for
 
 _FORECASTS_PER_BATCH = 400_000  # ticks x channels x horizon: about 10 MB as arrays, and 30 MB as JSON
 
@@ -89,11 +89,28 @@ def _check(options: ColumnOptions) -> None:
 
 async def _spacing(source: Source) -> int | None:
     """The median time between a key's ticks, in the source's first batch that has any."""
-    if source.plan:  # a replay must choose the step that its live run chose
-        return source.plan.spacing
+    if source.recorded:  # a replay must choose the step that its live run chose
+        return source.spacing
     async with source, aclosing(source.batches()) as batches:
         async for batch in batches:
             if batch.ticks:
                 seconds = np.concatenate([in_seconds(np.diff(ticks.times)) for ticks in batch.ticks])
                 return int(np.median(seconds[seconds > 0]) * SECOND) if (seconds > 0).any() else None
     return None
+
+
+def source_for(address: str, reading: Reading, *more_files: str) -> Source:
+    return cast(Source, _adapter("source", address)(address, reading, *more_files))
+
+
+def sink_for(address: str, writing: Writing) -> Sink:
+    return cast(Sink, _adapter("sink", address)(address, writing))
+
+
+def _adapter(kind: str, address: str) -> Any:
+    scheme = scheme_of(address)
+    adapters = entry_points(group=f"stream_engine.{kind}s")
+    if scheme not in adapters.names:
+        known = ", ".join(f"{name}://" for name in sorted(adapters.names - {"stdio", "file"}))
+        raise UsageError(f"There is no {kind} for {scheme}:// addresses; use a file's path, - or {known}.")
+    return adapters[scheme].load()

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from ..batch import Remarks
+from ..engine.batch import Remarks
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +13,9 @@ FIRST_PAUSE = 10.0  # seconds between two lines on one subject; doubles while th
 LONGEST_PAUSE = 600.0
 
 
-class Tally:
+class RunStats:
+    """What a run has done and what it waits for, as the display, the metrics and the health check show it."""
+
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self.started = False  # every source and sink has been opened
         self.ticks = 0  # that the engine has processed

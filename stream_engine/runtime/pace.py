@@ -1,4 +1,4 @@
-"""When to commit: seldom, to spare flash memory, but never so seldom that a sender stalls.
+"""When to commit and when to checkpoint: seldom, to spare flash memory, but never so that a sender stalls.
 
 A broker stops sending when its window of unacknowledged messages is full, and does not say so. From here that
 looks like sensors with nothing to report, until a commit shows which it was: a broker that had stalled sends
@@ -19,6 +19,12 @@ _SMALL_WINDOW, _SMALL_PATIENCE = 8, 3.0  # few brokers stop so soon, and many se
 _AT_ONCE = 0.3  # a round trip to a distant broker
 _GAPS, _SHORTEST_PAUSE = 4, 0.001  # silence counts from this many of its mean gaps between messages
 _SURE = 3  # stalls at one window
+
+LONGEST_REPLAY = 20.0  # seconds of the engine's work that a restart may have to do again
+LONGEST_JOURNAL = 32 << 20  # bytes; in batches of one tick, replaying them takes about as long
+LONGEST_PAUSE = 3600.0  # seconds between checkpoints; a key that sleeps through a whole pause leaves memory
+_LEAST_PAUSE = 20  # times as long as the last one took, so that many keys leave time for their ticks
+_RETRY = 10.0
 
 
 class _Sender:
@@ -72,7 +78,9 @@ class _Sender:
         self._patience = min(4 * self._patience_at(count), _LONGEST_PATIENCE)
 
 
-class Pace:
+class CommitPace:
+    """Says when the journal's next commit is due."""
+
     def __init__(self, interval: float | None) -> None:
         """Unless the user has chosen an `interval`, a source that reaches its `window` need not be silent."""
         self._interval = interval
@@ -108,3 +116,28 @@ class Pace:
 
     def _full(self, source: Source) -> bool:
         return self._interval is None and source.unacknowledged >= (source.window or math.inf)
+
+
+class CheckpointPace:
+    """Says when a checkpoint is due. That is rare, because a key is about 100 KB."""
+
+    def __init__(self) -> None:
+        self.worked = 0.0  # about the seconds that the engine would take to do it all again since the last
+        self._time = time.monotonic()
+        self._cost = self._not_before = 0.0
+
+    def due(self, crowded: bool, replay_bytes: int) -> bool:
+        now = time.monotonic()
+        affordable = now - self._time > _LEAST_PAUSE * self._cost
+        return now >= self._not_before and (
+            crowded
+            or now - self._time > LONGEST_PAUSE
+            or (affordable and (self.worked > LONGEST_REPLAY or replay_bytes > LONGEST_JOURNAL))
+        )
+
+    def taken(self, began: float) -> None:
+        self._time = time.monotonic()
+        self._cost, self.worked = self._time - began, 0.0
+
+    def failed(self) -> None:
+        self._not_before = time.monotonic() + _RETRY

@@ -1,1 +1,0 @@
-"""The asyncio pipeline that carries batches from sources, through the engine, to sinks."""

@@ -1,1 +1,0 @@
-"""Whole runs, for the command line and for programs that embed one."""
