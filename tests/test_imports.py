@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -19,39 +20,55 @@ LAYERS = [
     "identification estimation",
     "engine",
     "state",
+    "runtime",
     "adapters",
     "interop",
     "evaluation web cluster",
-    "jobs",
+    "runtime.jobs",
     "cli",
 ]
-RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts.split()}
+RANKS = {f"stream_engine.{part}": rank for rank, parts in enumerate(LAYERS) for part in parts.split()}
 OPTIONAL = ["aiohttp", "prometheus_client", "confluent_kafka", "quixstreams"]
 
 
-def parts_imported_by(path, package):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), package)
-            names = [f"{base}.{alias.name}" for alias in node.names]
-        else:
-            continue
-        yield from (name.split(".")[1] for name in names if name.startswith("stream_engine."))
+def modules():
+    """Each module's name, and the names that it imports: in functions and for type checkers too."""
+    for path in [*(ROOT / "stream_engine").rglob("*.py"), *(ROOT / "adapters").rglob("*.py")]:
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        parts = ("stream_engine", *parts[parts[0] == "stream_engine" :])
+        names = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                names.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
+                names.update(f"{base}.{alias.name}" for alias in node.names)
+        yield ".".join(parts).removesuffix(".__init__"), names
+
+
+def within(name, known):
+    """The longest start of a dotted name that is known, or nothing."""
+    while name and name not in known:
+        name = name.rpartition(".")[0]
+    return name
 
 
 def test_imports_run_one_way():
     wrong = []
-    for path in [*(ROOT / "stream_engine").rglob("*.py"), *(ROOT / "adapters").rglob("*.py")]:
-        names = path.relative_to(ROOT).with_suffix("").parts
-        names = names[names[0] == "stream_engine" :]
-        if names != ("__init__",):  # the public names, gathered from every layer
-            imported = set(parts_imported_by(path, ".".join(["stream_engine", *names[:-1]]))) - {names[0]}
-            wrong += [
-                f"{'.'.join(names)} imports {part}" for part in imported if RANKS[part] >= RANKS[names[0]]
-            ]
+    for module, names in modules():
+        if own := within(module, RANKS):  # the package itself gathers the public names from every layer
+            parts = {within(name, RANKS) for name in names} - {own, ""}
+            wrong += [f"{module} imports {part}" for part in parts if RANKS[part] >= RANKS[own]]
+        else:
+            assert module == "stream_engine", f"{module} is in no layer"
     assert wrong == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    found = dict(modules())
+    imports = {module: {within(name, found) for name in names} for module, names in found.items()}
+    assert "stream_engine.engine.batch" in imports["stream_engine.engine.ports"]  # for type checkers only
+    TopologicalSorter(imports).prepare()
 
 
 def without(packages, *arguments):

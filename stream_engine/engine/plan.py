@@ -1,7 +1,7 @@
 """Checks the options for keys, and turns them into the rules that the engine follows."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
 from typing import Any, Self
@@ -16,6 +16,7 @@ from .durations import DAY, HOUR, MINUTE, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
 from .options import EngineOptions, KeyOptions
+from .ports import Stage
 
 AGGREGATES = ("last", "mean", "sum", "tick-mean")
 FILLS = ("hold", "missing", "zero")
@@ -66,6 +67,8 @@ class Rule(Struct, frozen=True):
     clocked: bool = True  # `--every auto`; without it or `bars`, a tick is a step whatever its time
     bars: BarRule | None = None
     family: Family = own_family
+    # In order, by the name under which each is stored. Each is made from its `to_bytes`, or from None.
+    stages: Mapping[str, Callable[[bytes | None], Stage]] = {}
 
     def with_step(self, step: int, default: str) -> "Rule":
         """The rule with another choice of step for its horizon, if it left that choice to us."""

@@ -1,11 +1,11 @@
-"""The contracts that sources and sinks keep, and the reading of their addresses."""
+"""The contracts that sources, stages and sinks keep, and the reading of their addresses."""
 
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 from urllib.parse import unquote
 
 from msgspec import Struct
@@ -116,6 +116,20 @@ class Source(Port, ABC):
     @abstractmethod
     def batches(self) -> AsyncGenerator["Batch"]:
         """Yield what has arrived, without waiting for more. After `stop`, yield what is held and end."""
+
+
+class Stage(Protocol):
+    """Sits between one key's forecaster and the sinks. It is stored with the key.
+
+    So that a replay gives the same, it reads no clock, shares nothing with other keys, and gives the same
+    results wherever the key's records are cut into `Records`.
+    """
+
+    def process(self, records: "Records") -> "Records":
+        """What the sinks get in their place. It has each of the key's records once, in order."""
+
+    def to_bytes(self) -> bytes:
+        """All that it needs to carry on."""
 
 
 class Sink(Port, ABC):

@@ -6,11 +6,20 @@ from pathlib import Path
 
 from support.command import run
 
+from stream_engine.engine.batch import Batch
+from stream_engine.engine.ports import Port, Sink, Source
+
 PAGE = (Path(__file__).parents[2] / "docs/adapters.md").read_text("utf-8")
 
 
 def block(language):
     return re.search(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+def test_every_member_of_the_contract_is_documented():
+    members = [*vars(Port), *(f"{kind.__name__}.{name}" for kind in (Source, Sink) for name in vars(kind))]
+    members += [f"Batch.{name}" for name in Batch.__struct_fields__]
+    assert [name for name in members if not re.search(r"\b_", name) and f"`{name}`" not in PAGE] == []
 
 
 def test_the_documented_adapters_run_and_resume(tmp_path):

@@ -21,6 +21,7 @@ from ..learner import Learner
 from ..plan import Rule
 from ..records import Records
 from ..timing.steps import Revision, Steps
+from .saved import SavedKey
 
 STALE_STEPS = 100  # a channel that has been missing for longer has no forecast
 _RELEARNT_AT_ONCE = 100_000  # steps x channels x horizon
@@ -41,14 +42,18 @@ class Update(NamedTuple):
 
 
 class KeyModel:
-    """A key's learner, and the names of its columns. It touches nothing that another key can."""
+    """A key's learner, its columns' names and its stages. It touches nothing that another key can."""
 
-    def __init__(self, key: str, rule: Rule, saved: bytes | None = None) -> None:
-        self.learner = rule.family(rule.settings, saved)
+    def __init__(self, key: str, rule: Rule, saved: SavedKey | None = None) -> None:
+        self.learner = rule.family(rule.settings, saved.model if saved else None)
+        stored = (saved.stages if saved else None) or {}
+        self.stages = {name: make(stored.get(name)) for name, make in rule.stages.items()}
         self.channels: Names = ()
         self.inputs: Names = ()
         self.spare = 0  # channels of the learner, after those, that have never had a value
         self.unseen: list[int] = []  # steps since each channel had a value; empty if all have just had one
+        if saved:
+            (self.channels, self.inputs), self.spare, self.unseen = saved.learnt, saved.spare, saved.unseen
         self._key = key
         self._naming = Lock()  # held while the names are not the learner's, as `explain` is for any thread
         self._rule = rule
@@ -132,7 +137,7 @@ class KeyModel:
         observed = values[:, : len(channels)] if self.inputs else values
         if len(channels) > 1:
             self._blank_stale(observed, forecast)
-        return Records(
+        records = Records(
             self._key,
             positions,
             first_seq,
@@ -145,6 +150,9 @@ class KeyModel:
             last_seen=times if last_seen is None else last_seen,
             filled=np.zeros(len(times), bool) if filled is None else filled,
         )
+        for stage in self.stages.values():
+            records = stage.process(records)
+        return records
 
     def _blank_stale(self, observed: Floats, forecast: Forecast) -> None:
         if not (missing := np.isnan(observed)).any():

@@ -30,6 +30,7 @@ class SavedKey(Summary):
     spare: int = 0  # channels that the model keeps ready for new fields
     clock: dict[str, Any] | None = None
     bars: dict[str, Any] | None = None
+    stages: dict[str, bytes] | msgspec.UnsetType = msgspec.UNSET  # left out if it has none
 
 
 def encode(saved: SavedKey) -> bytes:

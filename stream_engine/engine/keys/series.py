@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 
 import numpy as np
+from msgspec import UNSET
 
 from ...errors import quoted
 from ...models.settings import MAX_CHANNELS
@@ -23,7 +24,7 @@ FORECASTS_AT_ONCE = 1_000_000  # steps x channels x horizon; one tick can close 
 class Series:
     """A key's columns, its clock or bars, and its model. `place` says what the model is to learn."""
 
-    def __init__(self, key: str, rule: Rule, beat: int | None, stored: bytes | None = None) -> None:
+    def __init__(self, key: str, rule: Rule, beat: int | None, stored: saved.SavedKey | None = None) -> None:
         self.key = key
         self.channels: Names = ()
         self.inputs: Names = ()
@@ -132,6 +133,7 @@ class Series:
                 spare=model.spare,
                 clock=self.clock.save() if self.clock else None,
                 bars=self.bars.save() if self.bars else None,
+                stages={name: stage.to_bytes() for name, stage in model.stages.items()} or UNSET,
             )
         )
 
@@ -142,10 +144,8 @@ class Series:
         clock = Clock.restore(was.clock) if was.clock else None
         bars = Bars.restore(was.bars, plan.beat or 0) if was.bars else None
         rule = _rule_for_history(plan, key, clock, bars)
-        series = cls(key, rule, plan.beat, was.model)
+        series = cls(key, rule, plan.beat, was)
         series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
-        (series.model.channels, series.model.inputs), series.model.unseen = was.learnt, was.unseen
-        series.model.spare = was.spare
         if series.model.learner.rebuilt:
             remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
         if (resampled := series._carry_on(clock, bars)) is not None:
