@@ -18,6 +18,8 @@ from .payloads import CONTAINERS, UNREADABLE, Local, Refused, decode, moment, nu
 from .roles import Ids, Shape, as_id, ids_in
 from .unpacking import Message
 
+_NANOSECONDS = np.dtype("M8[ns]")  # parsing its name would cost a lone message more than the view does
+
 
 class Run:
     """Consecutive ticks of one key that bring no new field and no other kind of time."""
@@ -54,7 +56,7 @@ def roles(names: Iterable[str], inputs: Names) -> tuple[Names, Names]:
 
 
 def as_times(times: Sequence[int | float], time_type: type) -> Times:
-    return np.array(times, float) if time_type is float else np.array(times, np.int64).view("M8[ns]")
+    return np.array(times, float) if time_type is float else np.array(times, np.int64).view(_NANOSECONDS)
 
 
 def read_uniform(

@@ -76,9 +76,11 @@ def ids_in(fields: Fields, things: list[list[str]]) -> Ids:
 
 
 def as_id(name: str, field: Any) -> str | None:
+    if type(field) is str:
+        return _as_id(name, field[: MAX_NAME_LENGTH + 1])
     if type(field) is float and field.is_integer():
         field = int(field)
-    return _as_id(name, str(field)[: MAX_NAME_LENGTH + 1]) if type(field) in (str, int) else None
+    return _as_id(name, str(field)[: MAX_NAME_LENGTH + 1]) if type(field) is int else None
 
 
 def key_for(topic: str | None, ids: Ids) -> str:
