@@ -48,12 +48,12 @@ def main(folder: Path) -> None:
         pour(file, 100_000, 100)
     print(f"{'':40}{'s CPU':>6}{'MB resident':>14}{'MB mapped':>12}")
     measure(folder, "a short CSV file", "short.csv")
-    measure(folder, "  without skip_blas_probe", "short.csv", without("footprint.skip_blas_probe"))
     measure(
         folder, "  with the usual garbage collection", "short.csv", without("gc.set_threshold", "gc.freeze")
     )
     measure(folder, "  under ulimit -v", "short.csv", LIMITED)
     measure(folder, "a live backlog of 100,000 ticks", "-", LIVE)
+    measure(folder, "  without skip_blas_probe", "-", without("footprint.skip_blas_probe"), LIVE)
     measure(folder, "  without share_heap", "-", without("footprint.share_heap"), LIVE)
 
 

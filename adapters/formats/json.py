@@ -110,8 +110,8 @@ def fill(
 
     JSON escapes such low bytes, so no text in a template is taken for one. Items hold no comma or bracket.
 
-    No Python object is made for a record's numbers or lists. With 12 steps, that is 1.5 to 3 times
-    as fast as msgspec encodes `Record` objects.
+    No Python object is made for a record's numbers or lists. By benchmarks/formats.py, that writes a batch
+    1.8 to 2.9 times as fast as msgspec encodes `Record` objects, and a lone record as fast.
     """
     lengths, items = list(map(len, templates)), b"".join(arrays)
     out = np.empty(len(items) + sum(map(mul, lengths, repeats)), np.uint8)

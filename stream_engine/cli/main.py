@@ -15,6 +15,7 @@ def main() -> None:
     set_up_console()
     spare_addresses()
     # Imports and records make millions of objects with no cycles, which the collector would keep scanning.
+    # This and the `freeze` save a quarter of a short run's time, by benchmarks/footprint.py.
     gc.set_threshold(1_000_000)
     status = _status(sys.argv[1:] or ["--help"])
     gc.freeze()
