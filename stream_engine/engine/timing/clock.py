@@ -26,6 +26,8 @@ JUMPS = 4  # how many are remembered
 
 
 class Timing(NamedTuple):
+    """What a `Clock` makes of consecutive ticks."""
+
     gaps: Ints | None  # the steps missing before each tick, if any are
     steps: Floats  # the spacing in force at each tick; NaN while a tick is a step
     late: int  # ticks dated before their predecessor
