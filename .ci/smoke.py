@@ -138,7 +138,7 @@ def mqtt_and_http():
 
 
 def imports():
-    for name in ("adapters.kafka.source", "adapters.kafka.sink", "adapters.feeds.binance", "cluster.step"):
+    for name in ("adapters.kafka.source", "adapters.kafka.sink", "adapters.feeds.exchange", "cluster.step"):
         import_module(f"stream_engine.{name}")
 
 

@@ -28,32 +28,22 @@ _PORT = "8080"
 _HTTP = typer.Option(
     metavar="[[HOST:]PORT]", help=f"Play slowly on a live page, until Ctrl-C; by default on port {_PORT}."
 )
-
-
 _SOURCES = typer.Argument(
     metavar="SOURCE...",
     help="CSV, TSV, JSONL or Parquet files, a recording, - for standard input, mqtt[s]://HOST/FILTER, "
     "kafka://HOST/TOPIC, binance://BTCUSDT, coinbase://BTC-USD, kraken://BTC/USD or ws[s]://URL.",
 )
-
-
 _FILES = typer.Argument(metavar="FILE...", help="CSV, TSV, JSONL or Parquet files, or a recording.")
 _MODEL = option("model", "NAME", f"One of {', '.join(MODELS)}, or river:MODEL. Repeat it to compare several.")
 _JSON = option("json", "", "Print the results as JSON.")
 _REPORT = option("report", "FILE.html", "Also write a page of charts, which works offline.")
-
-
 _LEARNT = typer.Argument(
     metavar="FILE_OR_STATE_DIR...",
     help="Data files or a recording to learn from, a saved Forecaster, or a state directory.",
 )
-
-
 _TOPIC = typer.Argument(
     metavar="SOURCE", help="kafka://HOST/TOPIC", envvar="STREAM_ENGINE_SOURCE", show_envvar=False
 )
-
-
 _State = Annotated[Path | None, option("state", "DIR", f"The directory; by default ./{DEFAULT_STATE}.")]
 
 
@@ -199,10 +189,7 @@ def backup(paths: Annotated[list[Path], _arguments("[DIR] COPY")], state: _State
     print(printable(f"Backed up to {str(copy)!r}."))
 
 
-for command in (
-    *app.registered_commands,
-    *state_app.registered_commands,
-    *deployment_app.registered_commands,
-):
-    # Left to itself, typer cuts a summary off at the end of the line.
-    command.short_help = (command.callback.__doc__ or "").partition("\n")[0]
+for group in (app, state_app, deployment_app):
+    for command in group.registered_commands:
+        # Left to itself, typer cuts a summary off at the end of the line.
+        command.short_help = (command.callback.__doc__ or "").partition("\n")[0]
