@@ -91,7 +91,7 @@ async def test_recovery_obeys_the_limits_of_the_new_run():
 
     class Watching(Collector):
         async def write(self, batch):
-            held.append(len(again._pipeline._forecasting.engine.keys.resident))
+            held.append(len(again._pipeline._engine.keys.resident))
             await super().write(batch)
 
     async with running(Feed(ticks, 600), Watching(), max_keys=5) as again:
