@@ -26,7 +26,7 @@ def test_a_signal_flushes_a_run_that_is_waiting_for_input(tmp_path, number):
 
 def test_a_first_run_says_that_it_is_compiling_and_a_second_signal_ends_it(tmp_path):
     with started("run", "-", variables={"NUMBA_CACHE_DIR": str(tmp_path)}) as process:
-        os.write(process.stdin.fileno(), b"1\n")
+        os.write(process.stdin.fileno(), b"1\n2\n" * 50)  # the first few ticks alone compile too quickly
         wait_for_log(process, "Compiling")
         process.send_signal(signal.SIGINT)
         wait_for_log(process, "interrupt again")
