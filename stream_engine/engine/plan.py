@@ -148,7 +148,7 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
         raise UsageError(f"--horizon {horizon} is over {MAX_HORIZON:,} steps of {every}; lengthen --every.")
 
     family: Family = own_family
-    chosen: dict[str, Any] = {name: getattr(options, name) for name in Settings.__struct_fields__}
+    chosen: dict[str, Any] = {name: getattr(options, name) for name in Settings.__struct_fields__[:10]}
     # From Python, a model may also be a river forecaster itself.
     if not isinstance(options.model, str) or options.model.startswith("river:"):
         if own := next((name for name in _OWN_SETTINGS if chosen[name] is not None), None):

@@ -52,7 +52,7 @@ class RiverLearner:
         self._stream: Stream | None = None
         self.rebuilt = False
         if saved and (was := storage.decode(saved)).channels:
-            self._open(was.channels, was.inputs).run_unreported(storage.stored_window(was))
+            self._open(was.channels, was.inputs).learn(storage.stored_window(was))
             self.rebuilt = was.settings != self._settings
 
     @property
@@ -64,8 +64,7 @@ class RiverLearner:
     ) -> Forecast:
         channels, ticks = values.shape[1], values if inputs is None else np.hstack([values, inputs])
         stream = self._stream or self._open(channels, ticks.shape[1] - channels)
-        reports = stream.run(ticks if filled is None else mark(ticks, channels, filled))
-        return Forecast(reports, slice(None), slice(None))
+        return stream.run(mark(ticks, channels, None, filled), slice(None), slice(None))
 
     def history(self) -> Floats:
         return self._stream.window()[:, : self._stream.width] if self._stream else np.empty((0, 0))
@@ -73,11 +72,11 @@ class RiverLearner:
     def skip(self, steps: int) -> None:
         if stream := self._stream:
             steps = min(steps, _LONGEST_BRIDGE + (steps - _LONGEST_BRIDGE) % _season_of(self._template))
-            stream.run_unreported(np.full((steps, stream.width), np.nan))
+            stream.learn(np.full((steps, stream.width), np.nan))
 
     def rearrange(self, channels: Sequence[int | None], inputs: Sequence[int | None] = ()) -> None:
         ticks = rearranged(self._stream, [*channels, *inputs])
-        self._open(len(channels), len(inputs)).run_unreported(ticks)
+        self._open(len(channels), len(inputs)).learn(ticks)
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
         stream = self._stream or Stream(self._settings, 1, 0)

@@ -10,7 +10,7 @@ import numpy as np
 from ..numerics.arrays import Floats
 from .candidates import FIRST_SLOT, METHODS, TABLE
 from .candidates.contract import Names
-from .forecast import Forecast
+from .forecast import Forecast, Layout
 from .state import State
 from .transform import spell
 
@@ -107,5 +107,5 @@ def _explain_channel(state: State, names: list[str], c: int) -> ChannelExplanati
                 candidate.explain(state.candidates[index], c, Names(names, spell(names, state.logged)), own)
                 | facts
             )
-    skill = float(Forecast(state.report[None], 0, c).skill)
+    skill = float(Forecast(state.report[None], Layout(1), 0, c).skill)
     return ChannelExplanation(names[c], skill, ranked, **facts)

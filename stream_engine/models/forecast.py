@@ -1,27 +1,50 @@
 """What a forecaster returns, and the only place that knows how that is laid out."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import UsageError
 from ..numerics.arrays import Floats
 from ..numerics.compile import inlined
+from ..numerics.simd import Lanes, store_first
 from .candidates import METHODS
+from .settings import Settings
+from .times import as_local
 
 _NAMES = np.array(METHODS)
-
-# A channel's report is these four, and then a run of steps for each of the value, lower and upper.
+# A channel's report is these four, and then *runs* of one number for each step: the value, the lower and upper
+# bounds, each quantile, the mean and standard deviation if they were asked for, and the times if any were given.
 _READY, _SKILL, _SURPRISE, _MODEL, _SUMMARY = range(5)
-_RUNS = 3
+VALUE, LOWER, UPPER, _QUANTILES = range(4)
 
 
-def blank_report(channels: int, horizon: int) -> Floats:
-    """That of a stream with no value yet."""
-    report = np.full((channels, _SUMMARY + _RUNS * horizon), np.nan)
-    report[:, [_READY, _SKILL, _MODEL]] = 0
-    return report
+class Layout(NamedTuple):
+    horizon: int
+    quantiles: tuple[float, ...] = ()
+    moments: bool = False
+    timed: bool = False
+    zone: str | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, timed: bool) -> "Layout":
+        return cls(settings.horizon, settings.quantiles, settings.moments, timed, settings.timezone)
+
+    @property
+    def length(self) -> int:
+        return _SUMMARY + (_QUANTILES + len(self.quantiles) + 2 * self.moments + self.timed) * self.horizon
+
+    def blank(self, channels: int) -> Floats:
+        """The report of a stream with no value yet."""
+        report = np.full((channels, self.length), np.nan)
+        report[:, [_READY, _SKILL, _MODEL]] = 0
+        return report
+
+    def runs(self, reports: Floats) -> Floats:
+        """A view of (…, report) as (…, runs, steps)."""
+        return reports[..., _SUMMARY : self.length].reshape(*reports.shape[:-1], -1, self.horizon)
 
 
 @inlined
@@ -35,31 +58,19 @@ def write_surprise(report: Floats, surprise: float) -> None:
 
 
 @inlined
-def write_steps(report: Floats, values: Floats, lowers: Floats, uppers: Floats) -> None:
-    horizon, steps = (len(report) - _SUMMARY) // _RUNS, report[_SUMMARY:]
-    for step in range(horizon):
-        steps[step] = values[step]
-        steps[np.uint64(horizon + step)] = lowers[step]
-        steps[np.uint64(2 * horizon + step)] = uppers[step]
+def write_steps(report: Floats, horizon: int, run: int, first: int, lanes: Lanes) -> None:
+    """Those of a run from `first` on, if the report has that run."""
+    if _SUMMARY + run * horizon < len(report):
+        store_first(report, _SUMMARY + run * horizon + first, lanes, horizon - first)
 
 
 @inlined
-def write_last_value(report: Floats, ready: bool, value: float) -> None:
-    """All but the surprise, for a channel that has too few values for a forecast."""
+def write_last_value(report: Floats, horizon: int, ready: bool, value: float, whole: bool) -> None:
+    """For a channel with too few values for an interval. Unless `whole`, the other runs stay."""
     write_summary(report, ready, 0.0, 0)
-    horizon, steps = (len(report) - _SUMMARY) // _RUNS, report[_SUMMARY:]
-    for step in range(len(steps)):
+    steps = report[_SUMMARY:]
+    for step in range(len(steps) if whole else _QUANTILES * horizon):
         steps[step] = value if step < horizon else np.nan
-
-
-def steps_of(reports: Floats) -> Floats:
-    """A view of (…, report) as (…, runs, steps)."""
-    return reports[..., _SUMMARY:].reshape(*reports.shape[:-1], _RUNS, -1)
-
-
-def with_steps(report: Floats, steps: Floats) -> Floats:
-    """The report with other steps, in the shape that `steps_of` gives."""
-    return np.hstack([report[:, :_SUMMARY], steps.reshape(len(report), -1)])
 
 
 class Forecast:
@@ -68,42 +79,88 @@ class Forecast:
     Fields end in a channel axis unless the ticks were plain numbers. Later updates never change them.
     """
 
-    __slots__ = ("_channels", "_reports", "_ticks")
+    __slots__ = ("_channels", "_reports", "_ticks", "layout")
 
-    def __init__(self, reports: Floats, ticks: int | slice, channels: int | slice) -> None:
+    def __init__(self, reports: Floats, layout: Layout, ticks: int | slice, channels: int | slice) -> None:
         # Fields are cut from the reports on demand: cutting all of them costs more than a tick does.
         self._reports = reports
+        self.layout = layout
         self._ticks = ticks
         self._channels = channels
 
     def cut(self, ticks: slice, channels: slice) -> "Forecast":
         """A copy of part of a forecast that has both axes."""
-        return Forecast(self._reports[ticks, channels].copy(), self._ticks, self._channels)
+        return Forecast(self._reports[ticks, channels].copy(), self.layout, self._ticks, self._channels)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Forecast"]) -> "Forecast":
-        """The forecasts of several `update_many`, end to end."""
-        return cls(np.concatenate([part._reports for part in parts]), slice(None), parts[0]._channels)
+        """The forecasts of several `update_many` with one layout, end to end."""
+        reports = np.concatenate([part._reports for part in parts])
+        return cls(reports, parts[0].layout, slice(None), parts[0]._channels)
 
-    def _steps(self, part: int) -> Floats:
-        horizon = (self._reports.shape[2] - _SUMMARY) // _RUNS
-        start = _SUMMARY + part * horizon
-        return self._reports.swapaxes(1, 2)[self._ticks, start : start + horizon, self._channels]
+    @classmethod
+    def of_runs(cls, report: Floats, runs: Floats, layout: Layout, channel_axis: int | slice) -> "Forecast":
+        """One with a report's summary and these (channels, runs, steps), of any horizon."""
+        whole = np.hstack([report[:, :_SUMMARY], runs.reshape(len(report), -1)])
+        return cls(whole[None], layout._replace(horizon=runs.shape[2]), 0, channel_axis)
+
+    def blank(self, where: NDArray[np.bool_]) -> None:
+        """Make the forecasts NaN at these (ticks, channels)."""
+        self._reports[..., _SUMMARY : self.layout._replace(timed=False).length][where] = np.nan
+
+    def _steps(self, run: int) -> Floats:
+        start = _SUMMARY + run * self.layout.horizon
+        return self._reports.swapaxes(1, 2)[self._ticks, start : start + self.layout.horizon, self._channels]
+
+    def _moment(self, which: int) -> Floats:
+        if not self.layout.moments:
+            raise UsageError(
+                "there is no mean or std unless they are asked for; use Forecaster(moments=True)"
+            )
+        return self._steps(_QUANTILES + len(self.layout.quantiles) + which)
 
     @property
     def value(self) -> Floats:
         """The median expected at each step ahead. The last value, until `ready`."""
-        return self._steps(0)
+        return self._steps(VALUE)
 
     @property
     def lower(self) -> Floats:
         """The bottom of the prediction interval. NaN until `ready`."""
-        return self._steps(1)
+        return self._steps(LOWER)
 
     @property
     def upper(self) -> Floats:
         """The top of the prediction interval. NaN until `ready`."""
-        return self._steps(2)
+        return self._steps(UPPER)
+
+    @property
+    def quantiles(self) -> Floats:
+        """`value`'s shape and a last axis, in the order that they were asked for. They never cross."""
+        runs = self.layout.runs(self._reports)[:, :, _QUANTILES : _QUANTILES + len(self.layout.quantiles)]
+        return runs.transpose(0, 3, 1, 2)[self._ticks, :, self._channels]
+
+    @property
+    def mean(self) -> Floats:
+        """The expected value at each step ahead, which is what adds up to a total."""
+        return self._moment(0)
+
+    @property
+    def std(self) -> Floats:
+        """The standard deviation about the mean."""
+        return self._moment(1)
+
+    @property
+    def seconds(self) -> Floats:
+        """The time of each step ahead since 1970 in UTC, with no axis of channels. NaN where it is unknown."""
+        last = self._reports[self._ticks, 0, self.layout.length - self.layout.horizon :]
+        return last if self.layout.timed else np.full(last.shape, np.nan)
+
+    @property
+    def times(self) -> NDArray[np.datetime64]:
+        """The same on the clock of the forecaster's zone. NaT until the ticks' times have shown a step."""
+        times: NDArray[np.datetime64] = as_local(self.seconds, self.layout.zone)
+        return times
 
     @property
     def ready(self) -> Any:
@@ -133,6 +190,7 @@ class Forecast:
         return names if names.ndim else str(names)
 
     def __repr__(self) -> str:
-        fields = ("value", "lower", "upper", "ready", "skill", "surprise", "model")
+        fields: tuple[str, ...] = ("value", "lower", "upper", *["quantiles"] * bool(self.layout.quantiles))
+        fields += (*["mean", "std"] * self.layout.moments, "ready", "skill", "surprise", "model")
         with np.printoptions(precision=4, threshold=24, edgeitems=2):
             return "Forecast(" + ", ".join(f"{name}={getattr(self, name)}" for name in fields) + ")"

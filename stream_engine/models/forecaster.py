@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +16,9 @@ from . import storage
 from .candidates.analog import shortest_season
 from .explanation import Explanation, explain
 from .forecast import Forecast
-from .settings import MAX_LOOKAHEAD, Settings, check_count
+from .settings import MAX_LOOKAHEAD, Bounds, Settings, check_count
 from .stream import Stream, grown_bytes, rearranged
+from .times import as_seconds
 from .values import as_floats, mark, name_columns
 
 __all__ = ["Forecaster", "grown_bytes"]
@@ -37,6 +38,12 @@ class Forecaster:
     units, activation, seed: the random layer of "esn" and "hammerstein".
     transform: "log" models the logarithms of positive channels, and "log-all" of the inputs too.
     window: how many ticks are kept to learn from. By default 2,048, or four horizons if that is more.
+    quantiles: any to forecast besides, such as (0.01, 0.99).
+    moments: whether to forecast the mean and the standard deviation too.
+    bounds: the least and the greatest possible value, such as (0, None), or a pair for each channel. By
+        default they are inferred, where the data show a floor or a ceiling.
+    season: the ticks in a cycle, and perhaps in a longer one. By default it is found, or follows from times.
+    timezone: the zone of daily routines, and of times that name none. By default UTC.
 
     >>> forecaster = Forecaster(horizon=3)
     >>> forecast = forecaster.update_many([1.0, 2.0, 3.0, 4.0] * 100)
@@ -56,39 +63,72 @@ class Forecaster:
         activation: str | None = None,
         transform: str | None = None,
         seed: int = 0,
+        quantiles: Iterable[float] = (),
+        moments: bool = False,
+        bounds: Bounds | Sequence[Bounds] | None = None,
+        season: int | Sequence[int] | None = None,
+        timezone: str | None = None,
     ) -> None:
+        given: tuple[Any, ...] = quantiles, moments, bounds, season, timezone
         self.settings = Settings(
-            horizon, level, model, lags, degree, window, units, activation, transform, seed
+            horizon, level, model, lags, degree, window, units, activation, transform, seed, *given
         )
         self.rebuilt = False  # whether loading had to learn the stored window again
         self._stream: Stream | None = None
         self._channel_axis: int | slice = 0
         self._lock = threading.Lock()  # the step runs without the GIL
 
-    def update(self, value: ArrayLike | None, inputs: ArrayLike | None = None) -> Forecast:
+    def update(self, value: ArrayLike | None, inputs: ArrayLike | None = None, time: Any = None) -> Forecast:
         """Learn one tick: a number, or a sequence with one for each channel. NaN or None is missing."""
         stream = self._stream
-        if isinstance(value, float) and inputs is None and stream and stream.width == 1:
+        if isinstance(value, float) and inputs is None and time is None and stream and stream.width == 1:
             tick = np.empty((1, 1))
             tick[0, 0] = value
             with self._lock:
                 self._channel_axis = 0
-                return Forecast(stream.run(tick), 0, 0)
+                return stream.run(tick, 0, 0)
         if value is None and stream and self._channel_axis == _ALL:
             value = np.full(stream.channels, np.nan)
-        given = None if inputs is None else as_floats("inputs", inputs, 0)[None]
-        return self._learn(as_floats("value", value, 0)[None], given, 0)
+        values, given = (
+            as_floats("value", value, 0)[None],
+            None if inputs is None else as_floats("inputs", inputs, 0)[None],
+        )
+        with self._lock:
+            stream, ticks = self._prepare(values, given, None if time is None else [time], None)
+            return stream.run(ticks, 0, self._channel_axis, time is not None)
 
     def update_many(
-        self, values: ArrayLike, inputs: ArrayLike | None = None, *, filled: ArrayLike | None = None
+        self,
+        values: ArrayLike,
+        inputs: ArrayLike | None = None,
+        times: Any = None,
+        *,
+        filled: ArrayLike | None = None,
     ) -> Forecast:
         """Learn (ticks,) or (ticks, channels), with the same result as `update` on each tick in turn.
 
+        `times` are datetime64, datetimes, or seconds since 1970. Each tick is one step, whatever its time.
         `filled` is true for each tick, or tick and channel, whose value was not measured but stands in for
         a measurement. Such a value is learnt, but does not narrow the interval.
         """
         given = None if inputs is None else as_floats("inputs", inputs, 1)
-        return self._learn(as_floats("values", values, 1), given, _ALL, filled)
+        with self._lock:
+            stream, ticks = self._prepare(as_floats("values", values, 1), given, times, filled)
+            return stream.run(ticks, _ALL, self._channel_axis, times is not None)
+
+    def learn(
+        self,
+        values: ArrayLike,
+        inputs: ArrayLike | None = None,
+        times: Any = None,
+        *,
+        filled: ArrayLike | None = None,
+    ) -> None:
+        """`update_many` without the results: the same state, for less work and memory."""
+        given = None if inputs is None else as_floats("inputs", inputs, 1)
+        with self._lock:
+            stream, ticks = self._prepare(as_floats("values", values, 1), given, times, filled)
+            stream.learn(ticks)
 
     def forecast(self, horizon: int | None = None, inputs: ArrayLike | None = None) -> Forecast:
         """The latest forecast, cut or extended to `horizon` steps. The forecaster does not change.
@@ -101,7 +141,11 @@ class Forecaster:
         check_count("horizon", horizon, 1, MAX_LOOKAHEAD)
         with self._lock:
             stream = self._stream or Stream(self.settings, 1, 0)
-            return Forecast(stream.look_ahead(horizon, future)[None], 0, self._channel_axis)
+            if future is not None:
+                future, shape = future.reshape(len(future), -1), (horizon, stream.shape.inputs)
+                if future.shape != shape:
+                    raise UsageError(f"inputs must be {shape}, a row for each step ahead, not {future.shape}")
+            return stream.look_ahead(horizon, future, self._channel_axis)
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
         """The mix's weights, the RRC's equations and any factors. Name the channels, then the inputs."""
@@ -120,7 +164,7 @@ class Forecaster:
             if stream := self._stream:
                 if steps > _LONGEST_BRIDGE:
                     steps = 16 + (steps - 16) % shortest_season(stream.state.candidates.analog)
-                stream.run_unreported(np.full((steps, stream.width), np.nan))
+                stream.learn(np.full((steps, stream.width), np.nan))
 
     def rearrange(self, channels: Sequence[int | None], inputs: Sequence[int | None] = ()) -> None:
         """Add, drop or reorder channels and inputs, and learn the window again.
@@ -130,7 +174,7 @@ class Forecaster:
         """
         with self._lock:
             stream = Stream(self.settings, len(channels), len(inputs))
-            stream.run_unreported(rearranged(self._stream, [*channels, *inputs]))
+            stream.learn(rearranged(self._stream, [*channels, *inputs]))
             self._stream, self._channel_axis = stream, _ALL
 
     @property
@@ -171,9 +215,9 @@ class Forecaster:
         forecaster._channel_axis = _ALL if saved.channel_axis else 0
         return forecaster
 
-    def _learn(
-        self, values: Floats, inputs: Floats | None, tick_axis: int | slice, filled: ArrayLike | None = None
-    ) -> Forecast:
+    def _prepare(
+        self, values: Floats, inputs: Floats | None, times: Any, filled: ArrayLike | None
+    ) -> tuple[Stream, Floats]:
         channel_axis = 0 if values.ndim == 1 else _ALL
         ticks = values[:, None] if values.ndim == 1 else values
         channels = ticks.shape[1]
@@ -183,14 +227,16 @@ class Forecaster:
                     f"got {len(ticks)} ticks but {len(inputs)} rows of inputs; give one row each"
                 )
             ticks = np.column_stack([ticks, inputs])
-        with self._lock:
-            stream = self._stream
-            if stream is None or stream.channels != channels or stream.width != ticks.shape[1]:
-                stream, ticks = self._reconcile(channels, ticks)
-            if filled is not None:
-                ticks = mark(ticks, channels, filled)
-            self._channel_axis = channel_axis
-            return Forecast(stream.run(np.ascontiguousarray(ticks)), tick_axis, channel_axis)
+        stream = self._stream
+        if times is not None:
+            times = as_seconds(
+                times, self.settings.timezone, stream.time if stream and self.settings.timezone else np.nan
+            )
+        if stream is None or stream.channels != channels or stream.width != ticks.shape[1]:
+            stream, ticks = self._reconcile(channels, ticks)
+        ticks = mark(ticks, channels, times, filled)
+        self._channel_axis = channel_axis
+        return stream, np.ascontiguousarray(ticks)
 
     def _reconcile(self, channels: int, ticks: Floats) -> tuple[Stream, Floats]:
         """Deal with ticks of another width than the stream's: the first ones, or ones with no inputs."""

@@ -1,8 +1,10 @@
 """A forecaster's settings and limits. Importing this loads no numerical library."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
@@ -16,6 +18,7 @@ ACTIVATIONS = {
 TRANSFORMS = ("log", "log-all")
 LARGEST = 1e100  # anything larger is a sentinel, and its square would overflow: it counts as missing
 READY_AFTER = 32  # values
+QUANTILES_AFTER = 8  # and those before quantiles and moments are given
 MAX_CHANNELS = 1_000  # channels and inputs together
 MAX_HORIZON = 2_000
 MAX_LOOKAHEAD = 1_000_000  # for `Forecaster.forecast`
@@ -23,7 +26,10 @@ MAX_FEATURES = 1_000
 MAX_UNITS = 1_000
 MAX_LAGS = 256
 MAX_DEGREE = 9
+MAX_QUANTILES = 199
 MIN_WINDOW, MAX_WINDOW = 64, 1_000_000
+
+Bounds = tuple[float | None, float | None]
 
 
 def check_count(name: str, value: object, low: int, high: int) -> None:
@@ -65,6 +71,61 @@ def check_model_options(options: Any) -> None:
     check_count("seed", options.seed, 0, 2**63 - 1)
 
 
+def _plain(value: Any) -> Any:
+    """With numpy's numbers as Python's, and sequences as tuples."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple | range) else value
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    return () if value is None else value if isinstance(value, tuple) else (value,)
+
+
+def _quantiles(given: Any) -> tuple[float, ...]:
+    quantiles = _several(given)
+    if len(quantiles) > MAX_QUANTILES or not all(isinstance(p, float) and 0 < p < 1 for p in quantiles):
+        raise UsageError(
+            f"quantiles must be up to {MAX_QUANTILES} numbers between 0 and 1, such as (0.01, 0.99), "
+            f"not {given!r:.80}"
+        )
+    return quantiles
+
+
+def _bounds(given: Any) -> tuple[Bounds, ...]:
+    pairs = _several(given)
+    pairs = pairs if all(isinstance(pair, tuple) for pair in pairs) else (pairs,)
+    for pair in pairs:
+        numbers = [end for end in pair if end is not None]
+        usable = len(pair) == 2 and all(isinstance(end, Real) and end == end for end in numbers)
+        if not usable or (len(numbers) == 2 and not numbers[0] < numbers[1]):
+            raise UsageError(f"bounds must be (least, greatest), such as (0, None), not {pair!r:.80}")
+    return tuple(
+        (low if low is None else float(low), high if high is None else float(high)) for low, high in pairs
+    )
+
+
+def _seasons(given: Any) -> tuple[int, ...]:
+    for season in _several(given):
+        check_count("season", season, 2, MAX_WINDOW)
+    return tuple(sorted(set(_several(given))))
+
+
+def check_zone(name: Any) -> str | None:
+    try:
+        return None if name is None else ZoneInfo(getattr(name, "key", name)).key
+    except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+        raise UsageError(f"timezone {name!r} is unknown; try UTC or Europe/Rome") from None
+
+
+_TIDIED: dict[str, Callable[[Any], Any]] = {
+    "quantiles": _quantiles,
+    "moments": bool,
+    "bounds": _bounds,
+    "season": _seasons,
+    "timezone": check_zone,
+}
+
+
 class Settings(msgspec.Struct, frozen=True):
     """See `Forecaster` for what each means."""
 
@@ -78,11 +139,16 @@ class Settings(msgspec.Struct, frozen=True):
     activation: str | None = None
     transform: str | None = None
     seed: int = 0
+    quantiles: tuple[float, ...] = ()
+    moments: bool = False
+    bounds: tuple[Bounds, ...] = ()  # one for all channels, or one for each
+    season: tuple[int, ...] = ()
+    timezone: str | None = None
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
-            if hasattr(value := getattr(self, name), "item"):  # a numpy scalar
-                msgspec.structs.force_setattr(self, name, value.item())
+            value = _plain(getattr(self, name))
+            msgspec.structs.force_setattr(self, name, _TIDIED[name](value) if name in _TIDIED else value)
         check_count("horizon", self.horizon, 1, MAX_HORIZON)
         if not isinstance(self.level, Real) or not 0 < self.level < 1:
             raise UsageError(f"level must lie between 0 and 1, such as 0.9 for 90%, not {self.level!r}")

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..numerics.arrays import LINE, Floats, Ints, records, zeros
-from ..numerics.vectors import padded
+from ..numerics.arrays import LINE, Floats, Ints, zeros
 from . import candidates
 from .candidates.contract import Context, Shape
-from .forecast import blank_report
-from .scoring import Scoring, new_scoring
+from .forecast import Layout
+from .scoring import Scoring, new_proposals, new_scoring
 from .scoring.mix import NAIVE
 from .transform import count_logged
 from .window import new_window
@@ -47,31 +46,28 @@ def new_state(shape: Shape) -> State:
 
 def arrays_of(stage: tuple[Any, ...]) -> Iterator[NDArray[Any]]:
     """Those that belong to this stream alone, each once. Read-only ones are shared between streams."""
-    seen: dict[int, NDArray[Any]] = {}
+    return iter({id(array): array for array in _arrays(stage) if array.flags.writeable}.values())
 
-    def visit(part: Any) -> None:
-        if isinstance(part, np.ndarray) and part.flags.writeable:
-            seen[id(part)] = part
+
+def _arrays(stage: tuple[Any, ...]) -> Iterator[NDArray[Any]]:
+    for part in stage:
+        if isinstance(part, np.ndarray):
+            yield part
         elif isinstance(part, tuple):
-            for field in part:
-                visit(field)
-
-    visit(stage)
-    return iter(seen.values())
+            yield from _arrays(part)
 
 
 def _build(shape: Shape) -> State:
     settings, channels, inputs, guest = shape
-    window, slots = new_window(settings, channels, inputs), candidates.SLOTS
+    window, slots = new_window(settings, channels, inputs), candidates.SLOT_NAMES
     scoring = new_scoring(settings, channels, slots, candidates.FIRST_SLOT["guest"] if guest else NAIVE)
-    paths, offers = zeros((slots, padded(settings.horizon))), records(1, active=int, informed=bool)
     return State(
         count_logged(settings, channels, inputs),
-        Context(window, scoring.mixer, paths, offers, settings.horizon),
+        Context(window, scoring.mixer, new_proposals(len(slots), settings.horizon), settings.horizon),
         *candidates.allocate(shape, window),
         scoring,
         np.array([candidates.METHODS.index(name) for name in candidates.name_slots(settings.model)]),
-        blank_report(channels, settings.horizon),
+        Layout.of(settings, timed=True).blank(channels),
         settings.model != "auto",
     )
 

@@ -1,6 +1,6 @@
 """One tick, from values in to forecast out. This is the only path: `update` is a batch of one.
 
-transform ▶ clean ▶ score what is due ▶ candidates propose ▶ combine ▶ report
+transform ▶ clean ▶ score what is due ▶ candidates propose ▶ combine ▶ distribution ▶ report
 """
 
 import numpy as np
@@ -8,18 +8,18 @@ import numpy as np
 from ..numerics.arrays import Floats
 from ..numerics.compile import Handle, entry, inlined, kernel, unbox
 from ..numerics.vectors import copy
-from . import candidates, forecast, scoring, transform
-from .scoring import intervals, pending
-from .settings import LARGEST
+from . import candidates, forecast, report, scoring, transform
+from .scoring import pending, scale
+from .settings import LARGEST, QUANTILES_AFTER
 from .state import State
-from .window import clean, note_break
+from .window import calendar, clean, note_break, survey
 from .window.gate import SETTLING
 from .window.history import open_tick
 
 
 @entry
 def advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
-    """Learn each row of `ticks`, and write its forecast to that row of `reports`."""
+    """Learn each row of `ticks`, and write its forecast to that row of `reports`, unless there are none."""
     _advance(handle, ticks, reports)
 
 
@@ -29,24 +29,28 @@ def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
     window = state.context.window
     width, clock = len(window.gates), window.history.clock[0]
     for t in range(len(ticks)):
-        window.status[0].present = _has_value(ticks[t], width)
+        tick, last = ticks[t], t == len(ticks) - 1
+        issued = state.report if last or not len(reports) else reports[t]
+        window.status[0].present = _has_value(tick, width)
         if clock.ticks == 0 and not window.status[0].present:
-            _copy_reports(reports[t], state.report)  # a stream begins with its first value
+            _copy_reports(issued, state.report)  # a stream begins with its first value
             continue
-        open_tick(window.history, ticks[t])
+        open_tick(window.history, tick)
+        calendar.advance(window.calendar, tick[width] if len(tick) > width else np.nan, clock.ticks)
         pending.turn(state.scoring.pending, clock.ticks)
         for c in range(width):
-            value = transform.forward(c < state.logged, ticks[t, c])
+            value = transform.forward(c < state.logged, tick[c])
             _clean(state, c, value)
             if c < window.channels:
-                _score(state, c, value, reports[t, c])
+                survey(window, c, tick[c])
+                _score(state, c, value, issued[c])
         candidates.observe(state.candidates, state.used, (state.context,))
         for c in range(window.channels):
-            if window.gates[c].seen >= SETTLING:
-                _combine(state, c)
-            _report(state, c, reports[t, c])
-    if len(ticks):
-        _copy_reports(state.report, reports[len(ticks) - 1])
+            # A filled value's distribution is no narrower than the one before it, so that one is needed.
+            wanted = last or len(reports) > 0 or (len(tick) > width + 1 and ticks[t + 1, width + 1 + c] > 0)
+            _forecast(state, c, wanted, issued[c])
+    if len(reports):
+        _copy_reports(reports[len(ticks) - 1], state.report)
 
 
 @inlined
@@ -61,44 +65,38 @@ def _clean(state: State, c: int, value: float) -> None:
     if settled:
         candidates.start(state.candidates, state.used, (state.context, c))
         if forecast:
-            intervals.start(state.scoring.intervals, c, own.first_step)
+            scale.start(state.scoring.scales, c, own.first_step)
 
 
 @inlined
-def _score(state: State, c: int, value: float, report: Floats) -> None:
+def _score(state: State, c: int, value: float, issued: Floats) -> None:
     window = state.context.window
     surprise, broken = scoring.score(state.scoring, window, c, value)
-    forecast.write_surprise(report, surprise if window.status[0].ready else np.nan)
+    forecast.write_surprise(issued, surprise if window.status[0].ready else np.nan)
     if broken:
         note_break(window, c)
         candidates.restart(state.candidates, state.used, (state.context, c))
 
 
 @inlined
-def _combine(state: State, c: int) -> None:
-    context, offers = state.context, state.context.offers[0]
-    offers.active, offers.informed = 0, state.follows_news
-    candidates.propose(state.candidates, state.used, (context, c))
-    informed = offers.informed and context.window.status[0].present
-    scoring.combine(state.scoring, context.window, c, context.paths, offers.active, informed)
-
-
-@inlined
-def _report(state: State, c: int, report: Floats) -> None:
-    issued, window, logged = state.scoring, state.context.window, c < state.logged
-    own, ready = window.gates[c], window.status[0].ready
-    if own.seen < SETTLING or not ready:
-        forecast.write_last_value(report, ready, transform.invert(logged, own.latest))
-        return
-    forecast.write_summary(report, ready, issued.mixer.skill[c], state.methods[issued.mixer.channels[c].top])
-    transform.invert_steps(logged, issued.values, own.highest, own.gap)
-    transform.invert_steps(logged, issued.lowers, own.highest, own.gap)
-    transform.invert_steps(logged, issued.uppers, own.highest, own.gap)
-    forecast.write_steps(report, issued.values, issued.lowers, issued.uppers)
+def _forecast(state: State, c: int, wanted: bool, issued: Floats) -> None:
+    """If the report is not `wanted`, only the steps that will be scored are worked out."""
+    context, window, groups = state.context, state.context.window, state.scoring.pending.groups
+    seen = window.gates[c].seen
+    if seen >= QUANTILES_AFTER:
+        scoring.invite(state.scoring, window, context.proposals, c, c < state.logged, state.follows_news)
+        used = state.used if seen >= SETTLING else state.used & candidates.EARLY
+        candidates.propose(state.candidates, used, (context, c))
+        consulted = scoring.prepare(state.scoring, window, context.proposals, c)
+        for g in range(len(groups)):
+            if wanted or groups[g].fresh >= 0:
+                made = scoring.combine(state.scoring, window, context.proposals, c, g, consulted)
+                report.write_group(state, c, g, made, issued)
+    report.write_summary(state, c, issued)
 
 
 @entry
-def report_last_values(ticks: Floats, logged: bool, reports: Floats) -> int:
+def report_last_values(ticks: Floats, horizon: int, logged: bool, reports: Floats) -> int:
     """What `advance` would report for the newest of a stream's first marked ticks, with no state.
 
     Returns how many ticks came before the first value.
@@ -110,9 +108,9 @@ def report_last_values(ticks: Floats, logged: bool, reports: Floats) -> int:
             value = transform.forward(logged, ticks[t, c])
             last = last if np.isnan(value) else transform.invert(logged, value)
             if t >= earlier:
-                forecast.write_last_value(reports[t - earlier, c], False, last)
+                forecast.write_last_value(reports[t - earlier, c], horizon, False, last, True)
                 forecast.write_surprise(reports[t - earlier, c], np.nan)
-    while empty < len(ticks) and not _has_value(ticks[empty], ticks.shape[1] // 2):
+    while empty < len(ticks) and not _has_value(ticks[empty], (ticks.shape[1] - 1) // 2):
         empty += 1
     return empty
 

@@ -7,9 +7,11 @@ shortcut, taken only if they are laid out as this release lays them out.
 
 import hashlib
 import os
+import shutil
 import struct
 import sys
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,7 @@ class Saved(msgspec.Struct):
     inputs: int = 0
     window: bytes = b""  # (ticks, channels + inputs) little-endian doubles, oldest first
     filled: bytes = b""  # a byte for each of those: 1 if it was filled in. Empty if none was
+    times: bytes = b""  # a double for each tick: seconds since 1970, or NaN. Empty if there are none
     layout: bytes = b""
     arrays: bytes = b""
 
@@ -45,7 +48,8 @@ def encode(settings: Settings, stream: Stream | None, channel_axis: bool) -> byt
     saved = Saved(settings, channel_axis)
     if stream:
         saved.channels, saved.inputs = stream.channels, stream.width - stream.channels
-        values, filled = np.hsplit(stream.window(), 2)
+        values, times, filled = np.hsplit(stream.window(), [stream.width, stream.width + 1])
+        saved.times = b"" if np.isnan(times).all() else times.astype("<f8").tobytes()
         saved.window = values.astype("<f8").tobytes()
         saved.filled = filled.astype(bool).tobytes() if filled.any() else b""
         if stream.ticks > _YOUNG and not stream.shape.guest:
@@ -76,7 +80,9 @@ def decode(data: bytes) -> Saved:
 def stored_window(saved: Saved) -> Floats:
     """As marked ticks."""
     values = np.frombuffer(saved.window, "<f8").reshape(-1, saved.channels + saved.inputs)
-    return np.hstack([values, np.frombuffer(saved.filled or bytes(values.size), bool).reshape(values.shape)])
+    times = np.frombuffer(saved.times, "<f8") if saved.times else np.full(len(values), np.nan)
+    filled = np.frombuffer(saved.filled or bytes(values.size), bool).reshape(values.shape)
+    return np.column_stack([values, times, filled])
 
 
 def restore(saved: Saved, settings: Settings) -> tuple[Stream | None, bool]:
@@ -87,16 +93,15 @@ def restore(saved: Saved, settings: Settings) -> tuple[Stream | None, bool]:
     window = stored_window(saved)
     state = stream.grow() if saved.arrays and settings == saved.settings else None
     if state is None or saved.layout != _layout(arrays := _learnt_arrays(state)):
-        stream.run_unreported(window)
+        stream.learn(window)
         return stream, settings != saved.settings or bool(saved.arrays)
     offset = 0
     for array in arrays:
         array.reshape(-1).view(np.uint8)[:] = np.frombuffer(saved.arrays, np.uint8, array.nbytes, offset)
         offset += array.nbytes
-    history = state.context.window.history
-    history.raw[(stream.ticks - len(window) + np.arange(len(window))) % history.window] = window[
-        :, : stream.width
-    ]
+    history, calendar = state.context.window.history, state.context.window.calendar
+    rows = (stream.ticks - len(window) + np.arange(len(window))) % history.window
+    history.raw[rows], calendar.times[rows] = window[:, : stream.width], window[:, stream.width]
     return stream, False
 
 
@@ -108,15 +113,16 @@ def write_whole(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def _learnt_arrays(state: State) -> list[NDArray[Any]]:
-    return [
-        array for array in arrays_of(state) if array.size and array is not state.context.window.history.raw
-    ]
+    raw = state.context.window.history.raw, state.context.window.calendar.times
+    return [array for array in arrays_of(state) if array.size and not any(array is each for each in raw)]
 
 
 def _layout(arrays: list[NDArray[Any]]) -> bytes:

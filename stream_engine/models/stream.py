@@ -12,8 +12,8 @@ from ..numerics.arrays import Floats
 from ..numerics.compile import bind, box
 from .candidates.contract import Shape
 from .candidates.rrc import choose_structures, count_refits
-from .forecast import blank_report, steps_of, with_steps
-from .settings import MAX_CHANNELS, READY_AFTER, Settings, check_count
+from .forecast import VALUE, Forecast, Layout
+from .settings import MAX_CHANNELS, QUANTILES_AFTER, READY_AFTER, Settings, check_count
 from .state import State, arrays_of, new_state
 from .step import advance, report_last_values
 from .window.history import stored_ticks
@@ -21,7 +21,7 @@ from .window.history import stored_ticks
 Guest = Callable[[Floats], Floats]  # learns a tick, and gives (channels, horizon), with NaN for no forecast
 
 _LOOKAHEAD_TICKS = 256  # run at once
-_UNREPORTED_VALUES = 1 << 16  # in the reports of one run, when they are not kept
+_NO_REPORTS = np.empty((0, 0, 0))
 _OBJECT_BYTES, _ARRAY_BYTES = 1000, 250  # what Python and numba add to a stream, and to each array
 
 
@@ -39,8 +39,10 @@ class Stream:
         self._guest = guest
         choose_structures(self.shape)
         self.settings, self.channels, self.width = settings, channels, channels + inputs
-        self._length = blank_report(0, settings.horizon).shape[1]
-        self._early = np.empty((0, 2 * self.width))  # marked ticks
+        self._layouts = Layout.of(settings, timed=False), Layout.of(settings, timed=True)
+        self._lengths = [layout.length for layout in self._layouts]
+        self._grown_at = QUANTILES_AFTER if settings.quantiles or settings.moments else READY_AFTER
+        self._early = np.empty((0, 2 * self.width + 1))  # marked ticks
         self._state: State | None = None
 
     @property
@@ -62,70 +64,81 @@ class Stream:
     def refits(self) -> int:
         return count_refits(self._state.candidates) if self._state else 0
 
+    @property
+    def time(self) -> float:
+        """The latest that was given, or NaN."""
+        if self._state:
+            return float(self._state.context.window.calendar.clock["now"][0])
+        return float(next((time for time in self._early[::-1, self.width] if time == time), np.nan))
+
     def window(self) -> Floats:
         """Marked ticks, oldest first."""
-        return stored_ticks(self._state.context.window.history) if self._state else self._early.copy()
+        if self._state is None:
+            return self._early.copy()
+        window = self._state.context.window
+        return stored_ticks(window.history, window.calendar.times)
 
     def grow(self) -> State:
         state = new_state(self.shape)
         self._adopt(state)
-        self.run_unreported(self._early)
-        self._early = self._early[:0].copy()
+        early, self._early = self._early, self._early[:0].copy()
+        self.learn(early)
         return state
 
-    def run(self, ticks: Floats) -> Floats:
-        """Learn C-contiguous ticks, marked or not. Returns a report for each tick and channel."""
-        if self._guest:
-            return self._run_guest(self._guest, ticks)
-        if self._state is None:
-            if len(self._early) + len(ticks) < READY_AFTER:
-                return self._run_young(ticks)
-            self.grow()
-        reports = np.empty((len(ticks), self.channels, self._length))
-        self._step(self._handle, ticks, reports)
-        return reports
+    def run(
+        self, ticks: Floats, tick_axis: int | slice, channel_axis: int | slice, timed: bool = False
+    ) -> Forecast:
+        """Learn C-contiguous ticks, marked or not, and forecast after each."""
+        reports = np.empty((len(ticks), self.channels, self._lengths[timed]))
+        self._run(ticks, reports)
+        return Forecast(reports, self._layouts[timed], tick_axis, channel_axis)
 
-    def run_unreported(self, ticks: Floats) -> None:
-        rows = max(1, _UNREPORTED_VALUES // (self.channels * self._length))
-        for start in range(0, len(ticks), rows):
-            self.run(ticks[start : start + rows])
+    def learn(self, ticks: Floats) -> None:
+        self._run(np.ascontiguousarray(ticks), _NO_REPORTS)
 
-    def look_ahead(self, horizon: int, inputs: Floats | None) -> Floats:
-        """A report of `horizon` steps. The future is a gap, which a copy of the stream bridges.
+    def look_ahead(self, horizon: int, inputs: Floats | None, channel_axis: int | slice) -> Forecast:
+        """A forecast of `horizon` steps. The future is a gap, which a copy of the stream bridges.
 
         `inputs` has one row for each step, and each row informs the steps after it.
         """
-        report = self.state.report
-        if inputs is not None:
-            inputs, shape = inputs.reshape(len(inputs), -1), (horizon, self.shape.inputs)
-            if inputs.shape != shape:
-                raise UsageError(f"inputs must be {shape}, a row for each step ahead, not {inputs.shape}")
+        report, layout = self.state.report, self._layouts[True]
         # Each missing tick sees one step further. With known inputs, the nearest step is the best informed.
-        step = self.settings.horizon if inputs is None else 1
-        parts = [steps_of(report)[..., : min(step, horizon)]]
+        step = layout.horizon if inputs is None else 1
+        parts = [layout.runs(report)[..., : min(step, horizon)]]
         future = copy.deepcopy(self) if horizon > step else self
         for start in range(0, horizon - step, _LOOKAHEAD_TICKS):
             ticks = np.full((min(_LOOKAHEAD_TICKS, horizon - step - start), self.width), np.nan)
             if inputs is not None:
                 ticks[:, self.channels :] = inputs[start : start + len(ticks)]
-            parts.append(steps_of(future.run(ticks))[..., step - 1].transpose(1, 2, 0).copy())
-        return with_steps(report, np.concatenate(parts, axis=2))
+            reports = np.empty((len(ticks), *report.shape))
+            future._run(ticks, reports)
+            parts.append(layout.runs(reports)[..., step - 1].transpose(1, 2, 0).copy())
+        return Forecast.of_runs(report, np.concatenate(parts, axis=2), layout, channel_axis)
 
-    def _run_guest(self, guest: Guest, ticks: Floats) -> Floats:
+    def _run(self, ticks: Floats, reports: Floats) -> None:
+        if self._guest:
+            self._run_guest(self._guest, ticks, reports)
+        elif self._state is None and len(self._early) + len(ticks) < self._grown_at:
+            self._run_young(ticks, reports)
+        else:
+            if self._state is None:
+                self.grow()
+            self._step(self._handle, ticks, reports)
+
+    def _run_guest(self, guest: Guest, ticks: Floats, reports: Floats) -> None:
         given = (self._state or self.grow()).candidates.guest
-        reports = np.empty((len(ticks), self.channels, self._length))
         for t, tick in enumerate(np.ascontiguousarray(ticks)):
             given[:] = guest(tick[: self.width])
             self._step(self._handle, tick[None], reports[t : t + 1])
-            np.copyto(steps_of(reports[t])[:, 0], given, where=given == given)  # exactly, and before ready
-        return reports
+            if len(reports):  # its own numbers, exactly, and also before the stream is ready
+                np.copyto(self._layouts[False].runs(reports[t])[:, VALUE], given, where=given == given)
 
-    def _run_young(self, ticks: Floats) -> Floats:
-        early = np.zeros((len(self._early) + len(ticks), 2 * self.width))
+    def _run_young(self, ticks: Floats, reports: Floats) -> None:
+        early = np.zeros((len(self._early) + len(ticks), 2 * self.width + 1))
+        early[:, self.width] = np.nan
         early[: len(self._early)], early[len(self._early) :, : ticks.shape[1]] = self._early, ticks
-        reports = np.empty((len(ticks), self.channels, self._length))
-        self._early = early[report_last_values(early, self.settings.transform is not None, reports) :]
-        return reports
+        logged = self.settings.transform is not None
+        self._early = early[report_last_values(early, self.settings.horizon, logged, reports) :]
 
     def _adopt(self, state: State) -> None:
         self._state, self._handle = state, box(state)
@@ -145,13 +158,14 @@ class Stream:
 
 def rearranged(stream: Stream | None, columns: Sequence[int | None]) -> Floats:
     """A stream's marked ticks in other columns, each of which is a present one's index, or None if new."""
-    kept = stream.window().reshape(-1, 2, stream.width) if stream else np.empty((0, 2, MAX_CHANNELS))
-    ticks = np.full((len(kept), 2, len(columns)), [[np.nan], [0.0]])
+    width = stream.width if stream else MAX_CHANNELS
+    kept = stream.window() if stream else np.empty((0, 2 * width + 1))
+    values, filled = np.full((len(kept), len(columns)), np.nan), np.zeros((len(kept), len(columns)))
     for place, column in enumerate(columns):
         if column is not None:
-            check_count("a column's index", column, 0, kept.shape[2] - 1)
-            ticks[..., place] = kept[..., column]
-    return ticks.reshape(-1, 2 * len(columns))
+            check_count("a column's index", column, 0, width - 1)
+            values[:, place], filled[:, place] = kept[:, column], kept[:, width + 1 + column]
+    return np.column_stack([values, kept[:, width], filled])
 
 
 @functools.lru_cache(maxsize=256)

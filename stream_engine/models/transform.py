@@ -2,8 +2,8 @@
 
 import math
 
-from ..numerics.arrays import Floats
-from ..numerics.compile import inlined
+from ..numerics.compile import inlined, kernel
+from ..numerics.simd import WIDTH, Lanes, load, on_stack, store
 from .settings import LARGEST, Settings
 
 _LOG_REACH = 30  # times the greatest value seen, for each step ahead
@@ -31,9 +31,13 @@ def invert(logged: bool, value: float) -> float:
     return math.exp(value) if logged else value
 
 
-@inlined
-def invert_steps(logged: bool, steps: Floats, highest: float, gap: int) -> None:
-    """In place. A modest error in logarithms can be any multiple, so that is limited for each step ahead."""
-    for step in range(len(steps) if logged else 0):
-        most = highest + math.log(_LOG_REACH * (step + 1 + gap)) if steps[step] > highest else highest
-        steps[step] = math.exp(most if steps[step] > most else steps[step])
+@kernel
+def invert_steps(steps: Lanes, ahead: Lanes, highest: float) -> Lanes:
+    """Of logarithms. A modest error in those can be any multiple, so that is limited for each step ahead."""
+    room = on_stack(2)
+    store(room, 0, steps)
+    store(room, WIDTH, ahead)
+    for lane in range(WIDTH):
+        most = math.exp(highest) * _LOG_REACH * room[WIDTH + lane] if room[lane] > highest else math.inf
+        room[lane] = min(math.exp(room[lane]), most)
+    return load(room, 0)

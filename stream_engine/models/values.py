@@ -38,12 +38,18 @@ def _refuse_times(name: str, frame: Any) -> None:
         raise UsageError(f"{name} has a column of times; select the columns of measurements")
 
 
-def mark(ticks: Floats, channels: int, filled: ArrayLike) -> Floats:
-    """The ticks, with a flag after them for each column that was filled in."""
-    flags, marked = np.asarray(filled, bool), np.hstack([ticks, np.zeros(ticks.shape)])
+def mark(ticks: Floats, channels: int, times: Floats | None, filled: ArrayLike | None) -> Floats:
+    """The ticks, and after them any times, and then a flag for each column that was filled in."""
+    if times is not None and times.shape != (len(ticks),):
+        raise UsageError(f"got {len(ticks)} ticks but times of shape {times.shape}; give one time each")
+    if filled is None:
+        return ticks if times is None else np.column_stack([ticks, times])
+    flags, width = np.asarray(filled, bool), ticks.shape[1]
     if flags.shape not in ((len(ticks),), (len(ticks), channels)):
         raise UsageError(f"filled must have a flag for each tick, or tick and channel, not {flags.shape}")
-    marked[:, ticks.shape[1] :][:, :channels] = flags[:, None] if flags.ndim == 1 else flags
+    marked = np.zeros((len(ticks), 2 * width + 1))
+    marked[:, :width], marked[:, width] = ticks, np.nan if times is None else times
+    marked[:, width + 1 : width + 1 + channels] = flags[:, None] if flags.ndim == 1 else flags
     return marked
 
 

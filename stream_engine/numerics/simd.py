@@ -16,12 +16,13 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .compile import primitive
+from .compile import inlined, primitive
 
 Lanes: TypeAlias = Any  # exists only in compiled code
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _ZERO = ir.Constant(_VECTOR, None)
+_WHOLE = ir.VectorType(ir.IntType(64), WIDTH)
 _INDICES = ir.VectorType(ir.IntType(32), WIDTH)
 
 
@@ -73,9 +74,9 @@ def _spread(builder: Any, value: Any) -> Any:
     return _shuffle(builder, builder.insert_element(_ZERO, value, cgutils.int32_t(0)), [0] * WIDTH)
 
 
-def _call(builder: Any, name: str, result: Any, vector: Any) -> Any:
-    signature = ir.FunctionType(result, [vector.type])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), [vector])
+def _call(builder: Any, name: str, result: Any, *given: Any) -> Any:
+    signature = ir.FunctionType(result, [each.type for each in given])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), given)
 
 
 def _define(function: Any, arity: int, build: Callable[..., Any]) -> None:
@@ -94,6 +95,22 @@ def _define(function: Any, arity: int, build: Callable[..., Any]) -> None:
 
     for kinds in mixes:
         lower_builtin(function, *kinds)(lower)
+
+
+def floor(lanes: Lanes) -> Lanes:
+    """Each rounded down."""
+
+
+def with_sign(lanes: Lanes, signed: Lanes) -> Lanes:
+    """The sizes of the first, with the signs of the second."""
+
+
+def _bits(lanes: Lanes) -> Lanes:
+    """Each float's bits, read as a whole number."""
+
+
+def _from_bits(lanes: Lanes) -> Lanes:
+    """The inverse of `_bits`."""
 
 
 def root(lanes: Lanes) -> Lanes:
@@ -120,6 +137,65 @@ _define(exceeds, 2, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">
 _define(abs, 1, lambda builder, a: _call(builder, "fabs.v8f64", _VECTOR, a))
 _define(reverse, 1, lambda builder, a: _shuffle(builder, a, list(range(WIDTH))[::-1]))
 _define(root, 1, lambda builder, a: _call(builder, "sqrt.v8f64", _VECTOR, a))
+_define(floor, 1, lambda builder, a: _call(builder, "floor.v8f64", _VECTOR, a))
+_define(with_sign, 2, lambda builder, a, b: _call(builder, "copysign.v8f64", _VECTOR, a, b))
+_define(_bits, 1, lambda builder, a: builder.sitofp(builder.bitcast(a, _WHOLE), _VECTOR))
+_define(_from_bits, 1, lambda builder, a: builder.bitcast(builder.fptosi(a, _WHOLE), _VECTOR))
+
+
+@inlined
+def log2(lanes: Lanes) -> Lanes:
+    """Of positive numbers, to 2e-4. A float's bits are its logarithm, but for a bow between powers of two."""
+    rough = _bits(lanes) * 2.0**-52 - 1023.0
+    t = rough - floor(rough)
+    return rough + t * (1.0 - t) * (0.43807 + t * (0.08031 * t - 0.23669))
+
+
+@inlined
+def exp2(lanes: Lanes) -> Lanes:
+    """The inverse of `log2`, as closely, and held within 2 ** ±500."""
+    power = min(max(lanes, -500.0), 500.0)
+    t = power - floor(power)
+    return _from_bits((power - t * (1.0 - t) * (0.30401 + 0.07901 * t) + 1023.0) * 2.0**52)
+
+
+@inlined
+def within(lanes: Lanes, low: Lanes | float, high: Lanes | float) -> Lanes:
+    """NaN becomes `low`."""
+    return min(max(lanes, low), high)
+
+
+@primitive
+def store_first(_: Any, array: Any, index: Any, lanes: Any, count: Any) -> Any:
+    """`store` of no more than `count` lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, count = _address(context, builder, signature, arguments), arguments[3]
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH))) as (whole, part):
+            with whole:
+                builder.store(arguments[2], address, align=8)
+            with part, cgutils.for_range(builder, count) as loop:
+                place = builder.gep(builder.bitcast(address, ir.DoubleType().as_pointer()), [loop.index])
+                builder.store(builder.extract_element(arguments[2], loop.index), place)
+
+    return types.none(array, types.int64, _LANES, types.int64), build
+
+
+@primitive
+def on_stack(_: Any, count: Any) -> Any:
+    """Uninitialised room for a constant `count` of lanes, which lasts until the calling kernel returns."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    kind = types.Array(types.float64, 1, "C")
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, _VECTOR, count.literal_value, zfill=False)
+        array, size = context.make_array(kind)(context, builder), cgutils.intp_t(8)
+        data, length = builder.bitcast(room, array.data.type), cgutils.intp_t(count.literal_value * WIDTH)
+        context.populate_array(array, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None)
+        return array._getvalue()
+
+    return kind(count), build
 
 
 @primitive

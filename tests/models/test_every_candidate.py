@@ -45,8 +45,8 @@ def proposals(candidate, model, series, ticks=60):
     for tick in series[-ticks:]:
         forecaster.update(tick)
         context = forecaster._stream.state.context
-        offered = context.offers["active"] >> slots[:, None] & 1
-        found.append(np.where(offered, context.paths[slots, :12], np.nan))
+        offered = context.proposals.offers["active"] >> slots[:, None] & 1
+        found.append(np.where(offered, context.proposals.paths[slots, :12], np.nan))
     return np.array(found)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...numerics.compile import fan_out
 from ..window import Window
-from . import analog, baselines, linear, rrc
+from . import analog, baselines, linear, profiles, rhythm, rrc, similar, smoothing, trend
 from .contract import Shape
 
 TABLE = (
@@ -17,12 +17,19 @@ TABLE = (
     analog.ANALOG,
     rrc.OWN_RRC,
     rrc.RRC,
+    trend.TREND,
+    smoothing.SMOOTHING,
+    profiles.PROFILES,
+    similar.SIMILAR,
+    rhythm.RHYTHM,
     baselines.GUEST,
 )
 
 States = namedtuple("States", [candidate.name for candidate in TABLE])  # type: ignore[misc]
 *_FIRST, SLOTS = accumulate((len(candidate.slots) for candidate in TABLE), initial=0)
 FIRST_SLOT = {candidate.name: slot for candidate, slot in zip(TABLE, _FIRST, strict=True)}
+EARLY = sum(candidate.early << bit for bit, candidate in enumerate(TABLE))
+SLOT_NAMES = tuple(f"{each.name}.{slot}" for each in TABLE for slot in range(len(each.slots)))
 METHODS = tuple(dict.fromkeys(name for each in TABLE for name in (*each.slots, *each.named_after)))
 
 

@@ -155,7 +155,11 @@ def _nearest(distances: Singles, shortest: int, groups: Ints, lags: Ints) -> Non
 
 @inlined
 def _propose(analog: Analog, linear: Linear, context: Context, c: int, slot: int) -> None:
-    history, coefficients, paths = context.window.history, linear.own.coefficients[c], context.paths[slot:]
+    history, coefficients, paths = (
+        context.window.history,
+        linear.own.coefficients[c],
+        context.proposals.paths[slot:],
+    )
     _search(analog, history, c, context.window.gates[c].peak)
     match, values, readout = analog.match[c], past(history, c), linear.path
     # The analogs' plain mean is not a candidate, so its row is only borrowed here.

@@ -17,13 +17,14 @@ _LONGEST_WAIT = 64
 
 @inlined
 def _propose_last(_: int, context: Context, c: int, slot: int) -> None:
-    fill(context.paths[slot], context.window.gates[c].last)
+    fill(context.proposals.paths[slot], context.window.gates[c].last)
     offer(context, slot)
 
 
 NAIVE = Candidate(
     name="naive",
     slots=("naive",),
+    early=True,
     used=lambda shape: True,
     allocate=lambda shape, window: 0,
     start=None,
@@ -37,7 +38,7 @@ NAIVE = Candidate(
 
 @inlined
 def _propose_filtered(_: int, context: Context, c: int, slot: int) -> None:
-    extrapolate(context.window.filters[c], context.paths[slot, : context.horizon])
+    extrapolate(context.window.filters[c], context.proposals.paths[slot, : context.horizon])
     offer(context, slot)
 
 
@@ -56,7 +57,7 @@ def _propose_median(own: Records, context: Context, c: int, slot: int) -> None:
     history = context.window.history
     if history.clock[0].ticks >= own[c].due:
         _measure(own[c], history, c)
-    fill(context.paths[slot], own[c].level)
+    fill(context.proposals.paths[slot], own[c].level)
     offer(context, slot)
 
 
@@ -82,6 +83,7 @@ def _measure_again(own: Records, context: Context, c: int, jump: float) -> None:
 MEDIAN = Candidate(
     name="median",
     slots=("median",),
+    early=True,
     used=lambda shape: shape.settings.model == "auto",
     allocate=lambda shape, window: records(shape.channels, level=float, due=int),
     start=None,
@@ -96,7 +98,7 @@ MEDIAN = Candidate(
 @inlined
 def _propose_given(given: Floats, context: Context, c: int, slot: int) -> None:
     if not np.isnan(given[c, 0]):
-        copy(context.paths[slot, : context.horizon], given[c])
+        copy(context.proposals.paths[slot, : context.horizon], given[c])
         offer(context, slot)
 
 

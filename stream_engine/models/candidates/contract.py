@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...numerics.arrays import Floats, Records
 from ...numerics.compile import inlined
+from ..scoring import Proposals
 from ..scoring.mix import Mixer
 from ..settings import Settings
 from ..window import Window
@@ -36,12 +36,11 @@ class Names(NamedTuple):
 
 
 class Context(NamedTuple):
-    """What every hook may read. Only `paths` may be written."""
+    """What every hook may read. Only the proposals may be written."""
 
     window: Window
     mixer: Mixer
-    paths: Floats  # (slots, padded horizon) the proposals for the channel in hand
-    offers: Records  # (1,) active: a bit for each slot with a proposal; informed: by another column
+    proposals: Proposals
     horizon: int
 
 
@@ -50,6 +49,7 @@ class Candidate:
     name: str  # of its state
     slots: tuple[str, ...]  # the method's name in records, for each forecast that it proposes
     named_after: tuple[str, ...] = ()  # models that lend it their own name instead
+    early: bool = False  # it can propose before the channel has a scale, and so before `start`
     builds_on: str | None = None  # an earlier candidate, whose state each compiled hook gets after `own`
 
     # (shape): whether a stream runs it.
@@ -61,7 +61,7 @@ class Candidate:
     start: Hook
     # (own, context, slot): every column of a tick is in the window. `slot` is its first.
     observe: Hook
-    # (own, context, c, slot): write rows of `context.paths` from `slot` on, and `offer` each.
+    # (own, context, c, slot): write rows of `context.proposals.paths` from `slot` on, and `offer` each.
     propose: Callable[..., None]
     # (own, context, c, jump): the column's past has moved by `jump`, to meet a new level.
     shift: Hook
@@ -73,4 +73,4 @@ class Candidate:
 
 @inlined
 def offer(context: Context, slot: int) -> None:
-    context.offers[0].active |= 1 << slot
+    context.proposals.offers[0].active |= 1 << slot

@@ -1,44 +1,89 @@
-"""Scores the forecasts that have come due, and turns the candidates' proposals into the next one."""
+"""Scores the forecasts that have come due, and turns the candidates' proposals into the next distribution."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.arrays import Floats, Records, zeros
+from ...numerics.arrays import Floats, Record, Records, records, zeros
 from ...numerics.compile import inlined
-from ...numerics.simd import WIDTH, load, store
+from ...numerics.simd import WIDTH, Lanes, load, on_stack, repeat, root, store, within
 from ...numerics.vectors import padded
 from ..settings import Settings
-from ..window import Window
-from ..window.gate import MISSING, OUTLIER
-from ..window.history import bounds, is_filled
-from . import intervals, mix, pending, surprise
-from .intervals import Intervals
-from .mix import Mixer
-from .pending import Pending
+from ..window import Window, season
+from ..window.calendar import clocks_change
+from ..window.gate import MISSING, OUTLIER, SETTLING
+from ..window.history import is_filled
+from ..window.season import has_phases
+from . import mix, pending, prior, quantiles, scale, surprise
+from .mix import NAIVE, Mixer
+from .pending import KNOTS, Pending
+from .prior import MOST_UNITS, Prior
+from .quantiles import Quantiles
+from .scale import Scales
 
-_REWEIGH_EVERY = 4  # ticks; weights move by a 256th at each
+_REWEIGH_YOUNG, _REWEIGH = 4, 16  # ticks; in a long record, weights move by a 256th at each
+_NEAR = 16  # steps. A longer horizon always has the prior, and a gap is forecast anew this often
+_YOUTH = 384  # values, for which any stream has it
+_AFTER_A_SHOCK = 96  # ticks
+_SHAPE_MEMORY = 128
+
+
+class Proposals(NamedTuple):
+    """What the candidates say of the channel in hand."""
+
+    paths: Floats  # (slots, padded horizon)
+    spreads: (
+        Floats  # (3, padded horizon) how far the profiles' cycles lay below and above; and the rhythm's apart
+    )
+    offers: Records  # (1,)
+
+
+def new_proposals(slots: int, horizon: int) -> Proposals:
+    offers = records(
+        1,
+        thorough=bool,  # to the candidates: the costlier ones are wanted
+        logged=bool,  # and the channel is modelled as logarithms
+        active=int,  # from them: a bit for each slot with a proposal
+        informed=bool,  # one draws on another column's news at this tick
+        regression=int,  # the slot that is nearest to a least-squares forecast
+        evidence=float,  # for the prior: of the window's trend, and of the recent one, in standard errors
+        recent_evidence=float,
+        alpha=float,  # the likeliest rate of smoothing
+        strength=float,  # of the season
+        local=int,  # a bit for each slot that follows the local clock
+        cycles=float,  # that the profiles have seen
+    )
+    return Proposals(zeros((slots, padded(horizon))), zeros((prior.SPREADS, padded(horizon))), offers)
 
 
 class Scoring(NamedTuple):
     pending: Pending
     mixer: Mixer
-    intervals: Intervals
+    scales: Scales
+    quantiles: Quantiles
     tails: Records  # (channels,) for the surprise
-    values: Floats  # (padded horizon,) the forecast of the channel in hand
-    lowers: Floats
-    uppers: Floats
+    shocks: Records  # (channels,) until: the tick up to which the prior is consulted after one
+    prior: Prior
+    has_prior: bool
+    facts: Floats  # of the channel in hand, for the prior
 
 
-def new_scoring(settings: Settings, channels: int, slots: int, imposed: int) -> Scoring:
+def new_scoring(settings: Settings, channels: int, slots: tuple[str, ...], imposed: int) -> Scoring:
     horizon = settings.horizon
-    queues = pending.new_pending(channels, horizon, slots)
+    queues = pending.new_pending(channels, horizon, len(slots))
     return Scoring(
         queues,
-        mix.new_mixer(channels, queues.groups, horizon, slots, imposed),
-        intervals.new_intervals(channels, queues.groups, horizon, float(settings.level)),
+        mix.new_mixer(channels, queues.groups, horizon, len(slots), imposed),
+        scale.new_scales(channels, len(queues.groups), horizon),
+        quantiles.new_quantiles(
+            channels, queues.groups, settings.level, settings.quantiles, settings.moments
+        ),
         surprise.new_tails(channels),
-        *(zeros((padded(horizon),)) for _ in range(3)),
+        records(channels, until=int),
+        prior.load_prior(slots),
+        settings.model == "auto",
+        zeros((3 * WIDTH,)),
     )
 
 
@@ -47,63 +92,183 @@ def shift(scoring: Scoring, c: int, since: int, now: int, jump: float) -> None:
     """The channel's past before tick `since` has moved, and the forecasts made then move with it."""
     pending.shift(scoring.pending, c, since, now, jump)
     if since == now:
-        scoring.intervals.channels[c].anchor += jump
+        scoring.scales.channels[c].anchor += jump
 
 
 @inlined
 def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float, bool]:
     """Score what was forecast for this tick. Returns its surprise, and whether the law has broken."""
-    own, queues, bands = window.gates[c], scoring.pending, scoring.intervals
+    own, queues, scales, ticks = (
+        window.gates[c],
+        scoring.pending,
+        scoring.scales,
+        window.history.clock[0].ticks,
+    )
     for g in range(len(queues.groups)):
         entry = queues.entries[c, np.uint64(max(queues.groups[g].due, 0))]
         if queues.groups[g].due >= 0 and entry.active:
-            pending.look_up(queues, window.history, c, g, entry.anchor)
-            change, known = load(queues.outcome, 0), load(queues.outcome, WIDTH)
-            rate = mix.score(scoring.mixer.groups[c, g], entry, change, known)
-            real = load(queues.outcome, 2 * WIDTH)
-            intervals.score(bands, bands.groups[c, g], entry, change, real, rate * real)
+            _score_group(scoring, window, c, g, entry)
 
-    expected = bands.channels[c]
+    expected = scales.channels[c]
     if own.verdict == MISSING or is_filled(window.history, c) or not expected.open:
         return np.nan, False
-    error = abs(value - expected.anchor - expected.issued) / expected.stretch
-    rarity = surprise.rate(scoring.tails[c], error / intervals.usual_next_error(bands, c))
-    return rarity, own.verdict != OUTLIER and intervals.note(bands, c, error, value - expected.anchor)
+    miss = (value - expected.anchor - expected.issued) / expected.stretch
+    rarity = surprise.rate(scoring.tails[c], abs(miss) / scale.usual_next_error(scales, c))
+    if own.verdict == OUTLIER:
+        return rarity, False
+    if has_phases(window.seasons.channels[c]):
+        phase = window.seasons.channels[c].recent[ticks & 7]
+        scale.score_phase(scales, c, 0, phase, abs(miss) * expected.stretch / expected.scale)
+    broken = scale.note(scales, c, miss, value - expected.anchor)
+    if broken or expected.strain > 0.3:
+        scoring.shocks[c].until = ticks + _AFTER_A_SHOCK
+    return rarity, broken
 
 
 @inlined
-def combine(scoring: Scoring, window: Window, c: int, paths: Floats, active: int, informed: bool) -> None:
-    """Mix the `active` rows of `paths` into a forecast with an interval, and keep it to be scored.
+def _score_group(scoring: Scoring, window: Window, c: int, g: int, entry: Record) -> None:
+    queues, record, own = scoring.pending, scoring.mixer.groups[c, g], scoring.scales.groups[c, g]
+    pending.look_up(queues, window.history, c, g, entry.anchor)
+    change, real = load(queues.outcome, 0), load(queues.outcome, 2 * WIDTH)
+    rate = mix.score(record, scoring.mixer.channels[c].active, entry, change, load(queues.outcome, WIDTH))
+    miss, usual, tracked = change - load(entry.issued, 0), load(own.error, 0), scoring.quantiles.groups[c, g]
+    quantiles.score(tracked, record, entry, miss, real, usual)
+    if len(scoring.quantiles.nodes.below):
+        quantiles.score_mean(tracked, entry, miss, real, usual * load(entry.stretch, 0))
+    last = queues.groups[g].delay - g * WIDTH - 1  # the step that ends at this tick
+    if queues.outcome[2, last] and has_phases(window.seasons.channels[c]):
+        size = abs(queues.outcome[0, last] - entry.plain[last]) / entry.scale[last]
+        phase = window.seasons.channels[c].recent[window.history.clock[0].ticks & 7]
+        scale.score_phase(scoring.scales, c, 1, phase, size)
+    scale.score(own, (change - load(entry.plain, 0)) / load(entry.stretch, 0), rate * real)
 
-    `informed` says that they draw on other columns' news at this tick.
+
+@inlined
+def _is_thorough(scoring: Scoring, window: Window, c: int) -> bool:
+    """The costlier candidates and the prior add little to a long record at a few steps, with no known cycle."""
+    known = window.seasons.channels[c].dated or window.seasons.hint > 0
+    return bool(known or scoring.scales.horizon > _NEAR or window.gates[c].seen < _YOUTH)
+
+
+@inlined
+def invite(scoring: Scoring, window: Window, proposals: Proposals, c: int, logged: bool, informed: bool) -> None:
+    """Clear the proposals for a channel."""
+    offers = proposals.offers[0]
+    offers.thorough, offers.logged, offers.informed = _is_thorough(scoring, window, c), logged, informed
+    offers.active = offers.local = offers.regression = 0
+    offers.alpha = offers.strength = offers.cycles = 0.0
+    for step in range(0, proposals.spreads.size, WIDTH):
+        store(proposals.spreads, step, repeat(-1.0))
+
+
+@inlined
+def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> bool:
+    """Do what all of a channel's steps share. Returns whether the prior is to be consulted."""
+    mixer, offers, ticks = scoring.mixer, proposals.offers[0], window.history.clock[0].ticks
+    own, groups = window.gates[c], len(scoring.pending.groups)
+    if own.seen < SETTLING:
+        scale.start(scoring.scales, c, own.first_step)
+    mix.enlist(mixer, c, offers.active)
+    if mixer.channels[c].stale or own.seen <= SETTLING or ticks % (_REWEIGH_YOUNG if own.seen < _YOUTH else _REWEIGH) == 0:
+        mix.reweigh(mixer, c, offers.local if offers.local and clocks_change(window.calendar) else 0)
+        scale.settle(scoring.scales, c, mixer.groups[c])
+        quantiles.settle(scoring.quantiles.groups[c], mixer.groups[c])
+    season.place(window.seasons, window.calendar, c, ticks, groups * WIDTH)
+    # Where nothing beats the last value, as on a price, there is nothing to weigh.
+    idle = mixer.channels[c].share[NAIVE] > 0.95 and own.seen >= _YOUTH and scoring.scales.horizon <= _NEAR
+    consulted = scoring.has_prior and ((offers.thorough and not idle) or ticks < scoring.shocks[c].until)
+    if consulted:
+        prior.describe_channel(window, scoring.scales, offers, c, scoring.facts)
+    return bool(consulted)
+
+
+@inlined
+def reach(scoring: Scoring, window: Window, c: int, g: int, logged: bool) -> tuple[Lanes, Lanes]:
+    """The least and greatest change from the last value: no forecast leaves the window's range by more than
+    that range, and twice what a steady trend across it would add.
     """
-    own, queues, mixer = window.gates[c], scoring.pending, scoring.mixer
-    mix.enlist(mixer, c, active)
-    if mixer.channels[c].stale or window.history.clock[0].ticks % _REWEIGH_EVERY == 0:
-        mix.reweigh(mixer, c)
-    low, high = bounds(window.history, c)
-    reach = (-np.inf, np.inf) if mixer.imposed else (min(low - own.last, 0.0), max(high - own.last, 0.0))
-    span, filled = (high - low) / 3, is_filled(window.history, c)
-    # After an outlier, expect what the previous one did, and let the interval cover the other outcome.
-    doubt = abs(own.jump) if own.suspect else 0.0
-    jump = own.jump if own.suspect and own.lasting else 0.0
-    # A gap is bridged by the forecast from before it, unless other channels keep bringing news.
-    replan = own.gap == 0 or own.bridged + 1 == scoring.intervals.horizon or informed
-    own.bridged = 0 if replan else own.bridged + 1
+    if scoring.mixer.imposed:
+        return repeat(-math.inf), repeat(math.inf)
+    own, extent, limits = window.gates[c], window.history.extent[c], window.limits[c]
+    ahead = load(scoring.scales.groups[c, g].ahead, 0) + float(own.gap)
+    room = (extent.high - extent.low) * (1.0 + ahead * (2 / min(own.seen, window.history.window)))
+    low, high = (extent.low - own.last) - room, (extent.high - own.last) + room
+    if not logged:
+        low, high = max(low, limits.floor - own.last), min(high, limits.ceiling - own.last)
+    return min(low, 0.0), max(high, 0.0)
 
-    for g in range(len(queues.groups)):
-        # A forecast that is not entered goes to the spare entry at the end.
-        entry, first = queues.entries[c, queues.groups[g].fresh], g * WIDTH
-        entry.anchor, entry.active = own.last, active
-        mix.mix(mixer.groups[c, g], paths, first, reach, entry)
-        intervals.measure(scoring.intervals, c, g, own.gap, span, filled, entry)
-        value, width = own.last + load(entry.issued, 0), load(entry.width, 0) + doubt
-        store(scoring.values, first, value + jump)
-        store(scoring.lowers, first, value + jump - width)
-        store(scoring.uppers, first, value + jump + width)
-        if replan:
-            store(window.bridges[c], first, value)
-        if g == 0:
-            expected = scoring.intervals.channels[c]
-            expected.open, expected.anchor = True, own.last
-            expected.issued, expected.stretch = entry.issued[0], entry.stretch[0]
+
+@inlined
+def describe(
+    scoring: Scoring,
+    window: Window,
+    proposals: Proposals,
+    place: tuple[int, int],
+    entry: Record,
+    inputs: Floats,
+) -> Lanes:
+    """Write the prior's inputs for a channel's group of steps. Returns the scale that they are in."""
+    (c, g), spreads = place, proposals.spreads
+    size = scale.measure(scoring.scales, c, g, window.gates[c].gap, entry)
+    factor = scale.phase_factors(scoring.scales, c, window.seasons.phases, g * WIDTH, inputs)
+    record, lanes = scoring.mixer.groups[c, g], (size, factor)
+    prior.describe_steps(window, scoring.scales, record, entry, place, lanes, spreads, scoring.facts, inputs)
+    return size
+
+
+@inlined
+def combine(
+    scoring: Scoring, window: Window, proposals: Proposals, c: int, g: int, consulted: bool
+) -> Record:
+    """The median and the knots of a group of steps, in an entry that is kept if they are to be scored."""
+    own, queues, offers, record = (
+        window.gates[c],
+        scoring.pending,
+        proposals.offers[0],
+        scoring.mixer.groups[c, g],
+    )
+    # A forecast that is not entered goes to the spare entry at the end.
+    fresh = queues.groups[g].fresh if own.seen >= SETTLING else -1
+    entry, tracked, room = queues.entries[c, fresh], scoring.quantiles.groups[c, g], on_stack(MOST_UNITS)
+    entry.anchor, entry.active = own.last, offers.active
+    low, high = reach(scoring, window, c, g, offers.logged)
+    mix.mix(record, proposals.paths, g * WIDTH, (low, high), entry)
+    issued = load(entry.plain, 0)
+    if consulted:
+        size = describe(scoring, window, proposals, (c, g), entry, room)
+        prior.refine(scoring.prior, room, record, entry, size)
+        store(entry.refined, 0, within(load(entry.refined, 0), low, high))
+        # The record is of ordinary times, so it counts for less while errors are far above the usual.
+        guard = max(load(record.guard, 0), min(max(4 * scoring.scales.channels[c].strain - 0.5, 0.0), 1.0))
+        issued = issued + guard * (load(entry.refined, 0) - issued)
+    else:
+        size = scale.measure(scoring.scales, c, g, own.gap, entry)
+        store(entry.refined, 0, issued)
+    factor = scale.phase_factors(scoring.scales, c, window.seasons.phases, g * WIDTH, room)
+    for k in range(KNOTS):
+        shape = load(tracked.shape, k * WIDTH)
+        if not consulted:
+            store(entry.offsets, k * WIDTH, shape * size * factor)
+        elif fresh >= 0 and own.seen < _YOUTH:
+            seen = min(load(entry.offsets, k * WIDTH) / (size * factor), 2.0 * shape + 0.1)
+            store(tracked.shape, k * WIDTH, shape + (seen - shape) * (1 / _SHAPE_MEMORY))
+    store(entry.issued, 0, issued)
+    store(entry.scale, 0, size)
+    extent, ahead = window.history.extent[c], load(scoring.scales.groups[c, g].ahead, 0)
+    widest = (extent.high - extent.low) * root(ahead + float(own.gap))
+    quantiles.calibrate(tracked, entry, widest, is_filled(window.history, c))
+    if g == 0:
+        _expect(scoring, window, c, entry, room[0], offers.informed and window.status[0].present)
+    if g * WIDTH < _NEAR and own.bridged == 0:
+        store(window.bridges[c], g * WIDTH, own.last + issued)
+    return entry
+
+
+@inlined
+def _expect(scoring: Scoring, window: Window, c: int, entry: Record, factor: float, informed: bool) -> None:
+    own, expected = window.gates[c], scoring.scales.channels[c]
+    expected.open, expected.anchor, expected.factor = own.seen >= SETTLING, own.last, factor
+    expected.issued, expected.stretch, expected.scale = entry.plain[0], entry.stretch[0], entry.scale[0]
+    # A gap is bridged by the forecast from before it, unless other columns keep bringing news.
+    anew = own.gap == 0 or own.bridged + 1 >= min(scoring.scales.horizon, _NEAR) or informed
+    own.bridged = 0 if anew else own.bridged + 1

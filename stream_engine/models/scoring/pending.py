@@ -19,6 +19,7 @@ from ..window.history import (
     past_observed,
 )
 
+KNOTS = 8  # quantiles that are tracked: four above the median, and then four below
 _PENDING = 16  # forecasts that a group holds, about
 
 
@@ -51,10 +52,15 @@ def new_pending(channels: int, horizon: int, slots: int) -> Pending:
         channels * (sizes.sum() + 1),
         anchor=float,  # the last value at the time; forecasts are changes from it
         active=int,  # a bit for each candidate that took part
-        mixed=lanes,
+        mixed=lanes,  # the whole mix; as far as it is trusted; as the prior has it; and what was issued
+        plain=lanes,
+        refined=lanes,
         issued=lanes,
-        width=lanes,  # half of the interval
-        stretch=lanes,  # how much a gap had widened it
+        stretch=lanes,  # how much a gap had widened the distribution
+        scale=lanes,
+        skew=lanes,  # the two parts of the mean's departure from the median
+        edge=lanes,
+        offsets=(float, KNOTS * WIDTH),  # of the knots, from the median
         changes=(float, slots * WIDTH),
     )
     return Pending(

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from ...numerics.arrays import Floats, Records, records, zeros
 from ...numerics.compile import inlined
-from ...numerics.vectors import padded
 from ..settings import READY_AFTER, Settings
 from . import filter as filtering
-from . import gate
+from . import gate, limits, season
+from .calendar import Calendar, new_calendar
 from .gate import SETTLING
 from .history import History, mend, new_history, past, past_observed, restate, shift, store
+from .season import Seasons
 
 _KEPT_AT_A_BREAK = 16  # ticks: it takes about this many to notice one
 
@@ -20,7 +21,10 @@ class Window(NamedTuple):
     history: History
     gates: Records  # (columns,)
     filters: Records  # (columns,)
-    bridges: Floats  # (channels, padded horizon) what stands in for the next ticks if they are missing
+    calendar: Calendar
+    seasons: Seasons
+    limits: Records  # (channels,)
+    bridges: Floats  # (channels, 16) what stands in for the next ticks if they are missing
     status: Records  # (1,) ready: a channel has had enough values; present: this tick has a value
     channels: int
 
@@ -31,7 +35,10 @@ def new_window(settings: Settings, channels: int, inputs: int) -> Window:
         new_history(width, settings.window_length, settings.horizon),
         gate.new_gates(width, closed=settings.model != "naive"),
         filtering.new_filters(width),
-        zeros((channels, padded(settings.horizon))),
+        new_calendar(settings.window_length, settings.horizon, settings.timezone),
+        season.new_seasons(channels, settings.horizon, settings.season),
+        limits.new_limits(channels, settings.bounds),
+        zeros((channels, 16)),
         records(1, ready=bool, present=bool),
         channels,
     )
@@ -45,7 +52,7 @@ def clean(window: Window, c: int, value: float) -> tuple[float, bool]:
     """
     history, own, filtered = window.history, window.gates[c], window.filters[c]
     before, gap, status = own.last, own.gap, window.status[0]
-    gate.admit(own, filtered, value)
+    gate.admit(own, filtered, value, history.extent[c], window.calendar.clock[0].step)
     if not gate.is_learnt(own):
         forecast = c < window.channels and own.seen >= SETTLING and status.ready
         store(history, c, window.bridges[c, own.bridged] if forecast else filtered.mean[0], False)
@@ -61,11 +68,21 @@ def clean(window: Window, c: int, value: float) -> tuple[float, bool]:
         mend(history, c, gap)
     if own.seen == 1:
         restate(history, c, 0, value)
+    elif own.seen < SETTLING:
+        own.first_step += (abs(value - before) - own.first_step) / (own.seen - 1)
     elif own.seen == SETTLING:
         gate.settle(own, filtered, history, c)
     elif own.seen > SETTLING and ticks >= filtered.due:
         filtering.tune(filtered, past(history, c), past_observed(history, c), ticks)
     return jump, own.seen == SETTLING
+
+
+@inlined
+def survey(window: Window, c: int, value: float) -> None:
+    """Bring a channel's cycle and limits up to date. `value` is its newest, before any transform."""
+    own = window.gates[c]
+    season.update(window.seasons, window.history, window.calendar, c, own.seen)
+    limits.update(window.limits[c], window.history, c, value, gate.is_learnt(own))
 
 
 @inlined

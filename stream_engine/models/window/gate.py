@@ -2,7 +2,8 @@
 
 A channel's scale is its peak: the largest recent step or Kalman innovation. An innovation several peaks
 large is an outlier. Two in a row are a new level, and the past moves to meet it. Outliers raise the peak,
-so those that keep coming are learnt in the end.
+so those that keep coming are learnt in the end. But one exact value that repeats, in a channel that does not
+repeat itself, is more likely a fault code or a dropout, and has to last longer.
 """
 
 import numpy as np
@@ -21,6 +22,10 @@ MISSING, LEARNT, OUTLIER, SHIFTED = range(4)
 _PEAKS = 4.0
 _PEAK_DECAY = 1 - 1 / 1024
 _LONGEST_BURST = 256  # ticks within which a shift is undone if the old level returns
+_STICKY = 0.2  # a channel repeats itself if this share of its steps are zero
+_STUCK = 4  # ticks that make a repeated value a new level
+_FAR, _STUCK_FAR, _STUCK_SECONDS = 10, 12, 8 * 3600  # the same if it is this many ranges away; and its time
+_UNSETTLED = 12  # ticks after a jump in which the old level may yet return
 _GLITCH = 256.0  # a lone spike of this many peaks is never signal
 
 
@@ -41,6 +46,8 @@ def new_gates(channels: int, closed: bool) -> Records:
         gap=int,  # ticks since `last`
         bridged=int,  # ticks since the forecast that bridges the gap was made
         verdict=int,
+        repeats=float,  # the share of steps that are zero
+        stuck=int,  # times in a row that the latest outlier has come
         closed=bool,
         suspect=bool,  # the latest value was an outlier
         lasting=bool,  # the outlier before it proved to be a new level
@@ -51,19 +58,20 @@ def new_gates(channels: int, closed: bool) -> Records:
 
 
 @inlined
-def admit(gate: Record, filtered: Record, value: float) -> None:
+def admit(gate: Record, filtered: Record, value: float, extent: Record, seconds: float) -> None:
     """Advance the filter by one tick, judge the value, and let the filter learn it if it passes."""
     present = abs(value) <= LARGEST
     if gate.seen == 0:
         filtering.start(filtered, value if present else 0.0)
     kalman.predict(filtered)
+    gate.verdict = _judge(gate, filtered, value, extent.high - extent.low, seconds) if present else MISSING
     gate.latest = value if present else gate.latest
     gate.highest = max(gate.highest, value) if present else gate.highest
-    gate.verdict = _judge(gate, filtered, value) if present else MISSING
     if gate.verdict == SHIFTED:
         filtered.mean[0] = value
     if is_learnt(gate):
         kalman.correct(filtered, filtered.observation, filtered.noise, value)
+        gate.repeats += ((value == gate.last) + 1e-100 - gate.repeats) / min(gate.seen + 1, 256)
         gate.last, gate.seen, gate.gap = value, gate.seen + 1, 0
     else:
         gate.gap += 1
@@ -75,7 +83,7 @@ def is_learnt(gate: Record) -> bool:
 
 
 @inlined
-def _judge(gate: Record, filtered: Record, value: float) -> int:
+def _judge(gate: Record, filtered: Record, value: float, span: float, seconds: float) -> int:
     if gate.seen < SETTLING or not gate.closed:
         return LEARNT
     innovation = value - filtered.mean[0]
@@ -83,7 +91,15 @@ def _judge(gate: Record, filtered: Record, value: float) -> int:
     if gate.peak == 0 and step > 0 and not gate.suspect:
         # A flat channel has no scale until it has moved twice.
         gate.peak = min(size, abs(gate.jump))
-    if min(size, step) <= _PEAKS * gate.peak:
+    repeated = gate.suspect and value == gate.latest
+    gate.stuck = gate.stuck + 1 if repeated else 1
+    if repeated and span > 0:
+        far = abs(gate.jump) > _FAR * span
+        patience = max(_STUCK_FAR, _STUCK_SECONDS / seconds if seconds >= 1 else 0) if far else _STUCK
+        if gate.stuck < patience and (far or gate.repeats < _STICKY):
+            gate.jump = innovation
+            return OUTLIER
+    elif min(size, step) <= _PEAKS * gate.peak:
         if gate.suspect:
             gate.suspect = gate.lasting = False
             gate.peak *= _PEAKS if abs(gate.jump) < _GLITCH * gate.peak else 1.0
@@ -110,7 +126,8 @@ def settle(gate: Record, filtered: Record, history: History, c: int) -> None:
     centre = median(sample[:count])
     for i in range(count):
         sample[i] = abs(sample[i] - centre)
-    limit = 50 * median(sample[:count]) if gate.closed else np.inf
+    # Of values that are mostly equal, only one that dwarfs the others that differ is an outlier.
+    limit = 50 * (median(sample[:count]) or sample[count - 2]) if gate.closed else np.inf
 
     previous, travelled = centre, 0.0
     for age in range(oldest, -1, -1):
@@ -136,3 +153,15 @@ def take_shift(gate: Record, extent: Record, value: float, before: float, now: i
     jump = -gate.moved if back else 0.0
     gate.moved += jump
     return float(jump)
+
+
+@inlined
+def other_level(gate: Record, now: int) -> tuple[float, float]:
+    """While a jump is unsettled: how far it moves the forecast, and how far the other outcome is from that.
+
+    An outlier is expected to last or to pass as the previous one did, unless it is stuck.
+    """
+    if gate.suspect:
+        return (gate.jump, -gate.jump) if gate.lasting and gate.stuck < 2 else (0.0, gate.jump)
+    fading = 2 * (1 - (now - gate.moved_at) / _UNSETTLED)
+    return 0.0, -gate.moved * min(max(fading, 0.0), 1.0)

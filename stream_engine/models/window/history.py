@@ -38,10 +38,11 @@ def new_history(channels: int, window: int, horizon: int) -> History:
     return History(np.zeros(shape), np.zeros(shape), observed, filled, raw, extent, clock, window)
 
 
-def stored_ticks(history: History) -> Floats:
-    """The window as marked ticks, oldest first."""
+def stored_ticks(history: History, times: Floats) -> Floats:
+    """The window as marked ticks, oldest first. `times` is a ring beside `history.raw`."""
     head, ticks, _ = history.clock[0].item()
-    values = np.roll(history.raw, -ticks, axis=0) if ticks > history.window else history.raw[:ticks]
+    values = np.column_stack([history.raw, times])
+    values = np.roll(values, -ticks, axis=0) if ticks > history.window else values[:ticks]
     return np.hstack([values, history.filled[:, head : head + len(values)].T[::-1]])
 
 
@@ -91,7 +92,7 @@ def mean_offset(history: History, c: int, age: int, length: int) -> float:
 
 @inlined
 def bounds(history: History, c: int) -> tuple[float, float]:
-    """What no forecast may pass: the window's range, and as much again on either side."""
+    """What no free run may pass: the window's range, and as much again on either side."""
     extent = history.extent[c]
     span = extent.high - extent.low
     return extent.low - span, extent.high + span
@@ -101,7 +102,8 @@ def bounds(history: History, c: int) -> tuple[float, float]:
 def open_tick(history: History, tick: Floats) -> None:
     """Make room for one more tick.
 
-    A tick is a value for each column. A *marked* tick then has a 1 for each that was filled in, or a 0.
+    A tick is a value for each column. Its time may follow. A *marked* tick has its time or NaN, and
+    then a 1 for each column that was filled in, or a 0.
     """
     clock, width = history.clock[0], len(history.values)
     clock.slid = clock.head == 0
@@ -112,7 +114,7 @@ def open_tick(history: History, tick: Floats) -> None:
     clock.ticks += 1
     for c in range(width):
         history.raw[row, c] = tick[c]
-        history.filled[c, clock.head] = len(tick) > width and tick[width + c] > 0
+        history.filled[c, clock.head] = len(tick) > width + 1 and tick[width + 1 + c] > 0
 
 
 @inlined

@@ -53,17 +53,18 @@ def _propose(linear: Linear, context: Context, c: int, slot: int) -> None:
     history, joint = context.window.history, linear.joint
     readout.forecast(linear.own, history, c, linear.path)
     if not linear.has_units:
-        copy(context.paths[slot], linear.path)
+        copy(context.proposals.paths[slot], linear.path)
         offer(context, slot)
+        context.proposals.offers[0].regression = slot
     if not linear.has_joint:
         return
     due = joint.leaders.shape[1] and history.clock[0].ticks >= joint.fit[c].review
     if due and context.window.gates[c].gap == 0:
         leaders.review(joint, linear.own, history, c)
     if readout.count_features(joint, c) > OWN:
-        readout.forecast(joint, history, c, context.paths[slot + 1])
+        readout.forecast(joint, history, c, context.proposals.paths[slot + 1])
         offer(context, slot + 1)
-        context.offers[0].informed = True
+        context.proposals.offers[0].informed, context.proposals.offers[0].regression = True, slot + 1
 
 
 @inlined

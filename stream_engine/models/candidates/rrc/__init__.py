@@ -90,7 +90,7 @@ def _observe(joint: Joint, context: Context, slot: int) -> None:
 
 @inlined
 def _propose(joint: Joint, context: Context, c: int, slot: int) -> None:
-    if read_run(joint.service, c, context.paths[slot]):
+    if read_run(joint.service, c, context.proposals.paths[slot]):
         offer(context, slot)
 
 
@@ -164,7 +164,7 @@ def _model_of(stack: Rrc, c: int) -> Rrc:
 
 @inlined
 def _observe_own(stack: Service, context: Context, slot: int) -> None:
-    window, no_basis = context.window, context.paths[:0]
+    window, no_basis = context.window, context.proposals.paths[:0]
     for c in range(window.channels):
         history, gates, present = (
             one_column(window.history, c),
@@ -176,7 +176,7 @@ def _observe_own(stack: Service, context: Context, slot: int) -> None:
 
 @inlined
 def _propose_own(stack: Service, context: Context, c: int, slot: int) -> None:
-    if read_run(_service_of(stack, c), 0, context.paths[slot]):
+    if read_run(_service_of(stack, c), 0, context.proposals.paths[slot]):
         offer(context, slot)
 
 

@@ -1,0 +1,318 @@
+"""Forecasts from the same place in earlier cycles, such as the same time on earlier days and weeks.
+
+Each channel keeps a coarse copy of its past, in cells of the local clock: four weeks of ten-minute cells,
+24 weeks of hours, or eleven years of days. It is a ring of whole weeks, so a cell that was missed still holds
+the same time of an older week. For a target, earlier days are weighed by their age and by how alike their
+weekday has been to the target's. Days of the month that stand out have an effect of their own.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...numerics.arrays import Floats, Record, Records, Singles, records, zeros
+from ...numerics.compile import inlined, kernel
+from ...numerics.simd import WIDTH, load, on_stack, store
+from ...numerics.vectors import TINY, clip, fill, padded
+from ..window import Window
+from ..window.calendar import DAY, MOST_CELLS, cell_of, month_and_day
+from ..window.history import past, past_observed
+from ..window.season import cell_at
+from .contract import Candidate, Context, Shape, offer
+
+CELLS = 4032
+# Rows of what is known of each target. Those of the long cycle follow those of the short.
+MEAN, _MEDIAN, _LAST, _BELOW, _ABOVE = range(5)
+_LONG, _PLACE = 5, 10  # the last row is its place in the short cycle
+_PER_CYCLE = 7  # slots
+_CYCLES, _LONG_CYCLES = 21, 8  # that are looked at
+_FADE, _LONG_FADE = 0.9, 0.8  # of a cycle's weight, with each that has come since
+_TAIL = 0.15  # of the weight: values beyond it are drawn in before their mean is taken
+KINDS = 7  # the most cycles in a long one that are told apart
+_ALIKE = 1.3  # a weekday that is within this of the nearest counts as equally near
+_MONTH_PROOF = 6.0  # squared standard errors, from which a day of the month has an effect
+
+
+class Profiles(NamedTuple):
+    cells: Singles  # (channels, CELLS) less `base`, over `unit`; NaN where nothing is known
+    channels: Records
+    targets: Floats  # (channels, rows, steps)
+
+
+def _allocate(shape: Shape, _: Window) -> Profiles:
+    own = records(
+        shape.channels,
+        distances=(float, (KINDS, KINDS)),  # from each weekday to the one that many days before, and one
+        compared=(float, (KINDS, KINDS)),
+        effects=(float, 32),  # of each day of the month; the last day of any is the 31st
+        effect_counts=(float, 32),
+        levels=(float, (2, 3, 2)),  # by cycle; quick, slow and robust; means of the values and of the profile
+        surpluses=(float, (2, MOST_CELLS)),  # by cycle and place in the short one: lately, over the profile
+        residuals=(float, 2),  # by cycle: the newest
+        scatter=(float, 2),  # about the robust level
+        noise=float,
+        base=float,
+        unit=float,
+        cycle=int,  # the cells' scheme: as in the season, and the seconds or ticks of a step
+        multiple=int,
+        scheme=float,
+        first=int,  # the oldest cell and the newest, and how many values the newest has
+        newest=int,
+        count=int,
+        tick=int,
+    )
+    targets = zeros((shape.channels, _PLACE + 1, padded(shape.settings.horizon) + WIDTH))
+    return Profiles(np.full((shape.channels, CELLS), np.nan, np.float32), own, targets)
+
+
+@inlined
+def count_cells(own: Record) -> int:
+    whole = own.cycle * own.multiple if own.cycle * own.multiple <= CELLS else own.cycle
+    return int(CELLS // whole * whole)
+
+
+@inlined
+def _day_of_month(cell: int) -> int:
+    return 30 if month_and_day(cell + 1)[1] == 0 else month_and_day(cell)[1]
+
+
+@inlined
+def effect_of(own: Record, cell: int) -> float:
+    if own.scheme != DAY:
+        return 0.0
+    day = _day_of_month(cell)
+    proof = (own.effect_counts[day] - 1) * (own.effects[day] / (1.25 * own.noise + TINY)) ** 2
+    return float(own.effects[day] * (1 - _MONTH_PROOF / proof)) if proof > _MONTH_PROOF else 0.0
+
+
+@kernel
+def _record(own: Record, cells: Singles, cell: int, value: float) -> None:
+    lap = count_cells(own)
+    own.count, own.first = own.count + 1 if cell == own.newest else 1, min(own.first, cell)
+    own.newest, place = cell, cell % lap
+    scaled = clip((value - effect_of(own, cell) - own.base) / own.unit, -1e30, 1e30)
+    cells[place] = scaled if own.count == 1 else cells[place] + (scaled - cells[place]) / own.count
+    if own.count == 1 and 1 < own.multiple <= KINDS:
+        kind = cell // own.cycle % own.multiple
+        for back in range(own.multiple):
+            place -= own.cycle - lap * (place < own.cycle)
+            if not math.isnan(cells[place]):
+                own.compared[kind, back] += 1
+                rate = 1 / min(own.compared[kind, back], 5 * own.cycle)
+                own.distances[kind, back] += rate * (abs(scaled - cells[place]) - own.distances[kind, back])
+
+
+@kernel
+def _rebuild(own: Record, cells: Singles, window: Window, c: int, scheme: float) -> None:
+    """Start on other cells, from what the window holds."""
+    season, history, calendar = window.seasons.channels[c], window.history, window.calendar
+    ticks, values, observed = history.clock[0].ticks, past(history, c), past_observed(history, c)
+    own.cycle, own.multiple, own.scheme, own.first, own.newest = (
+        season.cycle,
+        season.multiple,
+        scheme,
+        2**62,
+        2**62,
+    )
+    own.base, own.unit, own.noise = values[0], window.gates[c].peak or abs(values[0]) or 1.0, 0.0
+    fill(cells, np.nan)
+    fill(own.effect_counts, 0.0)
+    for kind in range(KINDS):
+        fill(own.compared[kind], 0.0)
+    for age in range(min(ticks, history.window) - 1, 0, -1):
+        time = calendar.times[(ticks - 1 - age) % history.window]
+        if observed[age] and not (season.dated and math.isnan(time)):
+            cell = cell_of(calendar, time) if season.dated else cell_at(season, calendar, ticks, -age)
+            _record(own, cells, cell, values[age])
+
+
+@inlined
+def _likeness(own: Record, kind: int, weights: Floats) -> None:
+    """How much each of the days before counts for this weekday. At first, weekends are a kind of their own."""
+    nearest = np.inf
+    for back in range(own.multiple):
+        if own.compared[kind, back] >= own.cycle / 4:
+            nearest = min(nearest, own.distances[kind, back])
+    for back in range(own.multiple):
+        if own.compared[kind, back] >= own.cycle / 4:
+            weights[back] = min(_ALIKE * (nearest + TINY) / (own.distances[kind, back] + TINY), 1.0) ** 4
+        else:  # 1970 began on a Thursday
+            unlike = own.scheme > 0 and (2 <= kind <= 3) != (2 <= (kind - back - 1) % 7 <= 3)
+            weights[back] = 0.3 if unlike else 1.0
+
+
+@kernel
+def _look_back(
+    own: Record, cells: Singles, now: int, cell: int, known: Floats, step: int, last: float
+) -> None:
+    """Write what earlier cycles say of one target. With none, it is `last`."""
+    room, lap, effect = on_stack(8), count_cells(own), effect_of(own, cell)
+    values, weights, alike = room[:24], room[24:48], room[48:]
+    kinds = own.multiple if own.multiple <= KINDS else 1
+    alike[0], known[_PLACE, step] = 1.0, cell % own.cycle
+    if kinds > 1:
+        _likeness(own, cell // own.cycle % kinds, alike)
+    for row in (0, _LONG):
+        stride = own.cycle * (own.multiple if row else 1)
+        back = max((cell - now + stride - 1) // stride, 1)
+        count, whole, weight, place = 0, 0.0, 1.0, (cell - back * stride) % lap
+        for _ in range(_LONG_CYCLES if row else _CYCLES):
+            if cell - back * stride <= max(now - lap, own.first - 1):
+                break
+            value, share = float(cells[place]), weight * (1.0 if row else alike[(back - 1) % kinds])
+            if not math.isnan(value):
+                if count == 0:
+                    known[row + _LAST, step] = own.base + own.unit * value + effect
+                at, count, whole = count, count + 1, whole + share
+                while at and values[at - 1] > value:
+                    values[at], weights[at], at = values[at - 1], weights[at - 1], at - 1
+                values[at], weights[at] = value, share
+                weight *= _LONG_FADE if row else _FADE
+            back, place = back + 1, place - stride + lap * (place < stride)
+        if count == 0:
+            for k in range(_LONG):
+                known[row + k, step] = known[k, step] if row else last if k <= _LAST else 0.0
+            continue
+        low, middle = (
+            _quantile(values, weights, count, _TAIL * whole),
+            _quantile(values, weights, count, whole / 2),
+        )
+        high, mean = _quantile(values, weights, count, (1 - _TAIL) * whole), 0.0
+        for k in range(count):
+            mean += weights[k] / whole * clip(values[k], low, high)
+        known[row + MEAN, step] = own.base + own.unit * mean + effect
+        known[row + _MEDIAN, step] = own.base + own.unit * middle + effect
+        known[row + _BELOW, step], known[row + _ABOVE, step] = (
+            own.unit * (middle - low),
+            own.unit * (high - middle),
+        )
+
+
+@inlined
+def _quantile(values: Floats, weights: Floats, count: int, mass: float) -> float:
+    """Of sorted values, each of which stands at the middle of its weight."""
+    reached = weights[0] / 2
+    if mass <= reached:
+        return float(values[0])
+    for k in range(1, count):
+        gap = (weights[k - 1] + weights[k]) / 2
+        if mass <= reached + gap:
+            return float(values[k - 1] + (values[k] - values[k - 1]) * (mass - reached) / gap)
+        reached += gap
+    return float(values[count - 1])
+
+
+@inlined
+def _compare(own: Record, known: Floats, cell: int, value: float, period: int, fresh: bool) -> None:
+    """Follow how far the values lie from the profiles: now, over the last hours, and over the last cycle."""
+    residual = value - known[MEAN, 0]
+    if own.scheme == DAY and not fresh:
+        day, effect = _day_of_month(cell), effect_of(own, cell)
+        surplus = residual - (own.levels[0, 2, 0] - own.levels[0, 2, 1])
+        own.effect_counts[day] = min(own.effect_counts[day] + 1, 24)
+        own.effects[day] += (surplus + effect - own.effects[day]) / own.effect_counts[day]
+        own.noise += (min(abs(surplus), 3 * own.noise or np.inf) - own.noise) / 32
+    place = cell % own.cycle
+    for cycle in range(2):
+        usual, levels = known[cycle * _LONG + MEAN, 0], own.levels[cycle]
+        residual = value - usual
+        if fresh:
+            fill(own.surpluses[cycle], 0.0)
+        own.residuals[cycle] = residual
+        own.surpluses[cycle, place] += min(0.4 * own.cycle / period, 0.4) * (residual - own.surpluses[cycle, place])
+        # The robust level all but ignores a day or two that are unlike the rest, as holidays are.
+        odd = abs(residual - (levels[2, 0] - levels[2, 1])) + TINY
+        scatter = odd if fresh else own.scatter[cycle]
+        own.scatter[cycle] = scatter + min(0.5 / period, 0.06) * (min(odd, 3 * scatter + odd / 50) - scatter)
+        ordinary = max(min(1.5 * own.scatter[cycle] / odd, 1.0) ** 2, 0.03)
+        rates = min(8 / period, 0.5), min(1.5 / period, 0.3), min(1.2 / period, 0.25) * ordinary
+        for pace, rate in enumerate(rates):
+            levels[pace, 0] += (1.0 if fresh else rate) * (value - levels[pace, 0])
+            levels[pace, 1] += (1.0 if fresh else rate) * (usual - levels[pace, 1])
+
+
+@inlined
+def _propose(profiles: Profiles, context: Context, c: int, slot: int) -> None:
+    own, cells, known, window = profiles.channels[c], profiles.cells[c], profiles.targets[c], context.window
+    season, calendar, history, horizon = (
+        window.seasons.channels[c],
+        window.calendar,
+        window.history,
+        context.horizon,
+    )
+    if not (season.cycle and context.proposals.offers[0].thorough):
+        return
+    ticks, value, observed = history.clock[0].ticks, past(history, c)[0], past_observed(history, c)[0]
+    scheme, fresh = season.step if season.dated else -float(season.period), own.tick != ticks - 1
+    if scheme != own.scheme or season.multiple != own.multiple or (fresh and not season.dated):
+        _rebuild(own, cells, window, c, scheme)
+        fresh = True
+    own.tick, now, period = ticks, cell_at(season, calendar, ticks, 0), season.period or season.cycle
+    anew = fresh or (season.dated and calendar.clock[0].planned)
+    if anew:
+        _look_back(own, cells, now - 1, now, known, 0, value)
+    if observed or fresh:
+        _compare(own, known, now, value, period, fresh)
+    if observed:
+        _record(own, cells, now, value)
+    if now - own.first < own.cycle - 1:
+        own.tick = 0  # nothing has come round yet
+        return
+
+    if anew:
+        for step in range(horizon):
+            _look_back(own, cells, now, cell_at(season, calendar, ticks, step + 1), known, step, value)
+    else:
+        for row in range(len(known)):
+            for first in range(0, horizon, WIDTH):
+                store(known[row], first, load(known[row], first + 1))
+        # Only the last target is new. Those a whole cycle ahead have just gained their latest value.
+        for ahead in (horizon, period, period * own.multiple):
+            if ahead <= horizon:
+                _look_back(own, cells, now, cell_at(season, calendar, ticks, ahead), known, ahead - 1, value)
+
+    extent = history.extent[c]
+    positive = extent.low >= 0 and extent.high > 0 and not context.proposals.offers[0].logged
+    for cycle in range(2 if own.multiple > 1 and now - own.first >= own.cycle * own.multiple - 1 else 1):
+        row, paths = cycle * _LONG, context.proposals.paths[slot + _PER_CYCLE * cycle :]
+        for step in range(horizon):
+            paths[6, step] = own.surpluses[cycle, int(known[_PLACE, step])]
+        for first in range(0, horizon, WIDTH):
+            mean = load(known[row + MEAN], first)
+            store(paths[0], first, load(known[row + _MEDIAN], first))
+            store(paths[1], first, load(known[row + _LAST], first))
+            store(paths[2], first, mean + own.residuals[cycle])
+            for pace in range(3):
+                level, usual = own.levels[cycle, pace, 0], own.levels[cycle, pace, 1]
+                gain = (level - usual) / (abs(usual) + 0.05 * (extent.high - extent.low) + TINY)
+                store(paths[3 + pace], first, mean + gain * mean if positive else mean + (level - usual))
+            store(paths[6], first, mean + load(paths[6], first))
+        for k in range(slot + _PER_CYCLE * cycle, slot + _PER_CYCLE * (cycle + 1)):
+            offer(context, k)
+            context.proposals.offers[0].local |= season.dated << k
+    for first in range(0, horizon, WIDTH):
+        store(context.proposals.spreads[0], first, load(known[_BELOW], first))
+        store(context.proposals.spreads[1], first, load(known[_ABOVE], first))
+    context.proposals.offers[0].cycles = (now - own.first + 1) / own.cycle
+
+
+@inlined
+def _shift(profiles: Profiles, context: Context, c: int, jump: float) -> None:
+    if c < context.window.channels:
+        profiles.channels[c].base += jump
+        profiles.channels[c].tick = 0
+
+
+PROFILES = Candidate(
+    name="profiles",
+    slots=("profile",) * 2 * _PER_CYCLE,
+    used=lambda shape: shape.settings.model == "auto",
+    allocate=_allocate,
+    start=None,
+    observe=None,
+    propose=_propose,
+    shift=_shift,
+    restart=None,  # a routine outlasts most breaks
+    explain=None,
+)

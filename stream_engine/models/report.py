@@ -1,0 +1,68 @@
+"""Turns a channel's median and knots into what was asked for, in its own units and within its limits."""
+
+from ..numerics.arrays import Floats, Record
+from ..numerics.compile import inlined
+from ..numerics.simd import WIDTH, Lanes, load, on_stack, repeat, root, within
+from . import forecast, transform
+from .scoring import quantiles
+from .scoring.quantiles import MASSES
+from .settings import QUANTILES_AFTER
+from .state import State
+from .window.gate import SETTLING, other_level
+
+_NOT_A_TIME = float("nan")
+
+
+@inlined
+def write_group(state: State, c: int, g: int, entry: Record, report: Floats) -> None:
+    window, asked, horizon = state.context.window, state.scoring.quantiles.asked, state.context.horizon
+    own, limits, points, first = window.gates[c], window.limits[c], on_stack(9), g * WIDTH
+    moved, other = other_level(own, window.history.clock[0].ticks)
+    median = own.last + load(entry.issued, 0) + moved
+    quantiles.lay_out(entry, median, other, points)
+    ahead = load(state.scoring.scales.groups[c, g].ahead, 0) + float(own.gap)
+    units = c < state.logged, ahead, own.highest, limits.floor, limits.ceiling
+    value = _in_units(median, units)
+    forecast.write_steps(report, horizon, forecast.VALUE, first, value)
+    for k in range(len(asked.below)):
+        quantile = _in_units(quantiles.interpolate(points, asked, k), units)
+        forecast.write_steps(report, horizon, forecast.LOWER + k, first, quantile)
+
+    run, nodes = forecast.LOWER + len(asked.below), state.scoring.quantiles.nodes
+    if len(nodes.below):
+        skew, squares = repeat(0.0), repeat(0.0)
+        for k in range(len(nodes.below)):
+            offset = _in_units(quantiles.interpolate(points, nodes, k), units) - value
+            skew, squares = skew + MASSES[k] * offset, squares + MASSES[k] * offset * offset
+        spread = root(max(squares - skew * skew, 0.0))
+        if not units[0]:  # the entry is scored on the model's scale
+            offers = state.context.proposals.offers[0]
+            edge = load(entry.changes, offers.regression * WIDTH) - load(entry.issued, 0)
+            edge = within(edge, 0.0 - spread, spread)
+            skew = quantiles.departure(state.scoring.quantiles.groups[c, g], entry, skew, edge, spread)
+        forecast.write_steps(report, horizon, run, first, within(value + skew, limits.floor, limits.ceiling))
+        forecast.write_steps(report, horizon, run + 1, first, spread)
+        run += 2
+    clock = window.calendar.clock[0]
+    times = load(window.calendar.targets, clock.head + 1 + first) if clock.dated else repeat(_NOT_A_TIME)
+    forecast.write_steps(report, horizon, run, first, times)
+
+
+@inlined
+def _in_units(steps: Lanes, units: tuple[bool, Lanes, float, float, float]) -> Lanes:
+    logged, ahead, highest, floor, ceiling = units
+    return within(transform.invert_steps(steps, ahead, highest) if logged else steps, floor, ceiling)
+
+
+@inlined
+def write_summary(state: State, c: int, report: Floats) -> None:
+    own, ready, mixer = (
+        state.context.window.gates[c],
+        state.context.window.status[0].ready,
+        state.scoring.mixer,
+    )
+    if own.seen >= SETTLING and ready:
+        forecast.write_summary(report, ready, mixer.skill[c], state.methods[mixer.channels[c].top])
+    else:
+        last = transform.invert(c < state.logged, own.latest)
+        forecast.write_last_value(report, state.context.horizon, ready, last, own.seen < QUANTILES_AFTER)

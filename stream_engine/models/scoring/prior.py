@@ -1,0 +1,208 @@
+"""The learned prior: a small network that weighs the candidates and shapes the distribution at each step.
+
+The mix knows only this stream's scored errors, so it knows little on a young stream or at a far step, and
+nothing of how this moment differs from others. The network was trained on made-up series (`training/`) to see
+that in the candidates' forecasts, their records and the recent errors, all in units of the step's scale.
+"""
+
+import functools
+import math
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+
+from ...numerics.arrays import Floats, Record, zeros
+from ...numerics.compile import inlined, kernel
+from ...numerics.simd import (
+    WIDTH,
+    Lanes,
+    exceeds,
+    exp2,
+    load,
+    log2,
+    on_stack,
+    repeat,
+    set_bits,
+    store,
+    with_sign,
+    within,
+)
+from ..window import Window
+from ..window.calendar import DAY
+from ..window.history import mean_offset, past
+from .pending import KNOTS
+from .scale import Scales, roughness
+
+SPREADS = 5  # that candidates give of the cycles that they have looked at
+FACTS = 43  # inputs that are not a candidate's. Each slot then has two: its forecast, and its record
+SHARPNESS, GAPS = 0, 1  # outputs; each slot's preference follows the gaps
+PREFERENCES = GAPS + KNOTS
+MOST_UNITS = 160  # in any layer
+
+
+class Prior(NamedTuple):
+    """Each layer is (1 + inputs, outputs), with the biases first, and a whole number of lanes wide."""
+
+    first: Floats
+    second: Floats
+    last: Floats
+
+
+@functools.cache
+def load_prior(slots: tuple[str, ...]) -> Prior:
+    """A slot that the network has not been trained with is weighed by its record alone."""
+    with files(__package__).joinpath("prior.npz").open("rb") as file, np.load(file) as stored:
+        first, second, last, known = (
+            stored["first"],
+            stored["second"],
+            stored["last"],
+            stored["slots"].tolist(),
+        )
+    prior = Prior(
+        zeros((1 + FACTS + 2 * len(slots), first.shape[1])),
+        zeros(second.shape),
+        zeros((len(last), -(-(PREFERENCES + len(slots)) // WIDTH) * WIDTH)),
+    )
+    prior.first[: 1 + FACTS], prior.second[:], prior.last[:, :PREFERENCES] = (
+        first[: 1 + FACTS],
+        second,
+        last[:, :PREFERENCES],
+    )
+    for slot, name in enumerate(slots):
+        if name in known:
+            was = known.index(name)
+            prior.first[1 + FACTS + 2 * slot :][:2] = first[1 + FACTS + 2 * was :][:2]
+            prior.last[:, PREFERENCES + slot] = last[:, PREFERENCES + was]
+    for layer in prior:
+        layer.flags.writeable = False
+    return prior
+
+
+@inlined
+def _squash(lanes: Lanes) -> Lanes:
+    """Like itself near zero, and like its logarithm far from it."""
+    return with_sign(0.7 * log2(1.0 + min(abs(lanes), 1e3)), lanes)
+
+
+@inlined
+def _size(lanes: Lanes) -> Lanes:
+    return 0.3 * log2(within(lanes, 1e-3, 1e3))
+
+
+@inlined
+def describe_channel(window: Window, scales: Scales, offers: Record, c: int, facts: Floats) -> None:
+    """Write three lanes of what is the same for all steps: sizes, signed sizes, and numbers as they are."""
+    own, gate, season, history = (
+        scales.channels[c],
+        window.gates[c],
+        window.seasons.channels[c],
+        window.history,
+    )
+    unit, limits, clock = scales.groups[c, 0].error[0], window.limits[c], window.calendar.clock[0]
+    facts[0], facts[1], facts[2] = min(gate.seen, 2048) / 256, roughness(scales, c), own.slow / unit
+    facts[3], facts[4], facts[5] = 1 + min(offers.cycles, 32.0), 1 + gate.gap, max(season.period, 1) / 24
+    facts[6], facts[7] = 0.02 + offers.alpha, max(clock.step / DAY, 1.0) if clock.dated else 1.0
+    facts[8], facts[9], facts[10] = own.newest / unit, 3 * own.signed / own.recent, offers.evidence
+    facts[11], facts[12] = offers.recent_evidence, (past(history, c)[0] - past(history, c)[1]) / unit
+    facts[13], facts[14], facts[15] = mean_offset(history, c, 0, 4) / unit, own.signed / unit, 0.0
+    facts[16], facts[17] = limits.floor > -math.inf and not offers.logged, limits.ceiling < math.inf
+    facts[18], facts[19], facts[20] = 2 * gate.repeats, offers.strength, season.dated
+    store(facts, 0, _size(load(facts, 0)))
+    store(facts, WIDTH, _squash(within(load(facts, WIDTH), -1e3, 1e3)))
+
+
+@inlined
+def describe_steps(
+    window: Window,
+    scales: Scales,
+    record: Record,
+    entry: Record,
+    place: tuple[int, int],
+    lanes: tuple[Lanes, Lanes],
+    spreads: Floats,
+    facts: Floats,
+    inputs: Floats,
+) -> None:
+    """Write the network's inputs for a group of steps.
+
+    `place` is the channel and the group. `lanes` are the scale, and the factor for the place in the cycle.
+    """
+    (c, g), (scale, factor) = place, lanes
+    group, history, gain, plain = scales.groups[c, g], window.history, 1.0 / scale, load(entry.plain, 0)
+    ahead, extent, value = load(group.ahead, 0), history.extent[c], entry.anchor + load(entry.plain, 0)
+    for k in range(21):
+        store(inputs, k * WIDTH, repeat(facts[k]))
+    seen, period = window.gates[c].seen, window.seasons.channels[c].period
+    least = load(record.loss, 0) * exp2(0.0 - load(record.rank, 0))
+    sizes = (
+        ahead * (1 / 12),
+        ahead * (8 / min(seen, 2048)),
+        ahead * (1 / period) if period else repeat(1.0),
+        min(load(record.scored, 0) + 1.0, 512.0) * (1 / 32),
+        scale * (1 / scales.groups[c, 0].error[0]),
+        factor,
+        max(value, 0.0) * gain * 0.1,
+        least * gain + exp2(-20.0 * load(record.scored, 0)),
+    )
+    for k, size in enumerate(sizes):
+        store(inputs, (21 + k) * WIDTH, _size(size))
+    signed = (
+        value - extent.low,
+        extent.high - value,
+        mean_offset(history, c, 0, min(seen, 16)) - plain,
+        mean_offset(history, c, 0, min(seen, max(period, 48), 512)) - plain,
+        mean_offset(history, c, 0, min(seen, 512)) - plain,
+        load(entry.mixed, 0) - plain,
+    )
+    for k, distance in enumerate(signed):
+        store(inputs, (29 + k) * WIDTH, _squash(distance * gain))
+    store(inputs, 35 * WIDTH, load(record.trust, 0))
+    store(inputs, 36 * WIDTH, within(2.0 * load(group.bias, 0), -2.0, 2.0))
+    store(inputs, 37 * WIDTH, within(8.0 * (load(group.bulk, 0) - 0.88), -4.0, 1.5))
+    for k in range(SPREADS):
+        spread = load(spreads[k], g * WIDTH)
+        store(inputs, (38 + k) * WIDTH, _size(spread * gain) * exceeds(spread, -1.0))
+    for k in range(2 * len(record.rank) // WIDTH):
+        store(inputs, (FACTS + k) * WIDTH, repeat(0.0))
+    for k in set_bits(entry.active):
+        store(inputs, (FACTS + 2 * k) * WIDTH, _squash((load(entry.changes, k * WIDTH) - plain) * gain))
+        store(inputs, (FACTS + 2 * k + 1) * WIDTH, 2.0 / (1.0 + 3.0 * load(record.rank, k * WIDTH)))
+
+
+@inlined
+def _layer(weights: Floats, inputs: Floats, outputs: Floats, least: float) -> None:
+    for j in range(0, weights.shape[1], WIDTH):
+        row = weights[0, j:]
+        a, b, c, d = repeat(row[0]), repeat(row[1]), repeat(row[2]), repeat(row[3])
+        e, f, g, h = repeat(row[4]), repeat(row[5]), repeat(row[6]), repeat(row[7])
+        for i in range(len(weights) - 1):
+            x, row = load(inputs, i * WIDTH), weights[np.uint64(i + 1), np.uint64(j) :]
+            a, b, c, d = a + row[0] * x, b + row[1] * x, c + row[2] * x, d + row[3] * x
+            e, f, g, h = e + row[4] * x, f + row[5] * x, g + row[6] * x, h + row[7] * x
+        for k, unit in enumerate((a, b, c, d, e, f, g, h)):
+            store(outputs, (j + k) * WIDTH, max(unit, least))
+
+
+@kernel
+def refine(prior: Prior, inputs: Floats, record: Record, entry: Record, scale: Lanes) -> None:
+    """Write the entry's refined median, and its knots' expected distances from that."""
+    hidden, outputs = on_stack(MOST_UNITS), on_stack(MOST_UNITS)
+    _layer(prior.first, inputs, outputs, 0.0)
+    _layer(prior.second, outputs, hidden, 0.0)
+    _layer(prior.last, hidden, outputs, -math.inf)
+    sharpness, most = 2.0 + exp2(within(load(outputs, SHARPNESS * WIDTH), -4.0, 5.0)), repeat(-math.inf)
+    for k in set_bits(entry.active):
+        preference = load(outputs, (PREFERENCES + k) * WIDTH) - sharpness * load(record.rank, k * WIDTH)
+        store(hidden, k * WIDTH, preference)
+        most = max(most, preference)
+    whole, mixed = repeat(0.0), repeat(0.0)
+    for k in set_bits(entry.active):
+        weight = exp2(max(load(hidden, k * WIDTH) - most, -100.0))
+        whole, mixed = whole + weight, mixed + weight * load(entry.changes, k * WIDTH)
+    store(entry.refined, 0, mixed / whole)
+    distance = repeat(0.0)
+    for k in range(KNOTS):
+        gap = scale * exp2(within(load(outputs, (GAPS + k) * WIDTH), -14.0, 8.0))
+        distance = distance + gap if k % (KNOTS // 2) else gap
+        store(entry.offsets, k * WIDTH, distance)

@@ -1,0 +1,174 @@
+"""The distribution about the median: eight tracked quantiles, from which any other and the moments follow.
+
+The *knots* are at 1, 5, 10 and 30% on each side. Each lies at its expected distance from the median, times a
+factor that is calibrated online. That is adaptive conformal inference (Gibbs and Candès), on a factor and not
+on the level:
+
+    log₂ factor ← log₂ factor + pace · weight · (passed − p)      pace = 0.008 / √(p · (1 − p)) / h^0.4
+
+The factor is at rest only where a share p of the outcomes pass the knot. The root is the spread of that
+event, so that factors wander by the same few percent at any p. Misses far ahead come in runs, so each says
+less: hence the power of h. The weight is small where the distribution is unusually narrow, or the nights of a
+solar panel, which are never missed, would narrow its days.
+
+Other quantiles lie on straight lines between the knots, against the normal distribution's. The mean departs
+from the median by the distribution's skew and by the linear readout's edge, each as far as it has proved right.
+"""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from ...numerics.arrays import Floats, Ints, Record, Records, records
+from ...numerics.compile import inlined, kernel
+from ...numerics.simd import WIDTH, Lanes, exceeds, exp2, load, repeat, store, total, with_sign, within
+from ...numerics.vectors import TINY
+from .mix import smooth
+from .pending import KNOTS
+
+SIDE = KNOTS // 2
+TAILS = np.array([0.3, 0.1, 0.05, 0.01] * 2)
+NORMAL = np.array([NormalDist().inv_cdf(1 - tail) for tail in TAILS])
+_PACE, _OVERLAP = 0.008, 0.4
+_PACES = 1 / np.sqrt(TAILS * (1 - TAILS))
+_HEAVIER = 0.35  # beyond the last knot, tails are taken to be heavier than they have been so far
+_NODES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the moments are summed
+MASSES = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
+_SKEW_PRIOR, _EDGE_PRIOR, _MEAN_MEMORY = 4.0, 15.0, 4096  # ridges toward 1 and 0, in errors; and errors
+_SYMMETRIC = 0.04  # of the standard deviation: a smaller skew is taken for noise
+
+
+class Points(NamedTuple):
+    """Quantiles, as places between the nine points that are the knots and the median, lowest first."""
+
+    below: Ints
+    share: Floats
+
+
+def points_at(scores: list[float]) -> Points:
+    knots = np.r_[-NORMAL[:SIDE][::-1], 0, NORMAL[:SIDE]]
+    beyond = np.maximum(np.abs(scores) - knots[-1], 0)
+    stretched = scores + np.sign(scores) * _HEAVIER * beyond**2
+    below = np.clip(np.searchsorted(knots, stretched) - 1, 0, KNOTS - 1)
+    points = Points(below, (stretched - knots[below]) / np.diff(knots)[below])
+    points.below.flags.writeable = points.share.flags.writeable = False
+    return points
+
+
+class Quantiles(NamedTuple):
+    groups: Records  # (channels, groups of steps)
+    asked: Points  # the interval's ends, and then the quantiles
+    nodes: Points  # none, unless the moments are asked for
+
+
+def new_quantiles(
+    channels: int, groups: Records, level: float, asked: tuple[float, ...], moments: bool
+) -> Quantiles:
+    lanes, knots = (float, WIDTH), (float, KNOTS * WIDTH)
+    steps = records(
+        channels * len(groups),
+        pace=lanes,
+        run=lanes,  # errors that overlap so much as to count as one
+        shape=knots,  # the distances that are expected while the prior rests, in scales
+        tracked=knots,  # log₂ of the factors, and the factors once they are smoothed along the steps
+        factor=knots,
+        latest=knots,  # distances
+        sums=(float, 5 * WIDTH),  # for the mean: skew², skew·edge, edge², and each times the error
+    ).reshape(channels, -1)
+    overlap = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH) * groups["share"][:, None]
+    steps["pace"], steps["run"] = _PACE / overlap**_OVERLAP, (1 + overlap) / 2
+    steps["shape"] = np.repeat(NORMAL * math.sqrt(math.pi / 2), WIDTH)
+    scores = [NormalDist().inv_cdf(p) for p in ((1 - level) / 2, (1 + level) / 2, *asked)]
+    return Quantiles(steps, points_at(scores), points_at(_NODES.tolist() if moments else []))
+
+
+@inlined
+def score(group: Record, record: Record, entry: Record, miss: Lanes, known: Lanes, usual: Lanes) -> None:
+    """`record` is the mix's for these steps, and `usual` their mean error."""
+    width = load(entry.offsets, WIDTH) + load(entry.offsets, (SIDE + 1) * WIDTH)
+    weight = min(4.0 * width / (usual * load(group.factor, WIDTH)), 1.0)
+    pace, alone = load(group.pace, 0) * known * weight * weight, load(record.alone, 0)
+    lopsided = 0.6 / load(group.run, 0)
+    for k in range(SIDE):
+        above = exceeds(miss, load(entry.offsets, k * WIDTH)) - TAILS[k]
+        below = exceeds(0.0 - miss, load(entry.offsets, (SIDE + k) * WIDTH)) - TAILS[k]
+        both, apart = (
+            pace * (0.5 * _PACES[k]) * (above + below),
+            pace * _PACES[k] * lopsided * (above - below) * 0.5,
+        )
+        for at, step in ((k, both + apart), (SIDE + k, both - apart)):
+            if record.ahead[0] > 2 * WIDTH:  # these steps share their factors
+                step = alone * step + (1.0 - alone) * total(load(record.pool, 0) * step)
+            store(group.tracked, at * WIDTH, within(load(group.tracked, at * WIDTH) + step, -10.0, 6.0))
+
+
+@inlined
+def score_mean(group: Record, entry: Record, miss: Lanes, known: Lanes, usual: Lanes) -> None:
+    gain = known / usual
+    skew, edge = within(load(entry.skew, 0) * gain, -8.0, 8.0), within(load(entry.edge, 0) * gain, -8.0, 8.0)
+    error = within(miss * gain, -50.0, 50.0)
+    for k, product in enumerate((skew * skew, skew * edge, edge * edge, skew * error, edge * error)):
+        store(group.sums, k * WIDTH, load(group.sums, k * WIDTH) * (1 - 1 / _MEAN_MEMORY) + (product + TINY))
+
+
+@kernel
+def settle(groups: Records, records: Records) -> None:
+    """Smooth a channel's factors along the steps. `records` are the mix's groups."""
+    for k in range(KNOTS):
+        carry = 0.0
+        for g in range(len(groups)):
+            tracked, carry = smooth(records[g], load(groups[g].tracked, k * WIDTH), carry)
+            store(groups[g].factor, k * WIDTH, exp2(tracked))
+
+
+@inlined
+def calibrate(group: Record, entry: Record, widest: Lanes, filled: bool) -> None:
+    """Turn the expected distances in `entry.offsets` into calibrated ones, which never cross.
+
+    None is further than for a random walk whose standard deviation is `widest`. A `filled` value is no news,
+    so it brings none nearer.
+    """
+    inner = repeat(0.0)
+    for k in range(KNOTS):
+        offset = min(load(entry.offsets, k * WIDTH) * load(group.factor, k * WIDTH), NORMAL[k] * widest)
+        inner = max(offset, inner if k % SIDE else repeat(0.0))
+        if filled:
+            inner = max(inner, load(group.latest, k * WIDTH))
+        store(group.latest, k * WIDTH, inner)
+        store(entry.offsets, k * WIDTH, inner)
+
+
+@inlined
+def lay_out(entry: Record, median: Lanes, other: float, points: Floats) -> None:
+    """Write the nine points. The outer three on one side also cover an outcome that is `other` away."""
+    store(points, SIDE * WIDTH, median)
+    for k in range(SIDE):
+        above, below = (max(other, 0.0), max(-other, 0.0)) if k else (0.0, 0.0)
+        store(points, (SIDE + 1 + k) * WIDTH, median + (load(entry.offsets, k * WIDTH) + above))
+        store(points, (SIDE - 1 - k) * WIDTH, median - (load(entry.offsets, (SIDE + k) * WIDTH) + below))
+
+
+@inlined
+def interpolate(points: Floats, at: Points, index: int) -> Lanes:
+    low, high, share = (
+        load(points, at.below[index] * WIDTH),
+        load(points, (at.below[index] + 1) * WIDTH),
+        at.share[index],
+    )
+    # Rounding must not carry a quantile past the point beside it.
+    return high + (share - 1) * (high - low) if share >= 1 else min(low + share * (high - low), high)
+
+
+@inlined
+def departure(group: Record, entry: Record, skew: Lanes, edge: Lanes, spread: Lanes) -> Lanes:
+    """How far the mean lies from the median. Its two parts are kept in the entry, to be scored."""
+    skew = with_sign(max(abs(skew) - _SYMMETRIC * spread, 0.0), skew)
+    store(entry.skew, 0, skew)
+    store(entry.edge, 0, edge)
+    run, sums = load(group.run, 0), group.sums
+    a, b, d = load(sums, 0) + _SKEW_PRIOR * run, load(sums, WIDTH), load(sums, 2 * WIDTH) + _EDGE_PRIOR * run
+    p, q = load(sums, 3 * WIDTH) + _SKEW_PRIOR * run, load(sums, 4 * WIDTH)
+    gain = 1.0 / (a * d - b * b)
+    return within((d * p - b * q) * gain, 0.0, 3.0) * skew + within((a * q - b * p) * gain, -3.0, 3.0) * edge

@@ -1,0 +1,70 @@
+"""Fits the prior to captured rows, on the pinball loss of its median and knots.
+
+python training/train.py ROWS WEIGHTS SLOT_NAMES... See `make prior`.
+"""
+
+import os
+import sys
+
+import numpy as np
+import torch
+from torch import nn
+
+FACTS, KNOTS = 43, 8  # as in models/scoring/prior.py
+HIDDEN, EPOCHS, BATCH = (64, 48), int(os.environ.get("EP", 6)), 1024
+SOFT = 4
+LEVELS = torch.tensor([0.5, 0.7, 0.9, 0.95, 0.99, 0.3, 0.1, 0.05, 0.01])
+WEIGHTS = torch.tensor([3.0, 2, 1.5, 1.5, 2, 2, 1.5, 1.5, 2])  # the tails' losses are small by nature
+
+
+def loss(network: nn.Module, rows: torch.Tensor, slots: int) -> torch.Tensor:
+    """The same arithmetic as `prior.refine`."""
+    inputs, changes, outcome = rows[:, : FACTS + 2 * slots], rows[:, FACTS + 2 * slots : -2], rows[:, -2:-1]
+    outputs, nearness = network(inputs), inputs[:, FACTS + 1 :: 2]
+    active = nearness > 0
+    ranks = (2 / nearness.clamp(min=1e-3) - 1) / 3
+    preferences = outputs[:, 1 + KNOTS :] - (2 + 2 ** outputs[:, :1].clamp(-4, 5)) * ranks
+    weights = torch.softmax(preferences.masked_fill(~active, -1e4) * np.log(2), 1)
+    median = (weights * changes).sum(1, keepdim=True)
+    gaps = 2 ** outputs[:, 1 : 1 + KNOTS].clamp(-14, 8)
+    points = torch.cat([median, median + gaps[:, :4].cumsum(1), median - gaps[:, 4:].cumsum(1)], 1)
+    miss = outcome - points
+    pinball = (torch.maximum(LEVELS * miss, (LEVELS - 1) * miss) * WEIGHTS).mean(1)
+    # The loss is relative to the forecast's own width, and grows slowly past a few widths: otherwise the rare
+    # rows that nothing could have foreseen would rule every batch.
+    unit = (0.3 + 0.22 * (points[:, 2] - points[:, 6]).detach()).clamp(min=0.5)
+    return (SOFT * torch.log1p(pinball / unit / SOFT)).mean()
+
+
+def main(source: str, target: str, names: list[str]) -> None:
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    rows, slots = torch.from_numpy(np.load(source)), len(names)
+    held, rows = rows[: len(rows) // 25], rows[len(rows) // 25 :]
+    sizes = FACTS + 2 * slots, *HIDDEN, 1 + KNOTS + slots
+    layers = [nn.Linear(a, b) for a, b in zip(sizes, sizes[1:], strict=False)]
+    network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+    with torch.no_grad():
+        layers[2].weight *= 0.1
+        layers[2].bias[: 1 + KNOTS] = torch.tensor([2.0, *[-0.6, -0.1, -1.1, -0.2] * 2])
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
+    steps = len(rows) // BATCH
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=EPOCHS * steps, pct_start=0.1)
+    for epoch in range(EPOCHS):
+        for batch in torch.randperm(len(rows))[: steps * BATCH].view(steps, BATCH):
+            optimiser.zero_grad()
+            loss(network, rows[batch], slots).backward()
+            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            optimiser.step()
+            schedule.step()
+        with torch.no_grad():
+            print(f"epoch {epoch + 1}: loss {loss(network, held, slots):.4f} on held-out series", flush=True)
+
+    first, second, last = (torch.cat([each.bias[None], each.weight.T]).detach().numpy() for each in layers)
+    trained = (rows[:, FACTS + 1 : FACTS + 2 * slots : 2] > 0).any(0).numpy()
+    np.savez(target, first=first, second=second, last=last, slots=np.where(trained, names, ""))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], sys.argv[3:])
