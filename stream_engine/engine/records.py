@@ -25,6 +25,9 @@ class Records(Struct, frozen=True):
     forecast: Forecast
     last_seen: Times  # of the key's latest real tick as of each record, on the clock of `times`
     filled: Flags  # no tick fell in the record's bar
+    # (records, horizon) datetime64[ns]. A record's row is NaT if `times` and `steps` give its targets' times,
+    # or nothing does. None stands for all NaT.
+    target_times: Times | None = None
 
     @property
     def seqs(self) -> range:
@@ -45,13 +48,14 @@ def newest(records: Records, position: int) -> Records:
         positions=np.array([position], np.intp),
         first_seq=records.seqs[-1],
         forecast=records.forecast.cut(slice(-1, None), slice(None)),
+        target_times=None if records.target_times is None else records.target_times[-1:].copy(),
         **{name: getattr(records, name)[-1:].copy() for name in _ARRAYS},
     )
 
 
 def shape(records: Records) -> object:
     """Equal for a key's records that can be `concatenated`."""
-    return records.channels, records.times.dtype
+    return records.channels, records.times.dtype, records.forecast.layout
 
 
 def concatenated(parts: Sequence[Records]) -> Records:
@@ -62,7 +66,17 @@ def concatenated(parts: Sequence[Records]) -> Records:
         parts[0],
         positions=np.arange(count(parts)),
         forecast=Forecast.concatenate([part.forecast for part in parts]),
+        target_times=_all_target_times(parts),
         **{name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS},
+    )
+
+
+def _all_target_times(parts: Sequence[Records]) -> Times | None:
+    if all(part.target_times is None for part in parts):
+        return None
+    none = np.full((count(parts), parts[0].forecast.layout.horizon), "NaT", "M8[ns]")
+    return np.concatenate(
+        [none[: len(part.times)] if part.target_times is None else part.target_times for part in parts]
     )
 
 
