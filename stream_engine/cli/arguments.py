@@ -52,7 +52,7 @@ def _parameter_for(field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind: Any = field.type
     help = field.metadata["help"]
     if get_origin(kind) is tuple:
-        kind, help = list[str], f"{help} Repeatable."
+        kind, help = list[float] if kind == tuple[float, ...] else list[str], f"{help} Repeatable."
     elif kind == int | str:
         kind = str
     if field.default and get_origin(kind) is not Literal:

@@ -14,7 +14,15 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from ..engine.options import EngineOptions, KeyOptions, RunOptions, SinkOptions, SourceOptions
+from ..engine.options import (
+    EngineOptions,
+    KeyOptions,
+    RunOptions,
+    SinkOptions,
+    SourceOptions,
+    as_text,
+    items_of,
+)
 from ..engine.ports import path_of
 from ..errors import UsageError
 from ..state import recording
@@ -130,9 +138,9 @@ def _value(field: dataclasses.Field[Any], value: Any, where: str) -> Any:
     kind: Any = field.type
     kinds = {kind, *get_args(kind)}
     if get_origin(kind) is tuple:
-        value = [_text(item) for item in _list(value)]
+        value = items_of(value, kind)
     elif str in kinds and int not in kinds:
-        value = _text(value)
+        value = as_text(value)
     elif isinstance(value, str) and (bool in kinds or any(get_origin(k) is Literal for k in kinds)):
         value = _SWITCHES.get(value.lower(), value.lower())
     try:
@@ -140,11 +148,6 @@ def _value(field: dataclasses.Field[Any], value: Any, where: str) -> Any:
     except msgspec.ValidationError as error:
         expected = field.metadata["metavar"] or "true or false"
         raise UsageError(f"{where}: {field.name} must be {expected}. {error}.") from None
-
-
-def _text(value: Any) -> Any:
-    """A port, a column of a file with no header, and a step are all text, though they look like numbers."""
-    return str(value) if type(value) in (int, float) else value
 
 
 def _list(value: Any) -> list[Any]:

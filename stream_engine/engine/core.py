@@ -59,7 +59,7 @@ class Engine:
                 series, update = placed
                 updates.append((series.model, update))
                 self.keys.reserve(series)
-                if update.first_seq == 1 and series.bars:
+                if update.first_seq == 1:
                     note_absent(self.plan, series.key, update.channels + update.inputs, batch.remarks)
                 size += update.steps.values.size * series.horizon + _UPDATE_WEIGHT
                 if size > FORECASTS_AT_ONCE:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_origin
 
 import msgspec
 
@@ -15,6 +15,7 @@ DEFAULT_STATE = "stream-engine-state"
 _COMMAND_LINE_ONLY = {"dry_run", "no_state", "sources", "sinks"}
 _SETTINGS, _CAPACITY = Settings(), Capacity()
 _FORMAT = "nested|flat", "The shape of JSON records; by default nested."
+_ZONE = "ZONE", "The zone of routines, of days, and of times that name none, such as Europe/Rome."
 
 
 def _option(metavar: str, help: str, default: object = None) -> Any:
@@ -35,7 +36,7 @@ class ColumnOptions:
     ignore: tuple[str, ...] = _option("COL", "A column to leave out.", ())
     items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
     time_format: str | None = _option("PATTERN", "How times are spelt, such as %d/%m/%Y; or days, or number.")
-    timezone: str | None = _option("ZONE", "The zone of times that name none, such as Europe/Rome.")
+    timezone: str | None = _option(*_ZONE)
     decimal: Literal[".", ","] | None = _option(".|,", "A CSV file's decimal mark.")
     encoding: str = _option("NAME", "A file's text encoding.", "utf-8")
 
@@ -59,6 +60,12 @@ class KeyOptions:
 
     horizon: int | str = _option("N|DURATION", "How far ahead, in steps or as 2h.", _SETTINGS.horizon)
     level: float = _option("P", "The intervals' coverage.", _SETTINGS.level)
+    quantile: tuple[float, ...] = _option("P", "A quantile to forecast too, such as 0.99.", ())
+    moments: bool = _option("", "Forecast the mean and the standard deviation too.", False)
+    min: tuple[str, ...] = _option("[COL=]X", "The least possible value.", ())
+    max: tuple[str, ...] = _option("[COL=]X", "The greatest possible value.", ())
+    season: tuple[str, ...] = _option("N|DURATION", "The length of a cycle; by default it is found.", ())
+    timezone: str | None = _option(*_ZONE)
     model: str = _option("NAME", f"One of {', '.join(MODELS)}, or river:MODEL.", _SETTINGS.model)
     lags: int | None = _option("N", "Past ticks in the delay embedding.")
     degree: int | None = _option("N", "The degree of the polynomial features.")
@@ -171,13 +178,25 @@ def _convert(form: type[Form], given: dict[str, Any], inherited: dict[str, Any],
         if name == "model":  # it may be a river forecaster
             continue
         plain = msgspec.to_builtins(value, enc_hook=_plain)
-        if kinds[name] == tuple[str, ...] and isinstance(plain, str):
-            plain = [plain]
+        repeatable = get_origin(kinds[name]) is tuple
         try:
-            values[name] = msgspec.convert(plain, kinds[name])
+            values[name] = msgspec.convert(items_of(plain, kinds[name]) if repeatable else plain, kinds[name])
         except msgspec.ValidationError as error:
             raise UsageError(f"{name}={value!r} is not valid: {error}.") from None
     return form(**values)
+
+
+def items_of(value: Any, kind: object) -> list[Any]:
+    """A repeatable option's items, given as a list, as one alone, or as a table for each `COL=X`."""
+    if isinstance(value, dict):
+        return [f"{name}={item}" for name, items in value.items() for item in items_of(items, kind)]
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    return list(map(as_text, items)) if kind == tuple[str, ...] else items
+
+
+def as_text(value: Any) -> Any:
+    """A port, a column of a file with no header, and a step are all text, though they look like numbers."""
+    return str(value) if type(value) in (int, float) else value
 
 
 def _plain(value: Any) -> object:

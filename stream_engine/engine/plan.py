@@ -1,17 +1,18 @@
 """Checks the options for keys, and turns them into the rules that the engine follows."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ..errors import UsageError
-from ..models.settings import MAX_HORIZON, Settings, check_choice, check_count
+from ..models.settings import MAX_HORIZON, MAX_WINDOW, Bounds, Settings, check_choice, check_count
 from .durations import DAY, HOUR, MINUTE, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
@@ -22,6 +23,7 @@ AGGREGATES = ("last", "mean", "sum", "tick-mean")
 FILLS = ("hold", "missing", "zero")
 
 _OWN_SETTINGS = ("lags", "degree", "units", "activation", "transform")
+_AS_GIVEN = (*_OWN_SETTINGS, "level", "model", "window", "seed", "moments", "timezone")
 _USUAL_STEPS, _MOST_CHOSEN_STEPS = 24, 1000
 _ROUND_STEPS = [
     *(count * 10**power for power in range(3, 9) for count in (1, 2, 5)),
@@ -31,6 +33,8 @@ _ROUND_STEPS = [
 ]
 _STALE, _FEWEST_FILLED, _MOST_FILLED = 2 * HOUR, 10, 300
 MAX_FILLED = 1_000_000
+
+Item = TypeVar("Item")
 
 
 class BarRule(Struct, frozen=True):
@@ -51,13 +55,18 @@ class BarRule(Struct, frozen=True):
         return self.stale // self.step
 
     def aggregate(self, channel: str) -> str:
-        return next(filter(None, map(self.aggregates.get, spellings(channel))), self.default)
+        return by_channel(self.aggregates, channel) or self.default
 
 
 def spellings(channel: str) -> list[str]:
-    """The names by which `--agg` can mean it, the fullest first: `volume` covers `BTC.volume` in a join."""
+    """The names by which `COL=` can mean it, the fullest first: `volume` covers `BTC.volume` in a join."""
     parts = channel.casefold().split(".")
     return [".".join(parts[start:]) for start in range(len(parts) + 1)]
+
+
+def by_channel(given: Mapping[str, Item], channel: str) -> Item | None:
+    """What an option of the form `[COL=]X` says of it."""
+    return next((given[name] for name in spellings(channel) if name in given), None)
 
 
 class Rule(Struct, frozen=True):
@@ -69,6 +78,25 @@ class Rule(Struct, frozen=True):
     family: Family = own_family
     # In order, by the name under which each is stored. Each is made from its `to_bytes`, or from None.
     stages: Mapping[str, Callable[[bytes | None], Stage]] = {}
+    floors: Mapping[str, float] = {}  # by casefolded channel; "" is for the rest
+    ceilings: Mapping[str, float] = {}
+    periods: tuple[int, ...] = ()  # the seasons that were given as durations, in nanoseconds
+
+    def bounds(self, channel: str) -> Bounds:
+        return by_channel(self.floors, channel), by_channel(self.ceilings, channel)
+
+    def settings_for(self, channels: Iterable[str], step: float | None) -> Settings:
+        """`settings`, with what depends on a key's channels and on its step, in seconds."""
+        settings = self.settings
+        if self.floors or self.ceilings:
+            bounds = tuple(map(self.bounds, channels))
+            settings = replace(settings, bounds=bounds[:1] if len(set(bounds)) == 1 else bounds)
+        if self.periods and step and step > 0:
+            lengths = (round(period / SECOND / step) for period in self.periods)
+            settings = replace(
+                settings, season=(*settings.season, *(n for n in lengths if 2 <= n <= MAX_WINDOW))
+            )
+        return settings
 
     def with_step(self, step: int, default: str) -> "Rule":
         """The rule with another choice of step for its horizon, if it left that choice to us."""
@@ -148,15 +176,55 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
         raise UsageError(f"--horizon {horizon} is over {MAX_HORIZON:,} steps of {every}; lengthen --every.")
 
     family: Family = own_family
-    chosen: dict[str, Any] = {name: getattr(options, name) for name in Settings.__struct_fields__[:10]}
+    chosen: dict[str, Any] = {name: getattr(options, name) for name in _AS_GIVEN}
     # From Python, a model may also be a river forecaster itself.
     if not isinstance(options.model, str) or options.model.startswith("river:"):
         if own := next((name for name in _OWN_SETTINGS if chosen[name] is not None), None):
             raise UsageError(f"--{own} is for our own models, and not for river's; leave it out.")
         family = entry_points(group="stream_engine.models")["river"].load()(options.model)
         chosen["model"] = "auto"
-    chosen["horizon"] = steps
-    return Rule(Settings(**chosen), every == "auto", bars, family)
+    seasons, periods = _seasons(options, bars)
+    settings = Settings(steps, quantiles=tuple(dict.fromkeys(options.quantile)), season=seasons, **chosen)
+    floors, ceilings = (dict(named_numbers(f"--{end}", getattr(options, end))) for end in ("min", "max"))
+    rule = Rule(settings, every == "auto", bars, family, floors=floors, ceilings=ceilings, periods=periods)
+    for name in floors | ceilings:
+        low, high = rule.bounds(name)
+        if low is not None and high is not None and low >= high:
+            raise UsageError(
+                f"--min {low:g} is not below --max {high:g}{name and f' for {name!r}'}; change one."
+            )
+    return rule
+
+
+def named_numbers(option: str, given: Iterable[str]) -> list[tuple[str, float]]:
+    """Each `[COL=]X` as its casefolded column, or "", and its number."""
+    found = []
+    for text in given:
+        channel, _, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if math.isnan(value):
+            raise UsageError(
+                f"{option} {text!r} is not a number; write it as 0, or as level=0 for one column."
+            )
+        found.append((channel.strip().casefold(), value))
+    return found
+
+
+def _seasons(options: KeyOptions, bars: BarRule | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Those in steps, and those in nanoseconds."""
+    counts = [text for text in options.season if text.lstrip("-").isdecimal() and len(text) < 20]
+    periods = [parse_duration("--season", text) for text in options.season if text not in counts]
+    if periods and options.every == "tick":
+        raise UsageError("--every tick has no length; give --season as a number of ticks.")
+    for period in periods:
+        if bars and not 2 <= period / bars.step <= MAX_WINDOW:
+            said = f"{duration_text(period)} must be 2 to {MAX_WINDOW:,} steps of {duration_text(bars.step)}"
+            raise UsageError(f"--season {said}; change it, or --every.")
+    # Ticks may skip nights or weekends, so their times tell a day and a week better than a count would.
+    return tuple(map(int, counts)), tuple(p for p in periods if bars or p not in (DAY, 7 * DAY))
 
 
 def choose_step(span: int, spacing: int | None) -> tuple[int, str]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from river.time_series.base import Forecaster as RiverModel
 
 from ..engine.learner import Family
@@ -17,6 +18,7 @@ from ..models.forecast import Forecast
 from ..models.settings import LARGEST, Settings
 from ..models.stream import Stream, rearranged
 from ..models.values import mark, name_columns
+from ..models.window.limits import new_limits
 from ..numerics.arrays import Flags, Floats
 from .river_spec import EXAMPLE, build
 
@@ -48,7 +50,7 @@ class RiverLearner:
 
     def __init__(self, template: Any, settings: Settings, saved: bytes | None = None) -> None:
         self._template = template
-        self._settings = Settings(settings.horizon, settings.level, "naive", window=settings.window)
+        self._settings = replace(settings, model="naive", seed=0)
         self._stream: Stream | None = None
         self.rebuilt = False
         if saved and (was := storage.decode(saved)).channels:
@@ -87,12 +89,15 @@ class RiverLearner:
 
     def _open(self, channels: int, inputs: int) -> Stream:
         models = [_Channel(self._template, self._settings.horizon) for _ in range(channels)]
+        limits = new_limits(channels, self._settings.bounds)
+        floors, ceilings = limits["least"][:, None], limits["greatest"][:, None]
 
         def propose(tick: Floats) -> Floats:
             row = np.where(np.abs(tick) <= LARGEST, tick, np.nan).tolist()
             known = {f"u{place}": value for place, value in enumerate(row[channels:]) if value == value}
             with np.errstate(all="ignore"):
-                return np.array([model.step(value, known) for model, value in zip(models, row, strict=False)])
+                paths = [model.step(value, known) for model, value in zip(models, row, strict=False)]
+            return np.array(paths).clip(floors, ceilings) if self._settings.bounds else np.array(paths)
 
         self._stream = Stream(self._settings, channels, inputs, guest=propose)
         return self._stream

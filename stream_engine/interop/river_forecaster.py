@@ -8,6 +8,7 @@ from typing import Any
 from river.time_series import base
 
 from ..models.forecaster import Forecaster
+from ..models.settings import Bounds, Settings
 
 Features = Mapping[Any, Any]
 
@@ -38,12 +39,19 @@ class RiverForecaster(base.Forecaster[Features]):
         activation: str | None = None,
         transform: str | None = None,
         seed: int = 0,
+        quantiles: Sequence[float] | None = None,
+        moments: bool = False,
+        bounds: Bounds | None = None,
+        season: int | Sequence[int] | None = None,
+        timezone: str | None = None,
     ) -> None:
         # river clones a model from the attributes that are named like its parameters.
         self.horizon, self.level, self.model, self.lags, self.degree = horizon, level, model, lags, degree
         self.window, self.units, self.activation = window, units, activation
         self.transform, self.seed = transform, seed
-        self.forecaster = Forecaster(**self._get_params())
+        self.quantiles, self.moments, self.bounds = quantiles, moments, bounds
+        self.season, self.timezone = season, timezone
+        self.forecaster = Forecaster(**{name: getattr(self, name) for name in Settings.__struct_fields__})
         self._inputs: dict[Hashable, None] = {}
 
     def learn_one(self, y: float, x: Features | None = None) -> None:

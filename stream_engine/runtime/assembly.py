@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from importlib.metadata import entry_points
 from typing import Any, cast
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,6 +16,7 @@ from ..engine.options import ColumnOptions, EngineOptions, FeedOptions
 from ..engine.plan import Plan, make_plan
 from ..engine.ports import Reading, Sink, Source, Writing, scheme_of
 from ..errors import UsageError
+from ..models.settings import check_zone
 
 _FORECASTS_PER_BATCH = 400_000  # ticks x channels x horizon: about 10 MB as arrays, and 30 MB as JSON
 
@@ -77,11 +77,7 @@ def _check(options: ColumnOptions) -> None:
         "".encode(options.encoding)
     except LookupError:
         raise UsageError(f"--encoding {options.encoding!r} is unknown; try cp1252 or utf-16.") from None
-    try:
-        if options.timezone is not None:
-            ZoneInfo(options.timezone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise UsageError(f"--timezone {options.timezone!r} is unknown; try UTC or Europe/Rome.") from None
+    check_zone(options.timezone)
     named = [name.casefold() for name in options.value + options.input]
     if twice := next((name for name in named if named.count(name) > 1), None):
         raise UsageError(f"{twice!r} is given twice; name a column once, as --value or as --input.")

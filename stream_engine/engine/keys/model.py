@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 from threading import Lock
 from typing import NamedTuple
 
@@ -45,7 +45,9 @@ class KeyModel:
     """A key's learner, its columns' names and its stages. It touches nothing that another key can."""
 
     def __init__(self, key: str, rule: Rule, saved: SavedKey | None = None) -> None:
-        self.learner = rule.family(rule.settings, saved.model if saved else None)
+        self._step = saved.step if saved else None  # for which the seasons were counted
+        self._settings = rule.settings_for(saved.learnt[0] if saved else (), self._step)
+        self.learner = rule.family(self._settings, saved.model if saved else None)
         stored = (saved.stages if saved else None) or {}
         self.stages = {name: make(stored.get(name)) for name, make in rule.stages.items()}
         self.channels: Names = ()
@@ -67,6 +69,15 @@ class KeyModel:
             with self._naming:  # a new learner takes its width from its first steps
                 self.arrange(channels, inputs)
                 return self.learn(steps, channels, inputs, first_seq)
+        if self._rule.periods:
+            spacing = np.nan_to_num(steps.spacing)
+            if len(ends := np.flatnonzero(np.diff(spacing)) + 1):
+                cuts = pairwise([0, *ends.tolist(), len(spacing)])
+                return [
+                    r for a, b in cuts for r in self.learn(steps.cut(a, b), channels, inputs, first_seq + a)
+                ]
+            self._step = float(spacing[0])
+            self._follow_rule()
         if steps.gaps is None:
             return [self._records(steps, first_seq)]
         records = []
@@ -84,7 +95,7 @@ class KeyModel:
 
     def start_again(self, history: Iterable[tuple[int, Floats, Flags | None]]) -> None:
         """Forget all, and learn these parts: the steps missing before each, its values, which are held."""
-        learner, width = self._rule.family(self._rule.settings), len(self.channels)
+        learner, width = self._rule.family(self._settings), len(self.channels)
         most = max(_RELEARNT_AT_ONCE // (self._rule.settings.horizon * max(width, 1)), 1)
         for gap, values, held in history:
             learner.skip(gap)
@@ -108,6 +119,12 @@ class KeyModel:
         unseen = dict(zip(self.channels, self.unseen, strict=False))
         self.unseen = [unseen.get(name, 0) for name in channels] if unseen else []
         self.channels, self.inputs = channels, inputs
+        self._follow_rule()
+
+    def _follow_rule(self) -> None:
+        """Learn the window again if the channels or the step now call for other bounds or seasons."""
+        if (settings := self._rule.settings_for(self.channels, self._step)) != self._settings:
+            self.learner, self._settings = self._rule.family(settings, self.learner.to_bytes()), settings
 
     def explain(self) -> Explanation:
         with self._naming:
@@ -162,8 +179,7 @@ class KeyModel:
         unseen = rows - np.maximum.accumulate(np.where(missing, -np.array(self.unseen or 0), rows))
         self.unseen = unseen[-1].tolist()
         if (stale := unseen > STALE_STEPS).any():
-            for field in (forecast.value, forecast.lower, forecast.upper):
-                field.swapaxes(1, 2)[stale] = np.nan
+            forecast.blank(stale)
 
 
 def learn_all(updates: Sequence[tuple[KeyModel, Update]]) -> list[Records]:

@@ -246,11 +246,13 @@ def _describe(channels: Names, inputs: Names) -> str:
 
 
 def note_absent(plan: Plan, key: str, names: Names, remarks: Remarks) -> None:
-    """Name what `--join` and `--agg` ask for and the key's first bar lacks, as it may be misspelt."""
+    """Name what the options ask for and the key's first step lacks, as it may be misspelt."""
     members = [member for member, joined in plan.joins.items() if joined == key]
     if silent := [m for m in members if not any(f"{name}.".startswith(f"{m}.") for name in names)]:
         remarks.note("join", f"Join {key!r} has had no tick of {quoted(silent)} yet.")
-    elif (bars := plan.rule(key).bars) and bars.aggregates:
-        known = {spelling for name in names for spelling in spellings(name)}
-        if unknown := [name for name in bars.aggregates if name not in known]:
-            remarks.note("agg", f"--agg names {quoted(unknown)}, but key {key!r} has {quoted(names)}.")
+        return
+    rule = plan.rule(key)
+    named = {"agg": rule.bars.aggregates if rule.bars else {}, "min": rule.floors, "max": rule.ceilings}
+    for option, given in named.items():
+        if unknown := [name for name in given if not any(name in spellings(known) for known in names)]:
+            remarks.note(option, f"--{option} names {quoted(unknown)}, but key {key!r} has {quoted(names)}.")
