@@ -6,7 +6,8 @@ and for one that grows at its top. A tick has been learnt if both of these hold:
 1. it does not come after the place where the last replay stopped, if the files still show that place;
 2. its time lies in a span of time that has been learnt, if its clock is the one that was learnt.
 
-A wrong date makes a span of its own, so it says nothing about the ticks before that date.
+A wrong date makes a span of its own, so it says nothing about the ticks before that date. But ticks
+that come before the last ones learnt, in the files too, merely fill a hole, and it is too late to learn them.
 """
 
 import zlib
@@ -19,12 +20,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from stream_engine.engine.batch import NO_TIME, Batch, Ticks, cut
+from stream_engine.engine.durations import DAY
 from stream_engine.numerics.arrays import Floats, Ints
 
 _TAIL = 16  # ticks by which a place is recognised
 _EDITED = 4  # the last so many of them may have been corrected or removed since
 _VARIED = 4  # different values, without which a run of ticks could be any series' flat stretch
 _MOST_SPANS = 8
+_WRONG_YEAR = 300 * DAY
 
 Span = tuple[float, float, int, int]  # its first and last times, its ticks, and how many have the last time
 
@@ -82,12 +85,17 @@ def _varied(rows: Ints) -> bool:
     return len(set(rows[:, 1].tolist())) >= _VARIED
 
 
+def _reach(recent: Floats) -> float:
+    """The longest step that is no gap."""
+    steps = sorted(step for step in (recent[1:] - recent[:-1]).tolist() if step > 0)
+    return 1.5 * steps[(len(steps) - 1) // 2] if len(steps) > 1 else 0.0
+
+
 def _extended(spans: tuple[Span, ...], times: Floats, recent: Floats) -> tuple[Span, ...]:
     """A gap parts two spans until the ticks beyond it are enough to have filled it, at the usual interval."""
     if not len(times := np.sort(times[~np.isnan(times)])):
         return spans
-    steps = sorted(step for step in (recent[1:] - recent[:-1]).tolist() if step > 0)
-    reach = 1.5 * steps[(len(steps) - 1) // 2] if len(steps) > 1 else 0.0
+    reach = _reach(recent)
     leaps = (times[1:] - times[:-1] > reach * np.arange(len(times) - 1, 0, -1)).nonzero()[0] + 1
     edges, pieces = [0, *leaps.tolist(), len(times)], list(spans)
     for begin, end in pairwise(edges):
@@ -118,6 +126,7 @@ class _Overlap:
             self.spans = ((-np.inf, float(mark.time), mark.ticks, mark.ties),)
         self.same_clock = False
         self._place: int | None = None  # how many ticks come before the place where the last replay stopped
+        self._passed = 0  # how many come before the last that were recognised, even if the place was not
         self._match = (False, 0)  # how well it was recognised
         self._unchanged = False  # those are just the ticks that the mark describes
         self._seen = self._checksum = 0
@@ -151,7 +160,32 @@ class _Overlap:
                 if (sure or _varied(run[-length:])) and (match := (not edited, length)) > self._match:
                     self._match, self.same_clock = match, True
                     self._place = None if edited and timed else before + end + edited
+                    self._passed = before + end
+        if timed and (end := self._end_of_filled_hole(joined, ticks)):
+            self._passed = max(self._passed, before + end)
         return self._match[0] and self._seen >= mark.ticks
+
+    def _end_of_filled_hole(self, rows: Ints, like: Ticks) -> int:
+        """Where the few ticks that were learnt after a gap end, if they now fit among their neighbours."""
+        tail = self.mark.rows
+        if len(self.spans) < 2 or not _varied(tail):
+            return 0
+        learnt, times = _times(tail, like), _times(rows, like)
+        if not len(run := tail[learnt >= self.spans[-1][0]]):
+            return 0
+        for end, length in _occurrences(run, rows, at_start=False):
+            if length < end < len(rows) and times[end] > times[end - 1]:
+                return end if 0 < times[end - length] - times[end - length - 1] <= _reach(learnt) else 0
+        return 0
+
+    def _before_wrong_year(self, times: Floats) -> NDArray[np.bool_]:
+        """In a gap too long to be a hole. A sorted file keeps the ticks beyond it at its end."""
+        longest = max(_WRONG_YEAR, sum(last - first for first, last, _, _ in self.spans))
+        found = np.zeros(len(times), bool)
+        for (_, start, _, _), (end, _, _, _) in pairwise(self.spans):
+            if end - start > longest:
+                found |= (times >= start) & (times < end)
+        return found
 
     def new(self, ticks: Ticks, before: int) -> NDArray[np.bool_]:
         """Which of these ticks have not been learnt. The key has `before` others ahead of them."""
@@ -162,6 +196,7 @@ class _Overlap:
         rows = _rows(ticks)
         times = _times(rows, ticks)
         new = ~np.isnan(times) if self._place else np.ones(count, bool)
+        new &= (np.arange(before, before + count) >= self._passed) | self._before_wrong_year(times)
         for index, (first, last, _, _) in enumerate(self.spans if self.same_clock else ()):
             tied = times == last
             within = (times < last) | (tied & (tied.cumsum() <= self._ties[index]))

@@ -121,6 +121,16 @@ def test_many_wrong_dates_that_sort_to_the_end_are_learnt_once(tmp_path):
     assert sorted(learnt) == list(range(600))
 
 
+@pytest.mark.parametrize("size", [7, 1000])
+@pytest.mark.parametrize(("beyond", "revised"), [(1, False), (5, False), (40, False), (40, True)])
+def test_a_download_that_fills_an_old_hole_gives_only_what_follows(tmp_path, beyond, revised, size):
+    cursor, end = {}, 400 + beyond
+    replay(save(tmp_path, dated([*range(100), *range(400, end)])), cursor, size=size)
+    text = dated(range(460)).replace(f",{end - 1}\n", ",7\n" if revised else f",{end - 1}\n")
+    assert replay(save(tmp_path, text), cursor, size=size) == list(range(end, 460))
+    assert replay(save(tmp_path, dated(range(470))), cursor, size=size) == list(range(460, 470))
+
+
 def test_a_revised_last_row_is_not_learnt_again(tmp_path):
     cursor = {}
     replay(save(tmp_path, dated([*range(20), 23])), cursor)
