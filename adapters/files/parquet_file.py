@@ -36,26 +36,65 @@ _YEAR_2096 = 4 * 10**18  # in nanoseconds; the bits of any likely double, read a
 
 
 class Footer:
-    """Lists a file's row groups, and knows where it lies in that file."""
+    """Lists a file's row groups, and knows where it lies in that file.
 
-    def __init__(self, data: bytes, start: int) -> None:
+    Parsed, each column of each row group takes about a kilobyte. So a footer is extended as bytes. In
+    Thrift's compact encoding it is: the schema, the number of rows, the list of row groups, and the rest.
+    """
+
+    def __init__(self, data: bytes, start: int, schema: pa.Schema, rows: int = 0, groups: int = 0) -> None:
         self.data, self.start, self.end = data, start, start + len(data)
-        self.metadata = self._parsed()
+        self.schema, self.rows, self.groups = schema, rows, groups
+        self._empty: bytes | None = None  # the footer of a file with this schema and no rows
 
-    def _parsed(self) -> pq.FileMetaData:
-        return pq.read_metadata(pa.BufferReader(_MAGIC + self.data))
+    @classmethod
+    def read(cls, data: bytes, start: int) -> "Footer":
+        found = _parsed(data)
+        return cls(data, start, found.schema.to_arrow_schema(), found.num_rows, found.num_row_groups)
 
-    @property
-    def schema(self) -> pa.Schema:
-        return self.metadata.schema.to_arrow_schema()
+    def has_columns_of(self, fields: pa.Schema) -> bool:
+        return bool(
+            self.schema == fields and _parsed(self.data).schema.equals(_parsed(blank(fields).data).schema)
+        )
 
     def extended(self, batches: Iterable[pa.RecordBatch]) -> tuple[list[bytes], "Footer"]:
         """The bytes of a row group that is to start where this footer does, and the footer after it."""
         table = pa.Table.from_batches(batches)
         pieces, added = _written(table, self.start)
-        (metadata := self._parsed()).append_row_groups(added.metadata)
-        metadata.write_metadata_file(text := pa.BufferOutputStream())
-        return pieces, Footer(text.getvalue().to_pybytes()[len(_MAGIC) :], added.start)
+        empty, data = self._empty or blank(table.schema).data, self.data
+        head, _, rest = empty[:-8].partition(_counts(0, 0))
+        own = head + _counts(self.rows, self.groups)
+        if not (data.startswith(own) and data.endswith(rest, 0, -8)):  # another version wrote it
+            (metadata := _parsed(empty)).append_row_groups(_parsed(data))
+            metadata.write_metadata_file(text := pa.BufferOutputStream())
+            data = text.getvalue().to_pybytes()[len(_MAGIC) :]
+        rows, groups, end = self.rows + added.rows, self.groups + added.groups, -8 - len(rest)
+        new = added.data[len(head + _counts(added.rows, added.groups)) : end]
+        parts: list[bytes | memoryview] = [
+            head,
+            _counts(rows, groups),
+            memoryview(data)[len(own) : end],
+            new,
+            rest,
+        ]
+        length = sum(map(len, parts)).to_bytes(4, "little")
+        footer = Footer(b"".join([*parts, length, _MAGIC]), added.start, self.schema, rows, groups)
+        footer._empty = empty
+        return pieces, footer
+
+
+def _parsed(footer: bytes) -> pq.FileMetaData:
+    return pq.read_metadata(pa.BufferReader(_MAGIC + footer))
+
+
+def _counts(rows: int, groups: int) -> bytes:
+    """The field `num_rows`, and the start of the list `row_groups`."""
+    length = bytes([groups << 4 | 0xC]) if groups < 15 else b"\xfc" + _varint(groups)
+    return b"\x16" + _varint(2 * rows) + b"\x19" + length
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def blank(fields: pa.Schema) -> Footer:
@@ -63,14 +102,16 @@ def blank(fields: pa.Schema) -> Footer:
     return _written(pa.Table.from_batches([], fields), len(_MAGIC))[1]  # `empty_table` would import pandas
 
 
-def last_footer(file: io.FileIO) -> Footer | None:
+def last_footer(file: io.FileIO, likely: Footer | None = None) -> Footer | None:
     """It ends the file, unless a crash came while `append` was copying it past a gap of zeros."""
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if likely and likely.end == len(content) and content[likely.start :] == likely.data:
+            return likely
         at = len(content) if content[: len(_MAGIC)] == _MAGIC else 0
         while (at := content.rfind(_MAGIC, 8, at)) >= 0:
             if (start := at - 4 - int.from_bytes(content[at - 4 : at], "little")) >= len(_MAGIC):
                 with suppress(pa.ArrowException, OSError):
-                    footer = Footer(content[start : at + len(_MAGIC)], start)
+                    footer = Footer.read(content[start : at + len(_MAGIC)], start)
                     return None if content[footer.end : -len(footer.data)].strip(b"\0") else footer
     return None
 
@@ -151,9 +192,9 @@ def _written(table: pa.Table, start: int) -> tuple[list[bytes], Footer]:
             stream.write(filler[:left])
         pieces.written.clear()
         if table.num_rows:
-            writer.write_table(table)
+            writer.write_table(table, table.num_rows)
         end, group, pieces.written = stream.tell(), pieces.written, []
-    return group, Footer(b"".join(pieces.written), end)
+    return group, Footer(b"".join(pieces.written), end, table.schema, table.num_rows, min(table.num_rows, 1))
 
 
 class PendingWriter:

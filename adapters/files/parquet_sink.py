@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _ROW_GROUP_BYTES = 16 << 20
 _ROW_GROUP_BATCHES = 4096  # a slow stream's batches are tiny, but each has its overhead
 _PENDING_BYTES = 1 << 17  # of rows; or a sixteenth of the file, if that is more
+_PENDING_ROWS = 256  # however wide, since each row group adds about ten rows' bytes to the footer
 _PENDING_BATCHES = 64  # in memory; then they are joined
 _FEW_ROW_GROUPS = 64  # and one for each megabyte; many short runs leave more, and then they are joined
 
@@ -48,14 +49,14 @@ class ParquetSink(FileSink):
         names = [self._output.target, self.file] if self._output.regular else []
         self._pendings = [name.with_name(f"{name.name}.pending") for name in names]
 
-    def _found(self) -> Footer | None:
+    def _found(self, likely: Footer | None = None) -> Footer | None:
         if not self._output.size:
             return None
-        if not (footer := parquet_file.last_footer(self._output.file)):
+        if not (footer := parquet_file.last_footer(self._output.file, likely)):
             raise UsageError(
                 f"{self.label!r} is not whole Parquet; write to a new file, or delete this one first."
             )
-        if not horizon_of(footer.metadata.schema.names):
+        if not horizon_of(footer.schema.names):
             raise self.not_ours()
         return footer
 
@@ -70,8 +71,13 @@ class ParquetSink(FileSink):
     def add(self, batch: Sequence[Records]) -> None:
         self._batches.append(rows := self._rows(batch))
         self._bytes += _size(rows)
-        if self._bytes >= _ROW_GROUP_BYTES or len(self._batches) >= _ROW_GROUP_BATCHES:
+        if self._bytes >= self._group_bytes or len(self._batches) >= _ROW_GROUP_BATCHES:
             self._store()
+
+    @property
+    def _group_bytes(self) -> int:
+        """Each row group has the footer written again, which must not become most of the work."""
+        return max(_ROW_GROUP_BYTES, 2 * len(self._footer.data))
 
     def _finish(self) -> None:
         self._store()
@@ -89,7 +95,7 @@ class ParquetSink(FileSink):
 
     def _adopt(self, fields: pa.Schema) -> None:
         """A file with no rows takes the schema of its first."""
-        if not self._footer.metadata.num_rows and self._footer.schema != fields:
+        if not self._footer.rows and self._footer.schema != fields:
             file = self._output.file
             self._footer = (
                 parquet_file.create(file, fields) if file.seekable() else parquet_file.blank(fields)
@@ -126,10 +132,7 @@ class LiveParquetSink(ParquetSink):
         if self._earlier:
             self._names = self._earlier.schema.names
             if horizon_of(self._names) != self.writing.horizon or not any(
-                self._earlier.metadata.schema.equals(
-                    parquet_file.blank(self._schema(dated=dated)).metadata.schema
-                )
-                for dated in (True, False)
+                self._earlier.has_columns_of(self._schema(dated=dated)) for dated in (True, False)
             ):
                 raise self.other_columns()
 
@@ -138,9 +141,9 @@ class LiveParquetSink(ParquetSink):
         self._footer = self._earlier or parquet_file.create(self._output.file, self._schema(dated=True))
         for path in filter(Path.exists, self._pendings):
             self._recover(path)
-        if self._footer.metadata.num_rows:
+        if self._footer.rows:
             self._fields = self._footer.schema
-        if self._footer.metadata.num_row_groups > _FEW_ROW_GROUPS + (self._footer.end >> 20):
+        if self._footer.groups > _FEW_ROW_GROUPS + (self._footer.end >> 20):
             self._compact()
         self._output.sync()
         self._resources.callback(self._merge)
@@ -148,10 +151,8 @@ class LiveParquetSink(ParquetSink):
     def add(self, batch: Sequence[Records]) -> None:
         rows = self._rows(batch)
         spooled = self._spool.tell() if self._spool else 0
-        if (
-            self._bytes + _size(rows) > max(_PENDING_BYTES, self._footer.end // 16)
-            or spooled > _ROW_GROUP_BYTES
-        ):
+        enough = max(_PENDING_BYTES, 8 * _PENDING_ROWS * rows.num_columns, self._footer.end // 16)
+        if self._bytes + _size(rows) > enough or spooled > self._group_bytes:
             self._retrying.retry(lambda: self._merge(rows))
             return
         spool = self._spool or self._retrying.retry(lambda: self._open_spool(rows.schema))
@@ -176,8 +177,10 @@ class LiveParquetSink(ParquetSink):
         """If a kill comes between its two steps, the records come twice, with the same key and seq."""
         if batches := [*self._batches, *more]:
             self._output.follow_name()
-            self._footer = self._found() or parquet_file.create(self._output.file, batches[0].schema)
-            if self._footer.metadata.num_rows and self._footer.schema != batches[0].schema:
+            self._footer = self._found(self._footer) or parquet_file.create(
+                self._output.file, batches[0].schema
+            )
+            if self._footer.rows and self._footer.schema != batches[0].schema:
                 raise self.other_columns()
             self._append(batches)
         self._batches, self._bytes = [], 0
@@ -193,7 +196,7 @@ class LiveParquetSink(ParquetSink):
     def _recover(self, path: Path) -> None:
         log.info("Adding to %r the records that an interrupted run left beside it.", self.label)
         batches, damage = read_pending(path, self._footer.schema)
-        if batches and self._footer.metadata.num_rows:
+        if batches and self._footer.rows:
             batches = [_conformed(rows, self._footer.schema) for rows in batches]
         if batches:
             self._append(batches)

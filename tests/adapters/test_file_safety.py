@@ -331,3 +331,17 @@ def test_a_named_pipe_is_simply_written(suffix):
     asyncio.run(write(pipe, [{"time": 1, "x": 5}]))
     reader.join()
     assert table(Path(f"copy{suffix}"))["observed"].to_list() == [5]
+
+
+def test_a_parquet_footer_is_extended_without_being_parsed(tmp_path, monkeypatch):
+    path, parsed = tmp_path / "a.parquet", []
+    rows = pa.record_batch({"key": ["k"] * 9, "x": [n / 2 for n in range(9)]})
+    pq.write_table(pa.table(rows).replace_schema_metadata({"from": "another writer"}), path)
+    with path.open("r+b", buffering=0) as file:
+        footer = parquet_file.append(file, parquet_file.last_footer(file), [rows], synced=False)
+        monkeypatch.setattr(parquet_file, "_parsed", parsed.append)
+        for _ in range(130):  # past each length at which a count takes another byte
+            footer = parquet_file.append(file, parquet_file.last_footer(file, footer), [rows], synced=False)
+    assert not parsed
+    assert pq.read_table(path).to_pylist() == rows.to_pylist() * 132
+    assert pq.read_metadata(path).num_rows == 9 * 132

@@ -177,6 +177,7 @@ def test_what_a_live_run_wrote_survives_a_kill(tmp_path, pytestconfig, suffix):
 
 async def test_live_parquet_grows_during_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr("stream_engine.adapters.files.parquet_sink._PENDING_BYTES", 1)
+    monkeypatch.setattr("stream_engine.adapters.files.parquet_sink._PENDING_ROWS", 0)
     engine, path = engine_for(horizon=3, model="naive"), tmp_path / "out.parquet"
     async with sink_for(str(path), Writing(3, live=True)) as sink:
         for batch in batches_of([{"time": i, "x": i} for i in range(20)], batch_values=1):
