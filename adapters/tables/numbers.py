@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from stream_engine.errors import UsageError
 
+from ..names import words
 from .database import literal, literals
 
 MISSING = frozenset({"", ".", "?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"})
@@ -30,6 +31,11 @@ _SECONDS = {"min": 60, "mins": 60, "h": 3600, "hour": 3600, "hours": 3600, "day"
 # Programs choose a prefix for each value in these units. So that all files agree, it is always taken out.
 _SCALED = {"W", "Wh", "VA", "VAr", "var", "V", "A", "Ah", "J", "Hz", "Ω", "s"}
 _SCALED |= {"B", "B/s", "b", "b/s", "bit", "bit/s", "bps"}
+_WHOLE = {"B", "B/s", "b", "b/s", "bit", "bit/s", "bps"}  # have no fractions: `mb` is a millibar
+_ALSO_UNITS = {"K", "m", "b", "B", "T", "G"}  # of the multiples
+_COUNTS = {"volume", "vol", "count", "total", "number", "shares", "cap", "turnover", "revenue", "sales"}
+_COUNTS |= {"views", "visits", "users", "followers", "subscribers", "downloads", "requests", "population"}
+_DEGREES = {"°C": "({} - 32) / 1.8", "°F": "{} * 1.8 + 32"}  # from the other of the two
 
 
 def looks_numeric(cell: str) -> bool:
@@ -80,6 +86,7 @@ class Scale(NamedTuple):
 
     unit: str  # empty for a plain count
     factors: dict[str, float]  # by suffix
+    others: Mapping[str, float] = {}  # those of other units in the column, which other keys may have
 
 
 def split(cell: str) -> tuple[str, str, str] | None:
@@ -90,7 +97,7 @@ def split(cell: str) -> tuple[str, str, str] | None:
     return None
 
 
-def find_scale(cells: Sequence[str]) -> Scale | None:
+def find_scale(name: str, cells: Sequence[str]) -> Scale | None:
     """The unit that explains most suffixes, unless they are too rare for one, or the cells are labels."""
     distinct = set(cells)
     quantities = [quantity for cell in distinct if cell[-1] > "9" and (quantity := split(cell))]
@@ -100,11 +107,16 @@ def find_scale(cells: Sequence[str]) -> Scale | None:
     spaced = any(space for _, space, _ in quantities)
     units = {suffix.removeprefix(prefix) for suffix in suffixes for prefix in _PREFIXES} | {""}
 
+    # Alone, 5m is in metres and 300K in kelvin; and so is 900 B in bytes after a space, in any company.
+    alone = len(suffixes) == 1 and not any(
+        looks_numeric(cell) and re.search("[1-9]", cell) for cell in distinct
+    )
+    counted = not _COUNTS.isdisjoint(words(name)) or any(n[0] in CURRENCIES for n, _, _ in quantities)
+    measured = suffixes.keys() <= (_ALSO_UNITS if (spaced or alone) and not counted else {"m"})
+
     def rank(unit: str) -> tuple[int, bool, bool, bool, str]:
         explained = sum(suffixes[suffix] for suffix in _factors(unit))
-        # Alone, 5m is in metres; and after a space, 300 K is in kelvin and 900 B in bytes.
-        count = not unit and not suffixes.keys() <= ({"m", "b", "K", "B", "T", "G"} if spaced else {"m"})
-        return explained, count, unit in _SCALED, unit in suffixes, unit
+        return explained, not unit and not measured, unit in _SCALED, unit in suffixes, unit
 
     unit = max(units, key=rank)
     thousands = any(suffix[0] in "kK" for suffix in suffixes)
@@ -113,8 +125,22 @@ def find_scale(cells: Sequence[str]) -> Scale | None:
     numbers = {number for number, _, _ in quantities}
     if not (thousands or not all(map(str.isdecimal, numbers)) or len(numbers) >= (2 if spaced else 10)):
         return None  # such as 2B or 5 min
+    if not unit:
+        return Scale(unit, _MULTIPLES)
     others = {s: factor for other in sorted(units & _SCALED) for s, factor in _factors(other).items()}
-    return Scale(unit, (others if unit else {}) | _factors(unit))
+    # Should it be a count after all, a larger one below the sample is on the same scale.
+    larger = {s: factor / _MULTIPLES[unit] for s, factor in _MULTIPLES.items()} if unit == "K" else {}
+    return Scale(unit, larger | _factors(unit), others | dict.fromkeys(_DEGREES, 1))
+
+
+def first_degrees(cells: Sequence[str]) -> str | None:
+    return next((cell[-2:] for cell in cells if cell[-2:] in _DEGREES), None)
+
+
+def in_degrees_sql(number: str, cell: str, unit: str) -> str:
+    """Celsius and Fahrenheit, both in `unit`."""
+    (other,) = _DEGREES.keys() - {unit}
+    return f"if(ends_with({cell}, '{other}'), round({_DEGREES[unit].format(number)}, 10), {number})"
 
 
 def scale_of_column(units: Sequence[str]) -> Scale | None:
@@ -128,7 +154,8 @@ def scale_of_column(units: Sequence[str]) -> Scale | None:
 def _factors(unit: str) -> dict[str, float]:
     if not unit:
         return _MULTIPLES
-    return {prefix + unit: factor for prefix, factor in _PREFIXES.items()} | (_SECONDS if unit == "s" else {})
+    factors = {prefix + unit: by for prefix, by in _PREFIXES.items() if by >= 1 or unit not in _WHOLE}
+    return factors | (_SECONDS if unit == "s" else {})
 
 
 def split_sql(cell: str) -> tuple[str, str]:

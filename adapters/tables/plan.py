@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from .. import names
 from .clock import TimeColumn, choose_time, has_dotted_hours, is_second_clock
 from .keys import Order, find_keys, row_order
 from .numbers import decimal_mark, is_filled_sql
-from .stated_zone import stated_zone, states_zone, with_offsets_of_rows
+from .stated_zone import Zones, stated_zones, states_zone
 from .table import Column, Table
 
 _ORDERS = ([0, 1, 2, 3], [1, 2, 3, 0])  # of open, high, low and close; Investing.com puts the close first
@@ -27,7 +26,7 @@ class Plan(NamedTuple):
 
     keys: list[Column]
     time: TimeColumn | None
-    zone: str | tzinfo | None  # of the times that name none, unless it is UTC
+    zones: Zones
     channels: list[Column]
     inputs: list[Column]
     decimal: str
@@ -57,9 +56,9 @@ def make_plan(table: Table, reading: Reading) -> Plan:
         raise UsageError(
             "bars (--every, or a --horizon such as 2h) need times; name their column with --time."
         )
-    if time and time.spelling.local and not reading.timezone:
-        time = with_offsets_of_rows(table, time) or time
-    zone = (reading.timezone or stated_zone(table, time)) if time and time.spelling.local else None
+    zones = Zones()
+    if time and time.spelling.local:
+        zones = Zones(reading.timezone) if reading.timezone else stated_zones(table, time)
     free = [column for column in free if not (time and column in time.columns) and not states_zone(column)]
     times = table.sampled(time.spelling.sql if time else "NULL")
 
@@ -70,6 +69,8 @@ def make_plan(table: Table, reading: Reading) -> Plan:
             table.remarks.note("keys", about_keys(found, taken=not keys))
         keys = keys or found
 
+    for column in (*free, *channels, *inputs) if keys else ():
+        column.take_units_by_key(table, keys)
     numbers = _with_numbers(table, free, [*channels, *inputs], keys, decimal)
     for column in (*channels, *inputs):
         if column not in numbers:
@@ -82,7 +83,7 @@ def make_plan(table: Table, reading: Reading) -> Plan:
             "choose some with --value."
         )
     order = row_order(_sampled_keys(table, keys), times)
-    return Plan(keys, time, None if zone == UTC else zone, channels, inputs, decimal, order)
+    return Plan(keys, time, zones, channels, inputs, decimal, order)
 
 
 def _decimal_mark(table: Table, columns: list[Column], chosen: list[Column]) -> str:

@@ -1,17 +1,15 @@
 """Finds the zone that a file states for its times: in their header, in a column, or above the table."""
 
 import re
-from collections.abc import Iterator
-from datetime import timedelta, timezone, tzinfo
+from collections.abc import Iterator, Mapping
+from datetime import UTC, timedelta, timezone, tzinfo
 from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
-
-from stream_engine.engine.durations import SECOND
 
 from .. import names
 from .clock import TimeColumn
-from .database import literal
 from .table import Column, Table
 
 _LABEL = re.compile(r"(local|station)?(timezone|tz|zeitzone)(name|id|cd|code)?")
@@ -42,41 +40,56 @@ _FIXED = {
 }
 _FIXED |= {"KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "EDT": -4, "EST": -5, "CDT": -5}
 _FIXED |= {"MDT": -6, "MST": -7, "PDT": -7, "PST": -8, "HST": -10}
-_MOST_OFFSETS = 100
+# The other half of the year settles what these mean.
+_BESIDE = [("CET", "CEST", 1), ("EET", "EEST", 2), ("CST", "CDT", -6), ("BST", "GMT", 1)]
+_MOST_ZONES = 1000
 
 
-def stated_zone(table: Table, time: TimeColumn) -> tzinfo | None:
+class Zones(NamedTuple):
+    """The zones of the times that name none. None is UTC."""
+
+    usual: str | tzinfo | None = None
+    column: Column | None = None  # that gives each row's, if they differ
+    by_cell: Mapping[str, tzinfo] = {}
+
+
+def stated_zones(table: Table, time: TimeColumn) -> Zones:
     """The times' own header comes first. Then an offset, since a zone beside it may only give the place."""
+    headed = [zone for column in time.columns if (zone := _in_text(column.name))]
     above = sorted(_above(table), key=lambda statement: not _OFFSET_LABEL.fullmatch(statement[0]))
-    beside = [
-        (names.bare(c.name), c.filled[0]) for c in table.columns if states_zone(c) and len({*c.filled}) == 1
-    ]
-    zones = [_in_text(column.name) for column in time.columns] + [_zone(*pair) for pair in beside + above]
-    zone = next((zone for zone in zones if zone), None)
+    beside, varied = [], Zones()
+    columns = [] if headed else filter(states_zone, table.columns)
+    for column in sorted(columns, key=lambda c: not _OFFSET_LABEL.fullmatch(names.bare(c.name))):
+        zones = _of_rows(table, time, column)
+        known = {cell: zone for cell, zone in zones.items() if zone}
+        if len(zones) > 1 and known:
+            varied = Zones(None, column, known)
+            beside += [(names.bare(column.name), cell) for cell in zones if cell not in known]
+            break
+        beside += [(names.bare(column.name), cell) for cell in zones]
+        if known:
+            break
+    zone = next(filter(None, headed + [_zone(*pair) for pair in beside + above]), None)
     if zone is None and (unknown := [text for label, text in beside + above if label]):
         text = f"The zone {unknown[0][:40]!r} is unknown or ambiguous, so UTC is taken; add --timezone."
         table.remarks.note("zone", text)
+    elif varied.column:
+        table.remarks.note(
+            "zone", f"{varied.column.name!r} gives each row's zone; --timezone overrides that."
+        )
     elif zone and zone.utcoffset(None) != timedelta():
         table.remarks.note("zone", f"The file gives its times in {zone}; --timezone overrides that.")
-    return zone
+    return varied._replace(usual=None if zone == UTC else zone)
 
 
-def with_offsets_of_rows(table: Table, time: TimeColumn) -> TimeColumn | None:
-    """The time in UTC, if a column gives each row's offset, as in EST and EDT, or +01:00 and +02:00."""
-    if any(_in_text(column.name) for column in time.columns):
-        return None
-    for column in filter(states_zone, table.columns):
-        (cells,) = table.one([f"approx_top_k(nullif({column.text}, ''), {_MOST_OFFSETS})"])
-        zones = {cell: _zone(names.bare(column.name), cell) for cell in cells}
-        if "CEST" in zones:
-            zones["CET"] = timezone(timedelta(hours=1))
-        offsets = {cell: zone.utcoffset(None) for cell, zone in zones.items() if zone}
-        shifts = {cell: round(by.total_seconds()) * SECOND for cell, by in offsets.items() if by is not None}
-        if len(shifts) > 1:
-            cases = " ".join(f"WHEN {literal(cell)} THEN {shift}" for cell, shift in shifts.items())
-            sql = f"({time.spelling.sql} - if({time.spelling.local}, CASE {column.text} {cases} END, 0))"
-            return TimeColumn([*time.columns, column], time.spelling._replace(sql=sql, local=None))
-    return None
+def _of_rows(table: Table, time: TimeColumn, column: Column) -> dict[str, tzinfo | None]:
+    """By cell, in the whole file. A row with no time, such as one of types under the header, has no say."""
+    timed = f"{column.text} <> '' AND {time.spelling.sql} IS NOT NULL"
+    (cells,) = table.one([f"approx_top_k({column.text}, {_MOST_ZONES}) FILTER ({timed})"])
+    zones = {cell: _zone(names.bare(column.name), cell) for cell in sorted(cells or ())}
+    return zones | {
+        cell: _fixed(3600 * hours) for cell, other, hours in _BESIDE if {cell, other} <= zones.keys()
+    }
 
 
 def _is_label(name: str) -> bool:

@@ -13,12 +13,14 @@ from stream_engine.engine.batch import Remarks
 from stream_engine.engine.ports import Reading
 
 from ..names import words
-from .database import connect, literal, path_sql, scratch_folder
+from .database import connect, literal, literals, path_sql, scratch_folder
 from .layout import COMPRESSIONS, Layout, NoRows, find_layout, open_bytes, scan
 from .numbers import (
     MISSING,
     Scale,
     find_scale,
+    first_degrees,
+    in_degrees_sql,
     looks_numeric,
     number_sql,
     scale_of_column,
@@ -29,7 +31,6 @@ from .numbers import (
 from .rewriting import as_one_table, may_have_sections, spaced_width, with_tabs
 
 SAMPLE_ROWS = 2000
-_UNSCALED = {"": 1, "°C": 1, "°F": 1}
 _NUMERIC_TYPES = ("int", "float", "double", "decimal")
 
 
@@ -46,28 +47,45 @@ class Column:
         self.text = f"trim(c{index}::VARCHAR)"
         self._native = native
         self._units: tuple[Column, Scale] | None = None
+        self._by_key = False  # each key keeps to one unit, which need not be that of the others
 
     @cached_property
     def scale(self) -> Scale | None:
-        return None if self._native else find_scale(self.filled)
+        return None if self._native else find_scale(self.name, self.filled)
+
+    @cached_property
+    def _degrees(self) -> str | None:
+        return None if self._native else first_degrees(self.filled)
 
     @cached_property
     def figures(self) -> list[str]:
         """The filled cells, without their units."""
         if not (scale := self.scale):
             return self.filled
-        return [found[0] if (found := split(c)) and found[2] in scale.factors else c for c in self.filled]
+        known = {*scale.factors, *scale.others}
+        return [found[0] if (found := split(c)) and found[2] in known else c for c in self.filled]
 
     @property
     def unit(self) -> str | None:
         """What the numbers are converted to, if the file gives each a unit."""
         if self._units:
             return self._units[1].unit
-        return self.scale and self.scale.unit
+        if self._by_key:
+            return None
+        return self.scale.unit if self.scale else self._degrees
 
     def take_units_from(self, other: "Column") -> None:
         if words(other.name)[-1:] in (("unit",), ("units",)) and (scale := scale_of_column(other.filled)):
             self._units = other, scale
+
+    def take_units_by_key(self, table: "Table", keys: list["Column"]) -> None:
+        if self.scale or self._degrees:
+            own = list(self.scale.factors) if self.scale else [str(self._degrees)]
+            suffix = f"nullif({split_sql(self.text)[1]}, '')"
+            is_own = f"if({suffix} IS NULL, NULL, list_contains({literals(own)}, {suffix}))"
+            kinds = f"SELECT bool_or({is_own}) AS own, bool_or(NOT {is_own}) AS other FROM rows"
+            by_key = f"({kinds} GROUP BY {', '.join(key.raw for key in keys)})"
+            (self._by_key,) = table.one(["bool_or(other) AND NOT bool_or(own AND other)"], by_key)
 
     @cached_property
     def _share_of_numbers(self) -> float:
@@ -85,8 +103,11 @@ class Column:
     def number(self, decimal: str) -> str:
         if self.scale:
             figure, suffix = split_sql(self.text)
-            return scaled_sql(number_sql(figure, decimal), suffix, self.scale.factors | _UNSCALED, "NULL")
+            factors = {"": 1.0, **(self.scale.others if self._by_key else {}), **self.scale.factors}
+            return scaled_sql(number_sql(figure, decimal), suffix, factors, "NULL")
         number = f"{self.raw}::DOUBLE" if self._native else number_sql(f"{self.raw}::VARCHAR", decimal)
+        if self._degrees and not self._by_key:
+            return in_degrees_sql(number, self.text, self._degrees)
         return scaled_sql(number, self._units[0].text, self._units[1].factors, "1") if self._units else number
 
 

@@ -130,6 +130,25 @@ def test_a_column_of_zones(tmp_path, zones):
 
 
 @pytest.mark.parametrize(
+    ("zones", "hours"),
+    [
+        (("Asia/Tokyo", "Europe/Rome"), ["03", "10"]),
+        (("EST", "EST"), ["17", "17"]),
+        (("CST", "CDT"), ["18", "17"]),
+    ],
+)
+@pytest.mark.parametrize("types", ["", "5s,20d,6s,14n\n"])
+def test_each_row_is_in_its_own_zone(tmp_path, types, zones, hours):
+    lines = [
+        f"{key},2024-07-{day:02} 12:00,{zone},1\n"
+        for day in range(1, 21)
+        for key, zone in zip("ab", zones, strict=True)
+    ]
+    rows = read_file(save(tmp_path, f"key,time,tz_cd,x\n{types}{''.join(lines)}")).rows
+    assert [time[11:13] for _, time, _ in rows] == hours * 20
+
+
+@pytest.mark.parametrize(
     ("cells", "numbers"),
     [
         (["900 W", "1.09 kW", "0", "-2 MW"], [900, 1090, 0, -2e6]),
@@ -141,6 +160,11 @@ def test_a_column_of_zones(tmp_path, zones):
         (["900 g", "1.2 kg"], [900, 1200]),
         (["1013.2 hPa", "998.5 hPa"], [1013.2, 998.5]),
         (["295.1 K", "296 K"], [295.1, 296]),
+        (["290.0K", "290.5K"], [290, 290.5]),
+        (["950", "1.5K"], [950, 1500]),
+        (["1013.0 mb", "998.5 mb"], [1013, 998.5]),
+        (["20 °C", "68 °F", "-40°F"], [20, 20, -40]),
+        (["68°F"] * SAMPLE_ROWS + ["25°C"], [68] * SAMPLE_ROWS + [77]),
         (["1.5m", "2.5m"], [1.5, 2.5]),
         (["1.39M", "850K", "2.1B", "12"], [1.39e6, 850e3, 2.1e9, 12]),
         (["$1.5B", "$2.5B"], [1.5e9, 2.5e9]),
@@ -154,6 +178,22 @@ def test_units_are_put_on_one_scale(tmp_path, form, cells, numbers):
     lines = [form.format(*row) for row in [("step", "x"), *enumerate(cells)]]
     result = read_file(save(tmp_path, "\n".join(lines)))
     assert ([fields["x"] for _, _, fields in result.rows], result.faults) == (numbers, {})
+
+
+def test_a_name_may_show_that_a_suffix_is_a_multiple(tmp_path):
+    rows = read_file(save(tmp_path, "volume,lamp\n1.5K,1.5K\n2.5K,2.5K\n")).rows
+    assert rows[0][2] == {"volume": 1500, "lamp": 1.5}
+
+
+@pytest.mark.parametrize(("a", "b"), [("°C", "°F"), ("W", "V")])
+def test_keys_may_differ_in_unit(tmp_path, a, b):
+    rows = read_file(save(tmp_path, "key,x\n" + f"a,1.5 {a}\nb,2.5 {b}\n" * 3)).rows
+    assert [fields["x"] for _, _, fields in rows] == [1.5, 2.5] * 3
+
+
+def test_one_series_never_mixes_units(tmp_path):
+    result = read_file(save(tmp_path, "x\n1.5 W\n2.5 kW\n3.5 V\n"))
+    assert ([fields["x"] for _, _, fields in result.rows], result.faults.total()) == ([1.5, 2500], 1)
 
 
 def test_units_in_a_column_of_their_own(tmp_path):
