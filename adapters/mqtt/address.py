@@ -28,8 +28,7 @@ _OPTIONS = "qos=0|1|2, protocol=5|3.1.1, client_id, username, password, tls_ca, 
 # Wildcards; the escape itself; and control characters and non-characters, for which brokers disconnect.
 _NON_CHARACTERS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
 _FORBIDDEN = re.compile(f"[+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTERS}]")
-# NATS disconnects for a space or a dot too, and RabbitMQ turns a dot into a slash.
-_ESCAPED = re.compile(f"[ .]|{_FORBIDDEN.pattern}")
+_ESCAPED = re.compile(f" |{_FORBIDDEN.pattern}")  # NATS disconnects for a space too
 _CACHED_BYTES = 1024
 _MAX_LEVELS = 100  # mosquitto disconnects a client that exceeds 200
 
@@ -137,9 +136,10 @@ def _covered(topic_filter: str, topic: bytes) -> str | None:
 
 
 @lru_cache(maxsize=16_384)
-def topic_for(prefix: str, key: str) -> bytes:
-    """PREFIX/KEY, percent-encoded so that any broker takes it, and different keys keep different topics."""
-    *levels, last = _ESCAPED.sub(_escape, key).split("/", _MAX_LEVELS)
+def topic_for(prefix: str, key: str, dots: bool = True) -> bytes:
+    """PREFIX/KEY, percent-encoded so that brokers take it, and different keys keep different topics."""
+    escaped = _ESCAPED.sub(_escape, key)
+    *levels, last = (escaped if dots else escaped.replace(".", "%2E")).split("/", _MAX_LEVELS)
     return "/".join([prefix.rstrip("/"), *levels, last.replace("/", "%2F")]).encode()
 
 

@@ -1,6 +1,7 @@
 """Publishes each record to TOPIC/KEY."""
 
 import asyncio
+import logging
 import math
 import time
 from collections import deque
@@ -16,6 +17,8 @@ from ..network import PATIENCE, Refusals
 from .address import Address, check_prefix, topic_for
 from .connection import Connection, MqttPort
 from .link import FAILURE, Link, publish_packet
+
+log = logging.getLogger(__name__)
 
 WINDOWS = (512, 512, 20)  # by QoS: publications sent and not yet confirmed, unless the broker takes fewer
 FIRST_BAN, LONGEST_BAN = 60.0, 3600.0  # seconds
@@ -46,6 +49,9 @@ class MqttSink(MqttPort, Sink):
     A broker may refuse a record by hanging up, which looks like any other failure. So a new link starts with
     one record at a time, and sends one more for each that is confirmed. If links keep ending on one record,
     it is given up, and its key is banned for a while, to spare the others a reconnect for each of its ticks.
+
+    NATS before 2.10 hangs up on a dot in a topic. So a key with one is first tried with it encoded, and if
+    the broker takes that, all dots are encoded from then on.
     """
 
     def __init__(self, address: str, writing: Writing) -> None:
@@ -63,6 +69,8 @@ class MqttSink(MqttPort, Sink):
         self._sent_at = 0.0
         self._hang_ups = self._failures = 0
         self._bans: dict[str, tuple[float, float]] = {}  # by key: until when, and for how long
+        self._dots = True  # are sent as they are
+        self._trying_without_dots = False
         self._refusals = Refusals(str(self._address))
         self._done = asyncio.Event()
 
@@ -124,6 +132,9 @@ class MqttSink(MqttPort, Sink):
             if publication := self._sent.pop(packet, None):
                 self._window += 1
                 self._hang_ups = 0
+                if self._trying_without_dots:
+                    self._trying_without_dots, self._dots = False, False
+                    log.warning("%s hangs up on a dot in a topic, so dots are sent as %%2E.", self._address)
                 if self._bans:
                     self._bans.pop(publication[0], None)
                 if reason >= FAILURE:
@@ -137,6 +148,7 @@ class MqttSink(MqttPort, Sink):
         )
         largest = getattr(link.limits, "MaximumPacketSize", math.inf)
         ready, now, prefix = [], time.monotonic(), self._address.topic
+        dots = self._dots and not self._trying_without_dots
         while self._waiting and len(self._sent) < window:
             key, text = publication = self._waiting.popleft()
             if key in self._bans:
@@ -148,8 +160,9 @@ class MqttSink(MqttPort, Sink):
                     break
                 window = self._window = 1
             packet = next(self._packets)
-            data = publish_packet(topic_for(prefix, key), text, packet, qos, link.mqtt5)
+            data = publish_packet(topic_for(prefix, key, dots), text, packet, qos, link.mqtt5)
             if len(data) > largest:
+                self._trying_without_dots = False
                 self._refusals.add(key, *_TOO_LARGE)
             else:
                 ready.append(data)
@@ -163,6 +176,7 @@ class MqttSink(MqttPort, Sink):
         """The link has been lost."""
         unconfirmed, self._sent, self._window = [*self._sent.values()], {}, 1
         self._waiting.extendleft(reversed(unconfirmed))
+        tried, self._trying_without_dots = self._trying_without_dots, False
         if (
             self._failures != self._connection.failures
         ):  # the broker was away, so the last loss was no refusal
@@ -174,6 +188,9 @@ class MqttSink(MqttPort, Sink):
         self._hang_ups = self._hang_ups + 1 if len(unconfirmed) == 1 else 0
         key = unconfirmed[0][0]
         if self._hang_ups >= (1 if key in self._bans else _HANG_UPS):
+            if "." in key and self._dots and not tried:
+                self._trying_without_dots = True
+                return
             ban = min(2 * self._bans[key][1], LONGEST_BAN) if key in self._bans else FIRST_BAN
             self._bans[key], self._hang_ups = (now + ban, ban), 0
             self._waiting.popleft()

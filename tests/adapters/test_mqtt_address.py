@@ -59,7 +59,8 @@ def test_a_wrong_address_is_refused_without_its_password(address, adapter, optio
 @settings(derandomize=True, deadline=None)
 @given(st.text() | st.text("+#/% .\0\ufffe", max_size=400))
 def test_every_key_has_a_valid_topic_of_its_own(key):
-    topic = topic_for("out", key).decode()
+    assert topic_for("out", key).count(b".") == key.count(".")
+    topic = topic_for("out", key, dots=False).decode()
     assert not set(topic) & set("+# .\0\ufffe")
     assert unquote(topic) == f"out/{key}"
 

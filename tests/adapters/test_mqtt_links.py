@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing
+from urllib.parse import unquote
 from zlib import crc32
 
 import pytest
@@ -218,11 +219,13 @@ async def test_a_silent_link_is_noticed_and_loses_nothing_that_the_broker_kept(k
             assert await run.up_to(3) == [1, 2, 3]
 
 
-async def test_a_burst_beyond_the_brokers_queue_arrives_whole(keeper):
-    async with Follower(f"{keeper.url}/in/#") as run:
-        with keeper.client() as client:
-            client.publish("in/a", range(3000))  # blocks the event loop, as a stalled process would
-        assert await run.up_to(2999) == list(range(3000))
+@pytest.mark.parametrize("kind", ["mosquitto", "nats"])
+async def test_a_burst_beyond_the_brokers_queue_arrives_whole(tmp_path, kind):
+    with Broker(kind, tmp_path, ack_wait="1h") as broker:  # so that a slow machine brings no repeats
+        async with Follower(f"{broker.url}/in/#") as run:
+            with broker.client() as client:
+                client.publish("in/a", range(3000))  # blocks the event loop, as a stalled process would
+            assert await run.up_to(2999) == list(range(3000))
 
 
 async def test_a_huge_message_is_skipped_and_acknowledged(mosquitto):
@@ -335,7 +338,9 @@ async def test_every_broker_takes_every_key(broker):
             await out.write(records([{"key": key, "value": 1} for key in keys]))
         topics = {record["key"]: topic for topic, record in listener.receive(len(keys))}
     assert len(set(topics.values())) == len(keys)
-    assert (topics["living room"], topics["sensor.temp"]) == ("out/living%20room", "out/sensor%2Etemp")
+    assert topics["living room"] == "out/living%20room"
+    assert topics["sensor.temp"] == "out/sensor.temp" or broker.kind == "nats"  # before 2.10
+    assert unquote(topics["sensor.temp"]) == "out/sensor.temp"
 
 
 async def test_a_stopping_sink_gives_up_on_a_dead_broker(broker, monkeypatch):

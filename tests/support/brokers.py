@@ -38,7 +38,7 @@ def free_port():
 
 
 class Broker:
-    def __init__(self, kind, folder, tls=None, settings="allow_anonymous true"):
+    def __init__(self, kind, folder, tls=None, settings="allow_anonymous true", ack_wait="1s"):
         """`tls` is a PEM file with the certificate and its key. `settings` are for mosquitto."""
         if kind in _PROGRAMS and not shutil.which(_PROGRAMS[kind]):
             pytest.skip(f"{_PROGRAMS[kind]} is not on the PATH")
@@ -52,7 +52,7 @@ class Broker:
             secure = f'tls {{ cert_file: "{tls}", key_file: "{tls}" }}' if tls else ""
             (folder / "nats.conf").write_text(
                 f'server_name: test\nlisten: "127.0.0.1:-1"\njetstream {{ store_dir: "{folder}" }}\n'
-                f'mqtt {{\nlisten: "127.0.0.1:{self.port}"\nack_wait: "1s"\n{secure}\n}}\n'
+                f'mqtt {{\nlisten: "127.0.0.1:{self.port}"\nack_wait: "{ack_wait}"\n{secure}\n}}\n'
             )
             self._command = ["nats-server", "-c", folder / "nats.conf"]
         else:
