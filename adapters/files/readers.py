@@ -21,7 +21,7 @@ from ..messages.decoder import Decoder, Message
 from ..messages.dialects import is_comment, is_line_protocol
 from ..messages.payloads import CHUNK_BYTES, Fields, Refused, parse, split_lines
 from ..messages.roles import TELEGRAF_PARTS, Tick
-from ..messages.tabular import time_column
+from ..messages.table_times import time_column
 from ..messages.unpacking import MAX_TICKS, Unpacker
 from ..tables.database import connect, scratch_folder
 from ..tables.keys import Moment, Order, keys_in_sample, row_order

@@ -11,28 +11,31 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
-from itertools import islice, pairwise, takewhile
+from itertools import islice, takewhile
 from typing import Any
-from zoneinfo import ZoneInfoNotFoundError
 
 import numpy as np
-from msgspec import Struct
 
-from stream_engine.engine.batch import Remarks
-from stream_engine.engine.durations import SECOND
 from stream_engine.engine.limits import MAX_NAME_LENGTH, MAX_NESTING
 from stream_engine.engine.ports import Reading
-from stream_engine.numerics.arrays import Ints
 
 from .. import names
-from ..times import WallClock
 from .dialects import series_key
-from .payloads import CONTAINERS, TIME_OF_DAY, Fields, Local, flat, moment, number
+from .payloads import CONTAINERS, Fields, flat, moment, number
 from .roles import as_id, id_fields, ids_in
-
-Path = tuple[str, ...]
+from .table_times import (
+    ROW_TIMES,
+    SAMPLE,
+    Path,
+    Table,
+    holds_dates,
+    is_date,
+    is_sorted,
+    ticks_of,
+    time_column,
+    unevenness,
+)
 
 _INDEX = re.compile(rb'\{\s*"[-(\d]')
 _INDEX_NAME = re.compile(r"-?\d[-\d:./ +TZ]*|\(.*\)")
@@ -42,12 +45,8 @@ _LEVEL = re.compile(r"'([^']*)'|(-?\d+)")  # of a tuple as Python prints it
 _COLUMN = re.compile(
     rb'\[(?:\s*(?:\[|"\d|-?\d{9})|(?:(?<=ime":\[)|(?<=ime": \[)|(?<=amp":\[)|(?<=amp": \[)))'
 )
-_SAMPLE = 50  # cells of a column
 _HEADERS = ("columns", "column_names", "headers", "fields")
-ROW_TIMES = {"index", "when", "period", "start", "dt"}  # no message's time, but that of an array's rows
-_TIME_WORDS = ROW_TIMES | {"times", "timestamps", "dates", "ds", "x", "changed"}
 _OFFSETS = ("utcoffsetseconds", "gmtoffset")
-_YEAR_1980, _YEAR_2200 = 315_532_800_000, 7_258_118_400_000  # in milliseconds
 # Numbers that describe an answer or its place, and measure nothing.
 _ABOUT = {
     "type",
@@ -62,33 +61,9 @@ _ABOUT = {
     "cnt",
     "status",
     "size",
-    "took",
 }
-_ABOUT |= {
-    "lat",
-    "lon",
-    "latitude",
-    "longitude",
-    "elevation",
-    "version",
-    "interval",
-    "step",
-    "meta",
-    "metadata",
-}
-
-
-class Table(Struct):
-    """A table that was found in a document, as rows."""
-
-    path: Path
-    rows: list[Fields]
-    time: str | None  # the field that has it
-    plain: bool = False  # parallel arrays, or rows with names: nothing else could be meant
-    key: str | None = None
-    ids: Fields = {}  # the fields around it that may name its series
-    shared: Fields = {}  # and those that the options name
-    zone: Any = None  # as the document states it: a name, or seconds ahead of UTC
+_ABOUT |= {"took", "lat", "lon", "latitude", "longitude", "elevation", "version", "interval", "step"}
+_ABOUT |= {"meta", "metadata"}
 
 
 def may_hold_tables(payload: bytes) -> bool:
@@ -111,7 +86,7 @@ def rows_of(content: Any, topic: str, reading: Reading, *, whole_file: bool = Fa
         return []
     tables = _Search(reading, whole_file).entry(content, ())
     _name_by_place([table for table in tables if table.key is None], topic)
-    return [row for table in tables for row in _ticks(table, reading)]
+    return [row for table in tables for row in ticks_of(table, reading)]
 
 
 def _name_by_place(tables: list[Table], parent: str) -> None:
@@ -183,7 +158,7 @@ class _Search:
             return self._in_array(item, path)
         if table := self._with_header(item, path) or self._parallel(item, path) or self._indexed(item, path):
             return [table]
-        if type(pair := item.get("value")) is list and [*map(type, pair[1:])] == [str] and _is_date(pair[0]):
+        if type(pair := item.get("value")) is list and [*map(type, pair[1:])] == [str] and is_date(pair[0]):
             return [Table(path, [{"time": pair[0], "value": pair[1]}], "time")]
         tables, columns = [], {}
         for name, child in item.items():
@@ -233,7 +208,7 @@ class _Search:
 
     def _parallel(self, item: Fields, path: Path) -> Table | None:
         arrays = {name: cells for name, cells in item.items() if _is_column(cells)}
-        time = time_column({name: cells[:_SAMPLE] for name, cells in arrays.items()}, self._reading)
+        time = time_column({name: cells[:SAMPLE] for name, cells in arrays.items()}, self._reading)
         if time is not None:
             length = len(arrays[time])
         elif self._whole_file and len(lengths := set(map(len, arrays.values()))) == 1 and not path:
@@ -281,8 +256,8 @@ class _Search:
 
     def _has_dated_names(self, item: Fields) -> bool:
         """Dates in another spelling count too, so that the user is asked for it."""
-        sample = [*islice(item, _SAMPLE), next(reversed(item))]
-        return _holds_dates(sample, self._reading) or all(map(_SOME_DATE.match, sample))
+        sample = [*islice(item, SAMPLE), next(reversed(item))]
+        return holds_dates(sample, self._reading) or all(map(_SOME_DATE.match, sample))
 
     def _headerless(self, cells: list[list[Any]], path: Path) -> list[Table]:
         first, reading = cells[0], self._reading
@@ -292,11 +267,11 @@ class _Search:
                 return [Table(path, rows, time, plain=True)]
         if any(name.isdecimal() for name in reading.values):  # the user has told the columns apart
             return []
-        sample = list(zip(*cells[:_SAMPLE], strict=False))
-        dated = [n for n, column in enumerate(sample) if _holds_dates(column, reading)]
-        if not (dated := [n for n in dated if _is_sorted(sample[n])] or dated) or len(first) < 2:
+        sample = list(zip(*cells[:SAMPLE], strict=False))
+        dated = [n for n, column in enumerate(sample) if holds_dates(column, reading)]
+        if not (dated := [n for n in dated if is_sorted(sample[n])] or dated) or len(first) < 2:
             return []
-        clock = min(dated, key=lambda n: _unevenness(sample[n]))
+        clock = min(dated, key=lambda n: unevenness(sample[n]))
         kept = [n for n in range(len(first)) if n != clock and (n not in dated or len(first) == 2)]
         if (
             not reading.values
@@ -310,73 +285,8 @@ class _Search:
 
     def _time_among(self, rows: list[Fields]) -> str | None:
         return time_column(
-            {name: [row.get(name) for row in rows[:_SAMPLE]] for name in rows[0]}, self._reading
+            {name: [row.get(name) for row in rows[:SAMPLE]] for name in rows[0]}, self._reading
         )
-
-
-def time_column(samples: dict[str, list[Any]], reading: Reading) -> str | None:
-    """Dates, unless they are numbers under a name that does not hint at it; failing that, a plain clock."""
-    if reading.time and (chosen := names.find(reading.time, list(samples))):
-        return chosen
-    ranks = {}
-    for name, cells in samples.items():
-        clock = names.is_clock(name)
-        hinted = names.may_be_clock(name) or not _TIME_WORDS.isdisjoint(names.words(name)[-1:])
-        evident = number(cells[0]) is None or (_are_milliseconds(cells) and max(_counts(cells)) >= _YEAR_1980)
-        if (hinted or evident) and _holds_dates(cells, reading):
-            ranks[name] = (0, not clock, cells.count(None), -len(set(cells)), not hinted)
-        elif clock and all(number(cell) is not None for cell in cells) and _is_sorted(cells):
-            ranks[name] = (1, False, 0, 0, False)
-    return min(ranks, key=ranks.__getitem__, default=None)
-
-
-def _ticks(table: Table, reading: Reading) -> list[Fields]:
-    rows, around = table.rows, table.shared | ({"key": table.key} if table.key else table.ids)
-    shared = {
-        name: cell[: MAX_NAME_LENGTH + 1] if type(cell) is str else cell for name, cell in around.items()
-    }
-    if table.time is None:
-        return [shared | row for row in rows]
-
-    name = reading.time if reading.time and names.find(reading.time, [table.time, "time"]) else "time"
-    cells = [row.pop(table.time, None) for row in rows]
-    hours = next((n for n, c in rows[0].items() if names.is_clock(n) and TIME_OF_DAY.fullmatch(str(c))), None)
-    if hours and not reading.time_format:
-        cells = [f"{str(day)[:10]}T{row.pop(hours, '')}" for day, row in zip(cells, rows, strict=True)]
-    times = [moment(cell, reading.time_format) for cell in cells]
-    if not reading.time_format:
-        _spell_out(cells, times, table.zone, reading)
-    order: Sequence[int] = range(len(rows))
-    # Of times with no zone, only their order tells apart the two passes through an autumn night's hour.
-    if None not in times and (type(times[0]) is not Local or (times[0] or 0) > (times[-1] or 0)):
-        order = sorted(order, key=lambda n: times[n] or 0)
-    for n, cell in enumerate(cells):  # in place, since a file may have millions
-        rows[n] = {name: None} | shared | rows[n] | {name: cell}
-    return [rows[n] for n in order]
-
-
-def _spell_out(cells: list[Any], times: list[Any], zone: Any, reading: Reading) -> None:
-    """In UTC, the times that would be misread one by one: counts before 1980, and those with no zone."""
-    if _are_milliseconds(cells[:_SAMPLE]) and min(_counts([cells[0], cells[-1]]), default=0) < _YEAR_1980:
-        counts = {n: count for n, count in enumerate(map(number, cells)) if count is not None}
-        places = [n for n, count in counts.items() if abs(count) < _YEAR_2200]
-        utc = np.array([counts[n] for n in places], np.int64) * 10**6
-    elif not reading.timezone and (places := [n for n, time in enumerate(times) if type(time) is Local]):
-        utc = _in_utc(np.array([times[n] for n in places], np.int64), zone)
-    else:
-        return
-    texts = np.datetime_as_string(utc.view("M8[ns]"), timezone="UTC").tolist()
-    for n, time, text in zip(places, utc.tolist(), texts, strict=True):
-        times[n], cells[n] = time, text
-
-
-def _in_utc(local: Ints, zone: Any) -> Ints:
-    if type(zone) is int and abs(zone) < 86_400:
-        return local - zone * SECOND
-    if type(zone) is str:
-        with suppress(ZoneInfoNotFoundError, ValueError, OSError):
-            return WallClock(zone, backwards=bool(local[0] > local[-1])).to_utc("", local, Remarks())
-    return local
 
 
 def _side_by_side(columns: dict[str, Table], path: Path) -> list[Table]:
@@ -464,8 +374,8 @@ def _index(index: Any) -> Fields:
     """Of an index with several levels, the words name the series."""
     if type(index) is not list:
         return {"_index": index}
-    labels = [str(level) for level in index if not _is_date(level)]
-    return {"_index": next(filter(_is_date, index), None), "series_id": "/".join(labels)}
+    labels = [str(level) for level in index if not is_date(level)]
+    return {"_index": next(filter(is_date, index), None), "series_id": "/".join(labels)}
 
 
 @lru_cache(maxsize=4096)
@@ -501,46 +411,6 @@ def _all(items: Any, kind: type) -> bool:
 
 def _list(item: Any) -> list[Any]:
     return item if type(item) is list else []
-
-
-def _is_date(cell: Any) -> bool:
-    return isinstance(moment(cell), int)
-
-
-def _holds_dates(cells: Sequence[Any], reading: Reading) -> bool:
-    filled = [cell for cell in cells if cell is not None]
-    if not filled or not CONTAINERS.isdisjoint(map(type, filled)):
-        return False
-    if all(isinstance(moment(cell, reading.time_format), int) for cell in filled):
-        return True
-    return _are_milliseconds(filled)
-
-
-def _are_milliseconds(cells: Sequence[Any]) -> bool:
-    """Whether they count whole seconds since 1970, in order. Before 1980, only whole hours are believed."""
-    counts = _counts(cells)
-    if len(counts) < len(cells) or len(set(counts)) < 3 or not _is_sorted(cells):
-        return False
-    return all(
-        abs(count) < _YEAR_2200 and count % (1000 if count >= _YEAR_1980 else 3_600_000) == 0
-        for count in counts
-    )
-
-
-def _counts(cells: Sequence[Any]) -> list[float]:
-    return [count for count in map(number, cells) if count is not None]
-
-
-def _is_sorted(cells: Sequence[Any]) -> bool:
-    """Either way, and not all the same."""
-    times = _counts(cells) or [time for time in map(moment, cells) if time is not None]
-    return times in (sorted(times), sorted(times, reverse=True)) and (len(times) < 2 or times[0] != times[-1])
-
-
-def _unevenness(cells: Sequence[Any]) -> tuple[bool, int, bool]:
-    """A large counter can pass for dates, but a clock's steps are more alike."""
-    counts = _counts(cells)
-    return bool(counts), len({b - a for a, b in pairwise(counts)}), type(cells[0]) is not int
 
 
 def _is_bar(columns: list[Sequence[Any]]) -> bool:

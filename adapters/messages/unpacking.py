@@ -12,7 +12,8 @@ from .. import names
 from . import dialects
 from .payloads import Fields, Refused, flat, numbered, parse
 from .roles import id_fields
-from .tabular import ROW_TIMES, has_measurement, may_hold_tables, rows_of
+from .table_times import ROW_TIMES
+from .tabular import has_measurement, may_hold_tables, rows_of
 
 MAX_TICKS = 20_000
 _MOST_TOPICS = 20_000
