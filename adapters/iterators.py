@@ -33,9 +33,14 @@ class IteratorSource(Source):
         self.failure: Exception | None = None  # what the iterator raised
         self._items = items
         self._key = reading.name or "stream"
-        self._decoder = Decoder(reading, live=False)  # a program means the times that it gives
+        self._decoder = Decoder(
+            reading, live=False, remembers=True
+        )  # a program means the times that it gives
         self._messages: list[Message] = []
         self._changes = Changes()
+
+    def resume(self, identity: str, cursor: Any) -> None:
+        self._decoder.series.resume(cursor, self.stored_keys)
 
     @property
     def real_time(self) -> bool:

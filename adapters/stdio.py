@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from itertools import chain, repeat, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -48,7 +49,11 @@ class StdinSource(BlockingSource):
             raise UsageError("Standard input is closed; pipe ticks into it, or give a file.")
         self._key = reading.name or "stdin"
         self._reading = reading
+        self._decoder = Decoder(reading, live=False, remembers=True)
         self._present = False
+
+    def resume(self, identity: str, cursor: Any) -> None:
+        self._decoder.series.resume(cursor, self.stored_keys)
 
     @property
     def real_time(self) -> bool:
@@ -71,11 +76,10 @@ class StdinSource(BlockingSource):
             yield from self._messages(chain(head, chunks))
 
     def _messages(self, chunks: Iterable[bytes]) -> Iterator[Batch]:
-        decoder = Decoder(self._reading, live=False)
         for lines in split_lines(chunks):
             arrival = time.time_ns() if self._reading.needs_times else None
             self.holding = True
-            for batch in decoder.decode(map(Message, lines, repeat(self._key), repeat(arrival))):
+            for batch in self._decoder.decode(map(Message, lines, repeat(self._key), repeat(arrival))):
                 if arrival and not self._present:
                     self._present = any(_ends_at(ticks, arrival) for ticks in batch.ticks)
                 yield batch

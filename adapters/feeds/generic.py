@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 from urllib.parse import urlsplit
 
 from stream_engine.engine.batch import Batch
@@ -32,8 +33,11 @@ class WebsocketSource(Websocket[Message]):
         self._given_silence = seconds(parse_options(fragment, "silence").get("silence"))
         self.silence = self._given_silence or FIRST_SILENCE
         self._key = reading.name or urlsplit(url).hostname or ""
-        self._decoder = Decoder(reading)
+        self._decoder = Decoder(reading, remembers=True)
         self._heard = 0
+
+    def resume(self, identity: str, cursor: Any) -> None:
+        self._decoder.series.resume(cursor, self.stored_keys)
 
     def greetings(self) -> Sequence[str]:
         self._heard = 0

@@ -258,7 +258,7 @@ class JsonLinesReader(FileReader):
                 self._decoder = Decoder(self.reading, live=False, found_keys=tuple(c.name for c in found))
                 keys = [self._decoder.read(fields).key or () for fields in objects]
             elif len(distinct := {tick.ids for tick in ticks} - {()}) == 1:
-                self._decoder.sole_ids = distinct.pop()
+                self._decoder.series.sole_ids = distinct.pop()
         return row_order(keys, times)
 
     def _find_keys(self, objects: list[Fields], ticks: list[Tick]) -> list[Column]:

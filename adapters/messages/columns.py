@@ -15,7 +15,8 @@ from stream_engine.models.settings import MAX_CHANNELS
 from stream_engine.numerics.arrays import Floats
 
 from .payloads import CONTAINERS, UNREADABLE, Local, Refused, decode, moment, number
-from .roles import Ids, Shape, as_id, ids_in
+from .roles import Shape, as_id, ids_in, labels_in
+from .series import SeriesKeys
 from .unpacking import Message
 
 _NANOSECONDS = np.dtype("M8[ns]")  # parsing its name would cost a lone message more than the view does
@@ -63,7 +64,7 @@ def read_uniform(
     messages: list[Message],
     reading: Reading,
     shape_of: Callable[[tuple[str, ...]], Shape],
-    key_of: Callable[[str, Ids], str],
+    series: SeriesKeys,
     distrusts_local: bool,
 ) -> tuple[list[Ticks], type]:
     """Each key's ticks, and the type of their times. Raises `Refused` if any needs a closer look."""
@@ -85,7 +86,7 @@ def read_uniform(
         stamps, time_type = [message.arrival or NO_TIME for message in messages], NoneType
     timed = time_type is not NoneType
 
-    keys = _keys(topics, columns, shape, key_of)
+    keys = _keys(topics, columns, shape, series)
     codes = {key: code for code, key in enumerate(dict.fromkeys(keys))}
     coded = np.fromiter(map(codes.__getitem__, keys), np.min_scalar_type(len(codes)), len(keys))
     order = coded.argsort(kind="stable")
@@ -98,28 +99,28 @@ def read_uniform(
     ], time_type
 
 
-def _keys(
-    topics: list[str], columns: dict[str, list[Any]], shape: Shape, key_of: Callable[[str, Ids], str]
-) -> list[str]:
+def _keys(topics: list[str], columns: dict[str, list[Any]], shape: Shape, series: SeriesKeys) -> list[str]:
     if len(shape.keys) == 1:
         return columns[shape.keys[0]]
     if shape.keys:
         return list(map("/".join, zip(*(columns[name] for name in shape.keys), strict=True)))
-    if not (fields := [name for thing in shape.things for name in thing]):
+    labels = [name for name, _ in shape.labels]
+    if not (fields := list(dict.fromkeys([*(name for thing in shape.things for name in thing), *labels]))):
         return topics
-    if fields == ["id"] and set(map(type, columns["id"])) == {int}:  # each message's own
-        return topics
+    numbered = fields == ["id"] and set(map(type, columns["id"])) == {int}
+    if numbered and (not labels or all(series.is_dismissed(topic, "id") for topic in set(topics))):
+        return topics  # each message's own
     if any(bool in map(type, columns[name]) for name in fields):  # True would pass for 1
         raise Refused
     rows = list(zip(topics, *(columns[name] for name in fields), strict=True))
     keys = {}
     for row in dict.fromkeys(rows):
-        ids = ids_in(labels := dict(zip(fields, row[1:], strict=True)), shape.things)
+        ids = ids_in(cells := dict(zip(fields, row[1:], strict=True)), shape.things)
         if any(
-            as_id(name, labels[name]) and number(labels[name]) is not None for name in shape.numbered_things
+            as_id(name, cells[name]) and number(cells[name]) is not None for name in shape.numbered_things
         ):
             raise Refused
-        keys[row] = key_of(row[0], ids) if ids else row[0]
+        keys[row] = series.key(row[0], ids, labels_in(cells, shape.labels), None, looking=True)
     return list(map(keys.__getitem__, rows))
 
 

@@ -6,7 +6,6 @@ from itertools import islice
 from operator import length_hint
 
 from stream_engine.engine.batch import NO_TIME, Batch, Remarks, Ticks
-from stream_engine.engine.limits import MAX_NAME_LENGTH
 from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 
@@ -14,7 +13,8 @@ from .. import names
 from ..times import WallClock
 from .columns import Run, read_uniform, roles
 from .payloads import Fields, Local, Refused
-from .roles import Ids, Shape, Tick, key_for
+from .roles import Shape, Tick, label_kinds
+from .series import SeriesKeys
 from .unpacking import Message, Unpacker
 
 __all__ = ["Decoder", "Message"]
@@ -28,17 +28,23 @@ class Decoder:
     """Turns messages into batches, by the user's options."""
 
     def __init__(
-        self, reading: Reading, *, live: bool = True, subscription: str = "", found_keys: tuple[str, ...] = ()
+        self,
+        reading: Reading,
+        *,
+        live: bool = True,
+        subscription: str = "",
+        found_keys: tuple[str, ...] = (),
+        remembers: bool = False,
     ) -> None:
         """If `live`, a time with no zone gives way to the message's arrival, unless a zone is set, and ids
         name series within their topic. `found_keys` are fields that a file was seen to be keyed by.
+
+        If it `remembers`, labels name series too. The source must then keep its batches' cursors, and give
+        them to `series.resume`.
         """
-        self._live, self._found_keys = live, found_keys
-        self.sole_ids: Ids = ()  # those of a file's one series, which keeps the file's key
+        self.series = SeriesKeys(in_topics=live)
+        self._found_keys, self._kinds = found_keys, label_kinds(in_topics=live) if remembers else {}
         self._unpacker = Unpacker(reading, subscription)
-        self._keys: dict[tuple[str, Ids], str] = {}
-        self._split = False  # ids have made a key
-        self._news = ""
         self._reading = reading
         self._wall_clock = WallClock(reading.timezone) if reading.timezone else None
         self._distrusts_local = live and not reading.timezone
@@ -68,12 +74,13 @@ class Decoder:
         """One batch of whole messages. Those that it has no room for stay in the iterator."""
         for message in messages:
             for tick in self._ticks(message, self._remarks):
+                if tick.ids or tick.labels:
+                    tick.key = self.series.key(message.topic, tick.ids, tick.labels, tick.time)
                 self._add(tick, message)
             if self._values >= self._reading.batch_values or len(self._latest) >= _MOST_KEYS:
                 break
         ticks = [self._in_utc(run.ticks(), run.time_type, self._remarks) for run in self._runs]
-        self._announce(self._remarks)
-        batch = Batch(ticks, self._remarks)
+        batch = self._finished(Batch(ticks, self._remarks))
         self._start_batch()
         return batch
 
@@ -91,8 +98,6 @@ class Decoder:
                     ticks.append(tick := self.read(fields))
                     if type(tick.time) is Local and message.arrival and self._distrusts_local:
                         tick.time = None
-                    if tick.ids:
-                        tick.key = self._key(message.topic, tick.ids)
                 except Refused as reason:
                     _skip(reason, message, remarks)
             for fault in bad_lines:
@@ -107,32 +112,19 @@ class Decoder:
     def read(self, fields: Fields) -> Tick:
         return self._shape(tuple(fields)).read(fields)
 
-    def _key(self, topic: str, ids: Ids) -> str:
-        if (key := self._keys.get((topic, ids))) is None:
-            if len(self._keys) >= _MOST_KEYS:
-                self._keys = {}
-            key = topic if ids == self.sole_ids else key_for(topic if self._live else None, ids)
-            if len(key) <= MAX_NAME_LENGTH:
-                self._keys[topic, ids] = key
-            if key != topic and not self._split:
-                self._split = True
-                self._news = (
-                    f"Ids in the messages of {topic!r:.100} tell several series apart, so each gets a key, "
-                    f"such as {key!r:.200}; --key none would learn them as one."
-                )
-        return key
-
-    def _announce(self, remarks: Remarks) -> None:
-        if self._news:
-            remarks.note("series", self._news)
-            self._news = ""
+    def _finished(self, batch: Batch) -> Batch:
+        if self.series.news:
+            batch.remarks.note("series", self.series.news)
+            self.series.news = ""
+        batch.cursor = self.series.changes()
+        return batch
 
     def _shape(self, fields: tuple[str, ...]) -> Shape:
         if (shape := self._shapes.get(fields)) is None:
             if self._cached_characters > _CACHED_CHARACTERS:
                 self._shapes, self._cached_characters = {}, 0
             shape = self._shapes[fields] = Shape(
-                fields, self._reading, self._distrusts_local, self._found_keys
+                fields, self._reading, self._distrusts_local, self._found_keys, self._kinds
             )
             self._cached_characters += 100 + sum(len(name) + 10 for name in fields)
         return shape
@@ -143,7 +135,7 @@ class Decoder:
                 self._unpacker.check_topic(topic)
             for part in (messages[:2], messages):  # most that differ, do so at once
                 keys, time_type = read_uniform(
-                    part, self._reading, self._shape, self._key, self._distrusts_local
+                    part, self._reading, self._shape, self.series, self._distrusts_local
                 )
         except Refused:
             return None
@@ -152,9 +144,10 @@ class Decoder:
         remarks = Remarks()
         self._names.update(keys[0].channels + keys[0].inputs)
         if not self._described:
-            self._describe(self._ticks(messages[0], remarks)[0], messages[0], remarks)
-        self._announce(remarks)
-        return Batch([self._in_utc(ticks, time_type, remarks) for ticks in keys], remarks)
+            first = self._ticks(messages[0], remarks)[0]
+            first.key = first.key if keys[0].key == messages[0].topic else keys[0].key
+            self._describe(first, messages[0], remarks)
+        return self._finished(Batch([self._in_utc(ticks, time_type, remarks) for ticks in keys], remarks))
 
     def _add(self, tick: Tick, message: Message) -> None:
         key = message.topic if tick.key is None else tick.key
@@ -205,9 +198,9 @@ class Decoder:
 
 def _check_growth(ticks: list[Tick]) -> None:
     """Each tick that brings a new field costs as much as its key is wide."""
-    seen: dict[str | None, set[str]] = defaultdict(set)
+    seen: dict[object, set[str]] = defaultdict(set)
     for tick in ticks:
-        seen[tick.key].update(tick.numbers)
+        seen[tick.key or tick.ids].update(tick.numbers)
     if max(map(len, seen.values())) > MAX_CHANNELS:
         raise Refused(f"its ticks bring one key over {MAX_CHANNELS:,} fields; give each a key")
 

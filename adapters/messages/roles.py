@@ -1,15 +1,14 @@
 """Decides which of a message's fields are its key, its time and its measurements.
 
-Ids, such as `sensor_id`, tell apart the series that share a topic. A message's key depends on that message
-alone, so it is the same in any batch, on any worker and after any restart. That is why only a field's name
-can make it an id: its values would have to be remembered.
+Ids, such as `sensor_id`, tell apart the series that share a topic, and are known by their names. A source
+that can remember has labels too, which only their values can show to do so: see `series`.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import isfinite
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -22,12 +21,28 @@ from .. import names
 from .payloads import TIME_OF_DAY, Fields, Refused, moment, number
 
 Ids = tuple[tuple[str, ...], ...]  # of each thing that a message names
+Kind = Literal["device", "id", "name", "place"]
+Labels = tuple[tuple[str, Kind, str], ...]  # the field, its kind and its value
 
 _MOST_IDS = 8  # of one thing
 _ID_ENDINGS = ("id", "uuid", "eui", "serial", "code", "name")  # the first that a thing has is used
 _HARDWARE = {"mac", "macaddress", "imei", "deveui", "serial", "serialnumber", "serialno"}
 _EQUIPMENT = {"dev", "node", "probe", "thing", "logger", "vehicle", "turbine", "inverter", "pump", "tank"}
 _PLACES = {"site", "room", "location", "zone", "building", "plant", "channel"}
+_SENDERS = _EQUIPMENT | {
+    "device",
+    "sensor",
+    "station",
+    "machine",
+    "host",
+    "meter",
+    "site",
+    "building",
+    "plant",
+}
+_LABELS: dict[str, Kind] = {"id": "id"}
+_LABELS |= dict.fromkeys(("name", "tag", "model", "product"), "name")
+_LABELS |= dict.fromkeys(("room", "location", "zone", "channel"), "place")
 _NEVER_MEASURED = {"device", "station", "node", "store", "sku", "site"}  # unlike `"sensor": 21`
 _NOT_A_NAME = re.compile(
     r"[-+]?[\d.,]+(e[-+]?\d+)?( \S+|\s*[%°]\S*|[kmµ]?(wh?|v|a))?|[-+]?(nan|inf)"
@@ -81,6 +96,29 @@ def as_id(name: str, field: Any) -> str | None:
     if type(field) is float and field.is_integer():
         field = int(field)
     return _as_id(name, str(field)[: MAX_NAME_LENGTH + 1]) if type(field) is int else None
+
+
+def label_kinds(*, in_topics: bool) -> dict[str, Kind]:
+    """By name, in the order that they take in a key. With no topic, a device's name is the better key."""
+    senders: dict[str, Kind] = dict.fromkeys(sorted(_SENDERS), "device")
+    return senders | _LABELS if in_topics else _LABELS
+
+
+def labels_in(fields: Fields, kinds: list[tuple[str, Kind]]) -> Labels:
+    labels: Labels = ()
+    for name, kind in kinds:
+        field = fields[name]
+        if kind == "id":  # unless it is a name, and so an id already
+            own = type(field) is int or (type(field) is str and not _GIVEN_NAME.fullmatch(field[:100]))
+            text = str(field)[: MAX_NAME_LENGTH + 1] if own else None
+        elif kind == "name":
+            text = field[: MAX_NAME_LENGTH + 1] if type(field) is str else None
+            text = None if text and _NOT_A_NAME.fullmatch(text) else text
+        else:
+            text = as_id(name, field)
+        if text:
+            labels += ((name, kind, text),)
+    return labels
 
 
 def key_for(topic: str | None, ids: Ids) -> str:
@@ -148,6 +186,7 @@ class Tick(Struct, gc=False):
     time: int | float | None
     numbers: dict[str, float]
     ids: Ids = ()  # with no key, these tell its series from others on its topic
+    labels: Labels = ()  # and these may
 
 
 class Shape:
@@ -159,6 +198,7 @@ class Shape:
         reading: Reading,
         distrusts_local: bool,
         found_keys: tuple[str, ...] = (),
+        kinds: Mapping[str, Kind] = {},
     ) -> None:
         if _RECORD_FIELDS.issubset(fields):
             raise Refused("a forecast record, which is never learnt")
@@ -168,7 +208,11 @@ class Shape:
         fields = tuple(name for name in fields if name in chosen or not _is_ignored(name, reading.ignored))
         usual = [name for name in found_keys if name in fields] or filter(None, [names.find("key", fields)])
         self.keys = [name for name in keys if name is not None] if keys else list(usual)
-        self.things = [] if keys or self.keys else id_fields(name for name in fields if name not in chosen)
+        free = [] if keys or self.keys else [name for name in fields if name not in chosen]
+        spelt = {name.casefold(): name for name in free}
+        self.labels = [(spelt[label], kind) for label, kind in kinds.items() if label in spelt]
+        watched = {name for name, kind in self.labels if kind != "id"}
+        self.things = id_fields(name for name in free if name not in watched)
         if reading.time:
             self.time = _role("--time", reading.time, fields)
         else:
@@ -191,7 +235,7 @@ class Shape:
         self.doubtful = [
             name for name in rest if name != self.time and (names.may_be_clock(name) or name == self.stamp)
         ]
-        self.numbered_things = [name for thing in self.things for name in thing if name in self._channels]
+        self.numbered_things = [name for thing in id_fields(free) for name in thing if name in self._channels]
 
     def read(self, fields: Fields) -> Tick:
         time_field, time = self.time, None
@@ -211,7 +255,9 @@ class Shape:
             if (type(value) is float or (value := number(value)) is not None) and isfinite(value):
                 numbers[name] = value
 
-        ids = self._ids(fields, numbers) if self.things else ()
+        for name in self.numbered_things:
+            if name in numbers and as_id(name, fields[name]):
+                del numbers[name]
 
         dates = set()
         for name in self.doubtful:
@@ -228,18 +274,13 @@ class Shape:
             raise Refused(f"more than {MAX_CHANNELS} numbers; choose some with --value")
 
         if not self.keys:
-            return Tick(None, time_field, time, numbers, ids)
+            ids = ids_in(fields, self.things) if self.things else ()
+            labels = labels_in(fields, self.labels) if self.labels else ()
+            return Tick(None, time_field, time, numbers, ids, labels)
         key = fields[self.keys[0]]
         if type(key) is not str or len(self.keys) > 1:
             key = _joined([fields[name] for name in self.keys])
         return Tick(key, time_field, time, numbers)
-
-    def _ids(self, fields: Fields, numbers: dict[str, float]) -> Ids:
-        """A number that is one of them is taken out of `numbers`."""
-        for name in self.numbered_things:
-            if name in numbers and as_id(name, fields[name]):
-                del numbers[name]
-        return ids_in(fields, self.things)
 
 
 def _joined(parts: list[object]) -> str | None:

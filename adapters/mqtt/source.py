@@ -179,7 +179,7 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
 
     A message is acknowledged once it is safe, so the broker sends again whatever a crash loses.
 
-    The cursor holds the messages in flight, and the filter.
+    The cursor holds the messages in flight, the filter, and what the decoder remembers of each topic.
     """
 
     lead = 16 << 20  # a stock mosquitto silently drops what is past 1,000 queued, as during a first compile
@@ -200,7 +200,9 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
         self._connection = Connection(self._address, self._notice)
         self._reading = reading
         self._decoder = Decoder(
-            replace(reading, batch_values=min(reading.batch_values, _BATCH_VALUES)), subscription=self._filter
+            replace(reading, batch_values=min(reading.batch_values, _BATCH_VALUES)),
+            subscription=self._filter,
+            remembers=True,
         )
         self._in_flight = InFlight({}, self._has_time)
         self._old_filter: str | None = None  # that of the last run
@@ -223,7 +225,8 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
 
     def resume(self, identity: str, cursor: Any) -> None:
         self._session = Session(lasting=True, seed=f"{identity} {self._filter}")
-        saved = dict(cursor or {})
+        self._decoder.series.resume(cursor, self.stored_keys)
+        saved = {name: entry for name, entry in (cursor or {}).items() if type(name) is int}
         self._old_filter = saved.pop(_FILTER, None)
         self._in_flight = InFlight(saved, self._has_time)
 
@@ -253,7 +256,8 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
         batch = self._decoder.batch(self._messages(items, receipts))
         if receipts:
             self._waiting.append((batch, receipts))
-        batch.cursor, self._news = self._in_flight.changes(time.time_ns()) | self._news or None, {}
+        changes = self._in_flight.changes(time.time_ns()) | self._news
+        batch.cursor, self._news = changes | (batch.cursor or {}) or None, {}
         if self._remarks.faults:
             batch.remarks.add(self._remarks)
             self._remarks = Remarks()

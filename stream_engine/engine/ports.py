@@ -90,6 +90,7 @@ class Source(Port, ABC):
     holding = False  # it has received ticks that it has not yet yielded, so its silence closes no bar
     unacknowledged = 0  # messages whose sender may send no more until they are acknowledged
     window: int | None = None  # how many of those it may stop at, if that is known
+    stored_keys: frozenset[str] = frozenset()  # those in the state, which are set before `resume`
     recorded = False  # its batches already say their `source`, `now` and `end`
     spacing: int | None = None  # if so, the nanoseconds between ticks for which their run chose its step
 

@@ -62,7 +62,9 @@ class Directory:
     def resume(self, sources: Sequence[Source]) -> dict[Source, int]:
         """Tell each source where it stands, and give it the number that it has always had."""
         numbers: dict[Source, int] = {}
+        stored = frozenset(self.store.names())
         for source in sources:
+            source.stored_keys = stored
             numbers[source] = number = self.head.number(source.label, source.live, {*numbers.values()})
             cursor = self.latest.origins[number].cursor if number < len(self.latest.origins) else None
             if not source.live and isinstance(cursor or {}, dict):

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import uuid
 
+import msgspec
 import pytest
 from stream_engine.adapters.messages.decoder import Decoder, Message
 from support.brokers import Broker
@@ -133,6 +134,86 @@ def test_a_pipe_gives_the_same_keys_after_a_restart(tmp_path):
         found = [(r["key"], r["seq"], r["channels"]["x"]["observed"]) for r in records_in(done.stdout)]
         assert sorted(found) == [("a", seq, 97), ("b", seq, 98)]
         assert "each gets a key" in done.stderr
+
+
+def watched(messages, stored=()):
+    """Their keys, which are the same in one run, and in a new run for each few messages."""
+    results = []
+    for size in (len(messages), 1, 40):
+        cursor, found = {}, []
+        for start in range(0, len(messages), size):
+            decoder = Decoder(Reading(), remembers=True)
+            decoder.series.resume(msgspec.msgpack.decode(msgspec.msgpack.encode(cursor)), stored)
+            part = [Message(payload(message | {"x": 1.5}), "t") for message in messages[start : start + size]]
+            for batch in decoder.decode(part):
+                cursor |= batch.cursor or {}
+                found += [key for key, _, _ in summarise([batch]).rows]
+        results.append(found)
+    assert results[0] == results[1] == results[2]
+    return results[0]
+
+
+ONE_SERIES = {
+    "one device": lambda n: {"device": "th01", "name": "Boiler", "id": 7},
+    "a tracker": lambda n: {"location": ["home", "work", "road"][n // 5 % 3]},
+    "a counter that restarts": lambda n: {"id": n % 20},
+    "trades at one time": lambda n: {"id": 1000 + n, "time": SECONDS + n // 3},
+    "messages sent again": lambda n: {"id": 7 * (n % 5), "time": SECONDS + n % 5},
+    "uuids": lambda n: {"id": str(uuid.UUID(int=n))},
+    "products that never recur": lambda n: {"product": f"p{n}"},
+}
+
+
+@pytest.mark.parametrize("form", ONE_SERIES)
+def test_one_series_keeps_its_topic_whatever_its_labels_do(form):
+    assert set(watched([{"time": SECONDS + n} | ONE_SERIES[form](n) for n in range(400)])) == {"t"}
+
+
+@pytest.mark.parametrize(
+    ("field", "a", "b"),
+    [("device", "a", "b"), ("name", "a", "b"), ("tag", "TT101", "PT102"), ("room", "hall", "den")],
+)
+def test_a_second_label_at_the_same_time_is_a_second_series(field, a, b):
+    messages = [{field: label, "time": SECONDS + n} for n in range(50) for label in (a, b)]
+    assert watched(messages) == ["t", f"t/{b}"] * 50
+
+
+@pytest.mark.parametrize("ids", [(11524, 3311), (1, 2), ("28-0316a2", "28-0417b3")])
+def test_ids_that_recur_are_series_and_none_inherits_anothers_tick(ids):
+    messages = [{"model": "Tower", "id": label, "channel": "A"} for label in ids]
+    own = [f"t/{label}" for label in ids]
+    assert watched(messages * 50) == ["t", "t", *own * 49]
+    assert watched(messages[:1] * 60 + messages * 30) == ["t"] * 60 + ["t", own[1]] * 30
+
+
+def test_places_that_take_turns_are_series():
+    assert watched([{"room": room} for room in "ab" * 50])[4:] == ["t/a", "t/b"] * 48
+
+
+def test_a_history_under_the_topic_goes_on_with_the_first_id():
+    messages = [{"sensor_id": label} for label in "ab" * 50]
+    assert watched(messages) == ["t/a", "t/b"] * 50
+    assert watched(messages, stored={"t"}) == ["t", "t/b"] * 50
+
+
+async def test_a_topics_first_device_keeps_it_after_a_restart(tmp_path):
+    with Broker("mosquitto", tmp_path) as broker, broker.client() as client:
+        feed = Follower(f"{broker.url}/t")
+        for count, order in ((2, "ab"), (4, "ba")):
+            async with feed:
+                await asyncio.to_thread(client.publish, "t", [{"device": n, "x": ord(n)} for n in order])
+                await until(lambda count=count: len(summarise(feed.batches).rows) >= count)
+    assert {(key, row["x"]) for key, _, row in summarise(feed.batches).rows} == {("t", 97), ("t/b", 98)}
+
+
+def test_a_pipes_history_and_labels_are_kept_in_the_state(tmp_path):
+    def keys_of(*labels):
+        lines = json_lines(label | {"x": 1} for label in labels)
+        done = run("run", "-", "--model", "naive", "--state", tmp_path, stdin=lines)
+        return [record["key"] for record in records_in(done.stdout)]
+
+    assert keys_of({"id": 1}, {"id": 2}, {"id": 1}) == ["stdin", "stdin", "1"]
+    assert keys_of({"id": 2}, {"sensor_id": "a"}) == ["2", "stdin"]
 
 
 @pytest.mark.parametrize("field", ["sensor_id", "firm"])
