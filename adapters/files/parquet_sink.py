@@ -39,7 +39,7 @@ class ParquetSink(FileSink):
 
     def prepare(self, resources: ExitStack) -> None:
         self._output = resources.enter_context(OutputFile(self.file))
-        self._names = list(layout(self.writing.horizon))
+        self._names = list(layout(self.writing.horizon, self.writing.extras))
         self._fields: pa.Schema | None = None
         self._batches: list[pa.RecordBatch] = []  # that are not yet in the file
         self._bytes = 0
@@ -143,6 +143,7 @@ class LiveParquetSink(ParquetSink):
             self._recover(path)
         if self._footer.rows:
             self._fields = self._footer.schema
+        self.note_lacking(self._fields.names if self._fields else self._names)
         if self._footer.groups > _FEW_ROW_GROUPS + (self._footer.end >> 20):
             self._compact()
         self._output.sync()

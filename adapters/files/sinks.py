@@ -1,6 +1,7 @@
 """The base of sinks that write a file, and the sinks that write lines: JSON Lines and CSV."""
 
 import fcntl
+import logging
 import mmap
 import os
 import re
@@ -15,12 +16,14 @@ import msgspec
 
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.records import Records
-from stream_engine.errors import UsageError
+from stream_engine.errors import UsageError, quoted
 from stream_engine.state.output import FullDiskRetry, OutputFile, lock
 
 from ..blocking import BlockingSink
-from ..formats.flat import horizon_of, layout, python_columns
+from ..formats.flat import extras_in, horizon_of, layout, python_columns
 from ..formats.json import is_record, texts
+
+log = logging.getLogger(__name__)
 
 _LONGEST_LINE = 1 << 28  # bytes; no more of a first line is read
 
@@ -84,6 +87,13 @@ class FileSink(BlockingSink):
             f"{self.label!r} exists and holds something other than forecast records; "
             "write to a new file, or delete this one first."
         )
+
+    def note_lacking(self, names: Sequence[str]) -> None:
+        """For a file that is added to in its own columns."""
+        if lacking := [name for name in self.writing.extras if name not in extras_in(tuple(names))]:
+            log.warning(
+                "%r has no columns for %s; to get them, write to a new file.", self.label, quoted(lacking)
+            )
 
     def other_columns(self) -> UsageError:
         return UsageError(f"{self.label!r} has other columns than this run's; write to a new file.")
@@ -188,7 +198,7 @@ class CsvSink(ByteSink):
 
     def __init__(self, file: Path, writing: Writing) -> None:
         super().__init__(file, writing)
-        self._names = list(layout(writing.horizon))
+        self._names = list(layout(writing.horizon, writing.extras))
 
     def check(self, first: bytes, last: bytes) -> None:
         if not last and (self._header().startswith(first) or not any(first)):
@@ -203,6 +213,7 @@ class CsvSink(ByteSink):
             raise self.other_columns()
         else:
             self._names = names
+            self.note_lacking(names)
 
     def begin(self) -> None:
         super().begin()

@@ -1,6 +1,6 @@
 """Records and arrays to and from Arrow, whose own converters import pandas, which takes half a second."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ from stream_engine.engine.batch import Times
 from stream_engine.engine.records import Records
 
 from .fields import Time
-from .flat import Labels, columns, kind_of, layout
+from .flat import Labels, columns, extras_in, kind_of, layout
 
 _TYPES: dict[object, pa.DataType] = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
-def schema(horizon: int, names: Iterable[str], *, dated: bool) -> pa.Schema:
+def schema(horizon: int, names: Sequence[str], *, dated: bool) -> pa.Schema:
     types = {**_TYPES, Time: pa.timestamp("ns", "UTC") if dated else pa.float64()}
-    places = layout(horizon)
+    places = layout(horizon, extras_in(tuple(names)))
     return pa.schema((name, types[kind_of(places[name][0])]) for name in names)
 
 

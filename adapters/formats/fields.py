@@ -1,22 +1,26 @@
 """The fields of a record. `Record` and `Channel` are the one table of them, from which every format is made.
 
 To add a field, give `Records` or `Forecast` its array, and add a line at the end of one of the two classes.
+Those with a default are left out of a record that has none: see `extras` and `Group.times`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import fields
 from numpy.typing import NDArray
 
 from stream_engine.engine.batch import Times
 from stream_engine.engine.durations import SECOND
+from stream_engine.engine.ports import extra_names
 from stream_engine.engine.records import Records, concatenated, source_order
 from stream_engine.models.candidates import METHODS
+from stream_engine.models.forecast import Forecast
 
 Column = NDArray[Any]
 Time = str | float | None  # RFC 3339, the number of a plain clock, or unknown
@@ -32,7 +36,7 @@ class From(NamedTuple):
     shared: bool = False  # it is no array, but one value for all of a key's records
 
 
-class Channel(Struct, gc=False):
+class Channel(Struct, gc=False, omit_defaults=True):
     """One channel's part of a record: its value at this tick, and its forecast."""
 
     observed: Annotated[float, From("observed")]
@@ -42,9 +46,12 @@ class Channel(Struct, gc=False):
     skill: Annotated[float, From("forecast.skill")]
     surprise: Annotated[float, From("forecast.surprise")]
     model: Annotated[str, From("forecast.model_index", labels=METHODS)]
+    quantiles: dict[str, list[float]] | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
 
 
-class Record(Struct, gc=False):
+class Record(Struct, gc=False, omit_defaults=True):
     """What is published for one tick or bar of one key."""
 
     key: Annotated[str, From("key", shared=True)]
@@ -56,6 +63,7 @@ class Record(Struct, gc=False):
     channels: dict[str, Channel]
     last_seen: Annotated[Time, From("last_seen")]
     filled: Annotated[bool, From("filled")]
+    times: list[Time] | None = None  # of the targets, where `step` cannot give them
 
 
 class Field:
@@ -78,6 +86,15 @@ FIELDS = {
     for name, hint in get_type_hints(holder, include_extras=True).items()
     if get_origin(hint) is Annotated
 }
+_ALWAYS = {form: [field.name for field in fields(form) if field.required] for form in (Record, Channel)}
+
+
+def extras(forecast: Forecast) -> dict[str, Column]:
+    """Each quantile and moment that was asked for, by its column's name, in the shape of `value`."""
+    layout = forecast.layout
+    arrays = [*np.moveaxis(forecast.quantiles, -1, 0)] if layout.quantiles else []
+    arrays += [forecast.mean, forecast.std] if layout.moments else []
+    return dict(zip(extra_names(layout.quantiles, layout.moments), arrays, strict=True))
 
 
 class Group:
@@ -88,6 +105,7 @@ class Group:
         self.lengths = [len(records.times) for records in parts]
         self.whole = concatenated(parts)
         _, self.horizon, self.width = self.whole.forecast.value.shape
+        self.layout = self.whole.forecast.layout
         self._texts: dict[bytes, Column] = {}  # a tick's `last_seen` is its `time`, which is spelt only once
 
     def array(self, field: Field) -> Column:
@@ -110,6 +128,19 @@ class Group:
             array = field.labels[array]
         return array.swapaxes(1, 2) if field.per == "step" else array
 
+    def extras(self) -> Column | None:
+        """(records, channels, extras, steps), if any were asked for."""
+        if not (self.layout.quantiles or self.layout.moments):
+            return None
+        return np.stack([array.swapaxes(1, 2) for array in extras(self.whole.forecast).values()], axis=2)
+
+    def times(self) -> Iterable[tuple[int, list[Time]]]:
+        """Each record that must list its targets' times, by its row, and those times as text."""
+        if (times := self.whole.target_times) is None:
+            return ()
+        rows = np.flatnonzero(~np.isnat(times[:, 0]))
+        return zip(rows.tolist(), time_text(times[rows]).tolist(), strict=True)
+
 
 def groups(batch: Sequence[Records], most: float = np.inf) -> list[Group]:
     """A group takes no more keys once it holds `most` forecasts."""
@@ -117,7 +148,7 @@ def groups(batch: Sequence[Records], most: float = np.inf) -> list[Group]:
     sizes: dict[object, int] = defaultdict(int)
     for records in batch:
         value = records.forecast.value
-        kind = value.shape[1:], records.times.dtype.kind
+        kind = value.shape[2], records.forecast.layout, records.times.dtype.kind
         if sizes[kind] > most:
             found[kind].append([])
             sizes[kind] = 0
@@ -162,7 +193,7 @@ def objects(batch: Sequence[Records]) -> list[Record]:
     return in_order(made, [records for group in alike for records in group.parts])
 
 
-def _objects(group: Group) -> Iterator[Record]:
+def _objects(group: Group) -> list[Record]:
     def each(values: list[Any]) -> list[Any]:
         return [
             one for value, count in zip(values, group.lengths, strict=True) for one in repeat(value, count)
@@ -170,11 +201,23 @@ def _objects(group: Group) -> Iterator[Record]:
 
     def cells(name: str) -> Any:
         if name == "channels":
-            channels = map(Channel, *map(cells, Channel.__struct_fields__))
+            channels = map(Channel, *map(cells, _ALWAYS[Channel]), *_extra_cells(group))
             names = each([records.channels for records in group.parts])
             return map(dict, map(zip, names, zip(*[channels] * group.width, strict=True)))
         if (field := FIELDS[name]).per == "key":
             return each(list(map(field.read, group.parts)))
         return group.plain(field).reshape((-1, group.horizon) if field.per == "step" else -1).tolist()
 
-    return map(Record, *map(cells, Record.__struct_fields__))
+    records = list(map(Record, *map(cells, _ALWAYS[Record])))
+    for row, times in group.times():
+        records[row].times = times
+    return records
+
+
+def _extra_cells(group: Group) -> list[Iterable[Any]]:
+    """Each channel's `quantiles`, and then its `mean` and `std`, as far as they were asked for."""
+    if (array := group.extras()) is None:
+        return []
+    keys, rows = [*map(str, group.layout.quantiles)], array.reshape(-1, *array.shape[2:]).tolist()
+    quantiles = (dict(zip(keys, row, strict=False)) or None for row in rows)
+    return [quantiles, *(map(itemgetter(place), rows) for place in range(len(keys), array.shape[2]))]

@@ -1,5 +1,6 @@
 """Records as plain columns: one row for each record and channel, with columns for each step ahead."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,12 +10,13 @@ import numpy as np
 from stream_engine.engine.batch import Positions, Times
 from stream_engine.engine.records import Records
 
-from .fields import FIELDS, Column, Group, Time, groups, starts, time_text
+from .fields import FIELDS, Column, Group, Time, extras, groups, starts, time_text
 
 # Every file of ours starts with these, and then these for each step. Other fields follow in the order of the
 # table, so no column moves for a program that reads by position.
 _FIRST = ("key", "seq", "time", "step", "level", "ready", "channel", "observed", "skill", "surprise", "model")
 _FIRST_AHEAD = ("time", "value", "lower", "upper")
+_FIRST_EXTRA = re.compile(r"(q\d[\d.e-]*|mean|std)_1")
 _LAST_NANOSECOND = 9.22337e18  # datetime64[ns] ends in 2262
 
 
@@ -26,7 +28,7 @@ class Labels(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def layout(horizon: int) -> dict[str, tuple[str, int | None]]:
+def layout(horizon: int, extras: tuple[str, ...] = ()) -> dict[str, tuple[str, int | None]]:
     """Each column's name, in order, with its field and any step ahead, from 0."""
     steps = range(horizon)
     places: list[tuple[str, int | None]] = [(name, None) for name in _FIRST]
@@ -34,17 +36,23 @@ def layout(horizon: int) -> dict[str, tuple[str, int | None]]:
     for name, field in FIELDS.items():
         if name not in _FIRST + _FIRST_AHEAD:
             places += [(name, step) for step in steps] if field.per == "step" else [(name, None)]
+    places += [(name, step) for name in extras for step in steps]
     return {name if step is None else f"{name}_{step + 1}": (name, step) for name, step in places}
 
 
+@lru_cache(maxsize=64)
+def extras_in(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(found[1] for found in map(_FIRST_EXTRA.fullmatch, names) if found)
+
+
 def kind_of(field: str) -> Any:
-    return str if field == "channel" else FIELDS[field].kind
+    return str if field == "channel" else FIELDS[field].kind if field in FIELDS else float
 
 
 def horizon_of(names: Sequence[str]) -> int | None:
     """None unless these are the columns of our records. They may lack fields that have been added since."""
     horizon = sum(name.startswith("value_") for name in names)
-    known, first = layout(horizon), len(_FIRST) + horizon * len(_FIRST_AHEAD)
+    known, first = layout(horizon, extras_in(tuple(names))), len(_FIRST) + horizon * len(_FIRST_AHEAD)
     ours = horizon and list(names[:first]) == list(known)[:first] and known.keys() >= set(names)
     return horizon if ours else None
 
@@ -52,13 +60,13 @@ def horizon_of(names: Sequence[str]) -> int | None:
 def columns(
     batch: Sequence[Records], horizon: int, names: Sequence[str], convert: Callable[[Times], Column]
 ) -> list[Column | Labels]:
-    """The batch in the order of its ticks. Steps past a key's own horizon are empty.
+    """The batch in the order of its ticks. Steps past a key's horizon, and extras that it lacks, are empty.
 
     `convert` gives times of either kind as the format holds them.
     """
-    alike = groups(batch)
+    alike, wanted = groups(batch), extras_in(tuple(names))
     parts = [records for group in alike for records in group.parts]
-    blocks = [_block(group, horizon, convert) for group in alike]
+    blocks = [_block(group, horizon, wanted, convert) for group in alike]
     lengths, widths = [len(part.times) for part in parts], [len(part.channels) for part in parts]
     sizes = np.multiply(lengths, widths)
     owner = np.arange(len(parts)).repeat(sizes)
@@ -84,19 +92,26 @@ def columns(
             return Labels(values, owner) if field.kind is str else np.array(values)[owner]
         return arrays[name] if field.labels is None else Labels(field.labels.tolist(), arrays[name])
 
-    places = layout(horizon)
+    places = layout(horizon, wanted)
     return [column(*places[name]) for name in names]
 
 
-def _block(group: Group, horizon: int, convert: Callable[[Times], Column]) -> dict[str, Column]:
+def _block(
+    group: Group, horizon: int, wanted: Sequence[str], convert: Callable[[Times], Column]
+) -> dict[str, Column]:
     """A group's fields, as (rows) or (horizon, rows), and the times of its `targets`."""
-    block: dict[str, Column] = {}
     reach = min(group.horizon, horizon)  # a recovered journal may have had a longer one
+
+    def by_step(array: Column | None) -> Column:
+        ahead = np.empty((horizon, *group.whole.observed.shape))
+        ahead[:reach], ahead[reach:] = np.nan if array is None else array[:, :reach].swapaxes(0, 1), np.nan
+        return ahead.reshape(horizon, -1)
+
+    own = extras(group.whole.forecast) if wanted else {}
+    block = {name: by_step(own.get(name)) for name in wanted}
     for name, field in FIELDS.items():
         if field.per == "step":
-            ahead = np.empty((horizon, *group.whole.observed.shape))
-            ahead[:reach], ahead[reach:] = group.array(field)[:, :reach].swapaxes(0, 1), np.nan
-            block[name] = ahead.reshape(horizon, -1)
+            block[name] = by_step(group.array(field))
         elif field.per == "channel":
             block[name] = group.array(field).ravel()
         elif field.per == "record" and field.kind is not Time:
@@ -118,7 +133,10 @@ def _targets(records: Records, horizon: int, reach: int) -> Times:
         return np.asarray(records.times + ahead)
     ahead = np.rint(ahead * 1e9)
     ahead[records.times.view(np.int64).clip(0) + ahead > _LAST_NANOSECOND] = np.nan
-    return np.asarray(records.times + ahead.astype("m8[ns]"))
+    targets = np.asarray(records.times + ahead.astype("m8[ns]"))
+    if (listed := records.target_times) is not None:
+        np.copyto(targets[:reach], listed.T[:reach], where=~np.isnat(listed[:, 0]))
+    return targets
 
 
 def python_columns(

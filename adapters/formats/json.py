@@ -11,8 +11,9 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from stream_engine.engine.ports import Format
+from stream_engine.engine.ports import Format, extra_names
 from stream_engine.engine.records import Records
+from stream_engine.models.forecast import Layout
 from stream_engine.numerics.arrays import Ints
 from stream_engine.numerics.compile import entry
 
@@ -52,24 +53,25 @@ def is_record(found: object) -> bool:
 
 
 def _flat(batch: Sequence[Records]) -> list[Any]:
-    """Each row has the steps of its own key's horizon, whichever keys share its batch."""
-    horizons = {records.key: records.forecast.value.shape[1] for records in batch}
-    longest = max(horizons.values())
-    names = list(layout(longest))
-    columns = python_columns(batch, longest, names)
-    if min(horizons.values()) == longest:
-        return list(map(_row_type(longest), *columns))
+    """Each row has the columns of its own key, whichever keys share its batch."""
+    layouts = {records.key: records.forecast.layout for records in batch}
+    types = {own: _row_type(own) for own in dict.fromkeys(layouts.values())}
+    names = list(dict.fromkeys(name for form in types.values() for name in form.__struct_encode_fields__))
+    columns = python_columns(batch, max(own.horizon for own in types), names)
+    if len(types) == 1:
+        return list(map(types[batch[0].forecast.layout], *columns))
     place = {name: index for index, name in enumerate(names)}
-    kept = {horizon: [place[name] for name in layout(horizon)] for horizon in set(horizons.values())}
+    kept = {own: [place[name] for name in form.__struct_encode_fields__] for own, form in types.items()}
     return [
-        _row_type(horizon := horizons[row[0]])(*map(row.__getitem__, kept[horizon]))
-        for row in zip(*columns, strict=True)
+        types[own := layouts[row[0]]](*map(row.__getitem__, kept[own])) for row in zip(*columns, strict=True)
     ]
 
 
 @cache
-def _row_type(horizon: int) -> type[msgspec.Struct]:
-    return msgspec.defstruct("Row", list(layout(horizon)), gc=False)
+def _row_type(own: Layout) -> type[msgspec.Struct]:
+    columns = layout(own.horizon, extra_names(own.quantiles, own.moments))
+    names = {name if name.isidentifier() else f"_{place}": name for place, name in enumerate(columns)}
+    return msgspec.defstruct("Row", list(names), rename=names, gc=False)
 
 
 def _nested(batch: Sequence[Records]) -> list[bytes]:
@@ -80,27 +82,45 @@ def _nested(batch: Sequence[Records]) -> list[bytes]:
 
 def _spell(group: Group) -> list[bytes]:
     columns = [group.plain(field).ravel() for field in _VARYING]
+    counts = [group.horizon if field.per == "step" else 1 for field in _VARYING]
+    if (extras := group.extras()) is not None:
+        columns.append(extras.ravel())
+        counts.append(group.horizon)
     arrays = [
         orjson.dumps(column.tolist() if column.dtype.hasobject else column, option=orjson.OPT_SERIALIZE_NUMPY)
         for column in columns
     ]
-    counts = [group.horizon if field.per == "step" else 1 for field in _VARYING]
-    return fill([_template(*_shared(records)) for records in group.parts], group.lengths, arrays, counts)
+    channel = _channel(group.layout)
+    lines = fill([_template(channel, *_shared(part)) for part in group.parts], group.lengths, arrays, counts)
+    for row, times in group.times():
+        lines[row] = b'%b,"times":%b}' % (lines[row][:-1], _encode(times))
+    return lines
 
 
 @lru_cache(maxsize=16_384)
-def _template(channels: tuple[str, ...], *shared: object) -> bytes:
+def _template(channel: bytes, channels: tuple[str, ...], *shared: object) -> bytes:
     given = {field.name: _encode(value) for field, value in zip(_SHARED, shared, strict=True)}
-    given["channels"] = b"{%b}" % b",".join(_encode(name) + b":" + _CHANNEL for name in channels)
-    return _object(Record, _PLACES | given)
+    given["channels"] = _object(dict.fromkeys(channels, channel))
+    return _struct(Record, _PLACES | given)
 
 
-def _object(form: type[msgspec.Struct], values: dict[str, bytes]) -> bytes:
-    return b"{%b}" % b",".join(b'"%b":%b' % (name.encode(), values[name]) for name in form.__struct_fields__)
+@cache
+def _channel(own: Layout) -> bytes:
+    """All extras come from one array, in turn."""
+    extra = b"[%c]" % len(_VARYING)
+    given = {"quantiles": _object(dict.fromkeys(map(str, own.quantiles), extra))} if own.quantiles else {}
+    return _struct(Channel, _PLACES | given | dict.fromkeys(("mean", "std") * own.moments, extra))
+
+
+def _struct(form: type[msgspec.Struct], values: dict[str, bytes]) -> bytes:
+    return _object({name: values[name] for name in form.__struct_fields__ if name in values})
+
+
+def _object(values: dict[str, bytes]) -> bytes:
+    return b"{%b}" % b",".join(_encode(name) + b":" + value for name, value in values.items())
 
 
 _PLACES = {field.name: (b"[%c]" if field.per == "step" else b"%c") % k for k, field in enumerate(_VARYING)}
-_CHANNEL = _object(Channel, _PLACES)
 
 
 def fill(

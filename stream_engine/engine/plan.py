@@ -17,7 +17,7 @@ from .durations import DAY, HOUR, MINUTE, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
 from .options import EngineOptions, KeyOptions
-from .ports import Stage
+from .ports import Stage, extra_names
 
 AGGREGATES = ("last", "mean", "sum", "tick-mean")
 FILLS = ("hold", "missing", "zero")
@@ -128,6 +128,12 @@ class Plan(Struct, frozen=True):
     def horizon(self) -> int:
         """The longest of any key."""
         return max(rule.settings.horizon for rule in self.rules)
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """Those of any key."""
+        quantiles = dict.fromkeys(p for rule in self.rules for p in rule.settings.quantiles)
+        return extra_names(quantiles, any(rule.settings.moments for rule in self.rules))
 
     @property
     def beat(self) -> int | None:

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 from urllib.parse import unquote
@@ -45,6 +45,12 @@ class Writing(Struct, frozen=True):
     horizon: int  # the longest of any key
     format: Format = "nested"
     live: bool = False  # what an earlier run wrote will not be made again, so it must be kept
+    extras: tuple[str, ...] = ()  # the `extra_names` of all keys
+
+
+def extra_names(quantiles: Iterable[float], moments: bool) -> tuple[str, ...]:
+    """The forecasts that records have only when asked, as columns name them: q0.01, …, mean, std."""
+    return (*(f"q{p}" for p in quantiles), *("mean", "std") * moments)
 
 
 class Port:

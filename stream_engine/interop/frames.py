@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..adapters.formats.fields import FIELDS, Time
+from ..adapters.formats.fields import FIELDS, Time, extras
+from ..engine.ports import extra_names
 from ..errors import UsageError
 from ..models.forecast import Forecast
+from ..models.times import as_local
 
 Columns = dict[str, NDArray[Any]]
 Results = Forecast | Iterable[Any]  # or the records that `forecasts` yields
@@ -61,13 +63,18 @@ def _of_forecast(forecast: Forecast, like: Any) -> Columns:
             )
     tick, channel, ahead = np.indices((len(ready), channels, horizon)).reshape(3, -1)
     columns = {"tick": tick, "channel": np.array(names)[channel], "ahead": ahead + 1}
+    by_step = extras(forecast)
     for name, field in FIELDS.items():
         if field.path.startswith("forecast."):
             array = np.asarray(getattr(forecast, name))
             if field.per == "step":
-                columns[name] = array.reshape(-1, horizon, channels)[tick, ahead, channel]
+                by_step[name] = array
             else:
                 columns[name] = array.repeat(horizon if field.per == "channel" else horizon * channels)
+    for name, array in by_step.items():
+        columns[name] = array.reshape(-1, horizon, channels)[tick, ahead, channel]
+    if forecast.layout.timed and (many or not np.isnan(forecast.seconds).all()):
+        columns["target_time"] = as_local(forecast.seconds, None).reshape(-1, horizon)[tick, ahead]
     return columns
 
 
@@ -85,11 +92,24 @@ def _of_records(records: list[Any]) -> Columns:
             columns[name] = array.repeat(horizons)
     ahead = np.arange(horizons.sum()) + 1 - (horizons.cumsum() - horizons).repeat(horizons)
     times, later = columns["time"], ahead * columns["step"]
+    targets = times + (np.rint(later * 1e9).astype("m8[ns]") if times.dtype.kind == "M" else later)
+    if listed := [time for record in owners for time in record.times or ()]:
+        targets[np.repeat([record.times is not None for record in owners], horizons)] = _times(listed)
+    asked = list(map(_extras_of, channels))
+    for name in dict.fromkeys(name for own in asked for name in own):
+        cells = [own.get(name, [np.nan] * count) for own, count in zip(asked, horizons, strict=True)]
+        columns[name] = np.concatenate(cells)
     return columns | {
         "channel": np.array([name for record in records for name in record.channels], str).repeat(horizons),
         "ahead": ahead,
-        "target_time": times + (np.rint(later * 1e9).astype("m8[ns]") if times.dtype.kind == "M" else later),
+        "target_time": targets,
     }
+
+
+def _extras_of(channel: Any) -> dict[str, list[float]]:
+    quantiles = channel.quantiles or {}
+    names = extra_names(quantiles, channel.mean is not None)
+    return dict(zip(names, [*quantiles.values(), channel.mean, channel.std], strict=False))
 
 
 def _times(times: list[str | float | None]) -> NDArray[Any]:

@@ -68,7 +68,7 @@ function showChosen() {
   const forecast = record.channels[channels[index]];
   // First, since the chart fills the room that this leaves.
   showLearnt(explanation?.channels.find(({ name }) => name === channels[index]));
-  const timed = record.step !== null && typeof record.time === "string";
+  const timed = record.step !== null && !record.times && typeof record.time === "string";
   const steps = forecast.value.length;
   const ahead = (count) => (timed ? duration(count * record.step) : String(count));
   const grain = drawChart($("chart"), history.observed[index], forecast, ahead) / 100;
