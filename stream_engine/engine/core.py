@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+from msgspec.structs import replace
+
 from ..models.explanation import Explanation
 from .batch import Batch, Remarks, Ticks
 from .keys.cache import KeyCache, Load
 from .keys.model import KeyModel, Update, learn_all
 from .keys.series import FORECASTS_AT_ONCE, Series, note_absent
 from .limits import Capacity
-from .plan import Plan
+from .plan import Plan, spellings
 from .records import Records
 from .timing.bars import Timers
 from .timing.joins import join
@@ -35,6 +38,7 @@ class Engine:
         self._capacity = capacity or plan.capacity
         self.plan = plan
         self._load = load
+        self._coded = any(rule.codes for rule in plan.rules)
         self._begin()
 
     def _begin(self) -> None:
@@ -80,7 +84,8 @@ class Engine:
         None marks a point at which no key is part of the way through its ticks.
         """
         keys = self.keys
-        for ticks in join(batch.ticks, self.plan.joins) if self.plan.joins else batch.ticks:
+        given = join(batch.ticks, self.plan.joins) if self.plan.joins else batch.ticks
+        for ticks in map(self._without_codes, given) if self._coded else given:
             series = keys.take(ticks.key, batch.remarks)
             if not series or ticks.channels != series.channels or ticks.inputs != series.inputs:
                 series = self._admit(ticks, series, batch.remarks)
@@ -103,6 +108,17 @@ class Engine:
                     yield from ((series, update) for update in series.close_bars(batch))
                 self._timers.set(key, series.bars.source, series.bars.due)
                 yield None
+
+    def _without_codes(self, ticks: Ticks) -> Ticks:
+        """A code also matches as a float32, in which a file or a device may have held it."""
+        values = ticks.values
+        for column, code in self.plan.rule(ticks.key).codes:
+            with np.errstate(over="ignore"):
+                found = (values == code) | (values == float(np.float32(code)))
+            if found.any():
+                found &= [column in spellings(name) for name in ticks.channels + ticks.inputs]
+                values = np.where(found, np.nan, values)
+        return replace(ticks, values=values)
 
     def _admit(self, ticks: Ticks, series: Series | None, remarks: Remarks) -> Series | None:
         """For the ticks of a new key, or those with other fields than their key has."""

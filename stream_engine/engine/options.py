@@ -64,6 +64,7 @@ class KeyOptions:
     moments: bool = _option("", "Forecast the mean and the standard deviation too.", False)
     min: tuple[str, ...] = _option("[COL=]X", "The least possible value.", ())
     max: tuple[str, ...] = _option("[COL=]X", "The greatest possible value.", ())
+    missing: tuple[str, ...] = _option("[COL=]X", "A code that stands for no value, such as -999.", ())
     season: tuple[str, ...] = _option("N|DURATION", "The length of a cycle; by default it is found.", ())
     timezone: str | None = _option(*_ZONE)
     model: str = _option("NAME", f"One of {', '.join(MODELS)}, or river:MODEL.", _SETTINGS.model)

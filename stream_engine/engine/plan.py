@@ -81,6 +81,7 @@ class Rule(Struct, frozen=True):
     floors: Mapping[str, float] = {}  # by casefolded channel; "" is for the rest
     ceilings: Mapping[str, float] = {}
     periods: tuple[int, ...] = ()  # the seasons that were given as durations, in nanoseconds
+    codes: tuple[tuple[str, float], ...] = ()  # that stand for no value, each with its column or ""
 
     def bounds(self, channel: str) -> Bounds:
         return by_channel(self.floors, channel), by_channel(self.ceilings, channel)
@@ -193,6 +194,7 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
     settings = Settings(steps, quantiles=tuple(dict.fromkeys(options.quantile)), season=seasons, **chosen)
     floors, ceilings = (dict(named_numbers(f"--{end}", getattr(options, end))) for end in ("min", "max"))
     rule = Rule(settings, every == "auto", bars, family, floors=floors, ceilings=ceilings, periods=periods)
+    rule = replace(rule, codes=tuple(named_numbers("--missing", options.missing)))
     for name in floors | ceilings:
         low, high = rule.bounds(name)
         if low is not None and high is not None and low >= high:

@@ -56,6 +56,18 @@ def test_a_season_given_as_a_time_is_counted_in_each_keys_step_wherever_batches_
     assert settings_of(engine, "1m").season == (3, 144)
 
 
+def test_codes_are_missing_before_bars_are_made():
+    rows = [(4, 0), (-999, 2), (0, -999), (float(np.float32(-99.9)), 4)]
+    ticks = [{"time": stamp(i), "a": a, "B": b} for i, (a, b) in enumerate([*rows, (1, 1)])]
+    missing = ("-999", "-99.9", "b=0")
+    found = forecasts(ticks, engine_for(missing=missing))
+    assert [[c["observed"] for c in r["channels"].values()] for r in found[:4]] == [
+        *([4, None], [None, 2], [0, None], [None, 4])
+    ]
+    (bar,) = forecasts(ticks, engine_for(missing=missing, every="4m", agg=("tick-mean",)))
+    assert [channel["observed"] for channel in bar["channels"].values()] == [2, 3]
+
+
 def test_the_zone_is_stored_with_the_options_and_keys_may_have_their_own():
     options = RunOptions(timezone="Europe/Rome", keys=(("ny/*", KeyOptions(timezone="America/New_York")),))
     plan = Recipe.from_bytes(Recipe.of(make_plan(options)).to_bytes()).plan()

@@ -253,6 +253,6 @@ def note_absent(plan: Plan, key: str, names: Names, remarks: Remarks) -> None:
         return
     rule = plan.rule(key)
     named = {"agg": rule.bars.aggregates if rule.bars else {}, "min": rule.floors, "max": rule.ceilings}
-    for option, given in named.items():
+    for option, given in (named | {"missing": dict(rule.codes)}).items():
         if unknown := [name for name in given if not any(name in spellings(known) for known in names)]:
             remarks.note(option, f"--{option} names {quoted(unknown)}, but key {key!r} has {quoted(names)}.")
