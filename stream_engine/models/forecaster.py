@@ -16,6 +16,7 @@ from . import storage
 from .candidates.analog import shortest_season
 from .explanation import Explanation, explain
 from .forecast import Forecast
+from .future_inputs import forecast_with_inputs
 from .settings import MAX_LOOKAHEAD, Bounds, Settings, check_count
 from .stream import Stream, grown_bytes, rearranged
 from .times import as_seconds
@@ -133,7 +134,7 @@ class Forecaster:
     def forecast(self, horizon: int | None = None, inputs: ArrayLike | None = None) -> Forecast:
         """The latest forecast, cut or extended to `horizon` steps. The forecaster does not change.
 
-        `inputs` are the inputs' known future, one row for each step.
+        `inputs` are the inputs' known future: row k is the inputs at step k + 1, and acts on that step.
         """
         future = None if inputs is None else as_floats("inputs", inputs, 1)
         if horizon is None:
@@ -145,7 +146,8 @@ class Forecaster:
                 future, shape = future.reshape(len(future), -1), (horizon, stream.shape.inputs)
                 if future.shape != shape:
                     raise UsageError(f"inputs must be {shape}, a row for each step ahead, not {future.shape}")
-            return stream.look_ahead(horizon, future, self._channel_axis)
+                return forecast_with_inputs(stream, future, self._channel_axis)
+            return stream.look_ahead(horizon, self._channel_axis)
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
         """The mix's weights, the RRC's equations and any factors. Name the channels, then the inputs."""

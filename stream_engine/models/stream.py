@@ -96,8 +96,14 @@ class Stream:
     def learn(self, ticks: Floats) -> None:
         self._run(np.ascontiguousarray(ticks), _NO_REPORTS)
 
-    def look_ahead(self, horizon: int, inputs: Floats | None, channel_axis: int | slice) -> Forecast:
-        """A forecast of `horizon` steps. The future is a gap, which a copy of the stream bridges.
+    def look_ahead(self, horizon: int, channel_axis: int | slice) -> Forecast:
+        """A forecast of `horizon` steps."""
+        return Forecast.of_runs(
+            self.state.report, self.runs_ahead(horizon, None), self._layouts[True], channel_axis
+        )
+
+    def runs_ahead(self, horizon: int, inputs: Floats | None) -> Floats:
+        """(channels, runs, steps), with the times. The future is a gap, which a copy of the stream bridges.
 
         `inputs` has one row for each step, and each row informs the steps after it.
         """
@@ -113,7 +119,7 @@ class Stream:
             reports = np.empty((len(ticks), *report.shape))
             future._run(ticks, reports)
             parts.append(layout.runs(reports)[..., step - 1].transpose(1, 2, 0).copy())
-        return Forecast.of_runs(report, np.concatenate(parts, axis=2), layout, channel_axis)
+        return np.concatenate(parts, axis=2)
 
     def _run(self, ticks: Floats, reports: Floats) -> None:
         if self._guest:
