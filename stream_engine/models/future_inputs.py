@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import cholesky
-from ..numerics.arrays import Floats, Ints, Record
+from ..numerics.arrays import Flags, Floats, Ints, Record
 from ..numerics.compile import entry
 from ..numerics.vectors import STRIP, TINY, padded
 from .forecast import LOWER, UPPER, VALUE, Forecast, Layout
@@ -37,6 +37,7 @@ _RICH, _PLAIN = 6, 24  # the most promising inputs get every feature, and the ne
 _LONGEST_LAG = 200
 _WILD = 20  # a value that is this many central ranges beyond the others is a fault code
 _BLOCKS = 8  # each is held out in turn
+_RECENT = 48  # ticks
 _SPANS = (1, 4, 16)  # the effect has to explain changes over these many ticks
 _DECISIVE = 16  # weight = 1 - (error with / error without)^this: a tenth less error earns four fifths
 _CHUNK, _RUN_UP = 4096, 512  # steps whose features are held at once, and earlier ones that they depend on
@@ -59,8 +60,13 @@ def forecast_with_inputs(stream: Stream, future: Floats, channel_axis: int | sli
         logged = state.logged > stream.channels
         inputs = np.array([_usable(each, len(ticks), logged) for each in inputs])
         inputs, seconds = np.log(inputs) if logged else inputs, np.r_[ticks[:, stream.width], blind.seconds]
+        # An input that leaves its one usual value, as a flag does, may be the cause of any value.
+        low, high = np.quantile(
+            past := np.nan_to_num(inputs[:, : len(ticks)]), [0.01, 0.99], axis=1, keepdims=True
+        )
+        events = ((low == high) & (past != low)).any(axis=0)
         for c, limits in enumerate(window.limits):
-            values = _usable(ticks[:, c], len(ticks), c < state.logged)
+            values = _usable(ticks[:, c], len(ticks), c < state.logged, events)
             clock = _clock(seconds, window.seasons.channels[c], stream.settings.timezone)
             if effect := _estimate(values, inputs, clock, c < state.logged):
                 marks = ticks[:, [stream.width, stream.width + 1 + c]]
@@ -110,13 +116,14 @@ class _Clock(NamedTuple):
     weekday: Floats  # Monday is 0; NaN if unknown
 
 
-def _usable(values: Floats, past: int, logged: bool) -> Floats:
+def _usable(values: Floats, past: int, logged: bool, excused: Flags | bool = False) -> Floats:
     """With NaN for what cannot be a measurement."""
     values = np.where((np.abs(values) <= LARGEST) & ((values > 0) | (not logged)), values, np.nan)
     if np.isnan(values[:past]).all():
         return values
     low, high = np.nanquantile(values[:past], [0.01, 0.99], method="nearest")
-    return np.where((low < high) & (np.abs(values - low) > _WILD * (high - low)), np.nan, values)
+    wild = (low < high) & (np.abs(values - low) > _WILD * (high - low))
+    return np.where(wild & np.logical_not(excused), np.nan, values)
 
 
 def _clock(seconds: Floats, season: Record, zone: str | None) -> _Clock:
@@ -136,7 +143,7 @@ def _bridge(values: Floats) -> tuple[Floats, Floats]:
 
 def _estimate(values: Floats, inputs: Floats, clock: _Clock, logged: bool) -> _Effect | None:
     """None unless the inputs help. `inputs` is (inputs, ticks and then steps)."""
-    past = len(values)
+    past, offered = len(values), len(inputs)
     inputs, lags, trust = _choose_inputs(values, inputs)
     rows = np.flatnonzero((values == values) & (trust[:past] > 0.8))
     if len(rows) < _FEWEST or not len(inputs) or values[rows].std() < 1 / LARGEST:
@@ -151,14 +158,14 @@ def _estimate(values: Floats, inputs: Floats, clock: _Clock, logged: bool) -> _E
     design, first = np.vstack(groups)[:, rows], sum(map(len, routine))
     labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
     fit = _fit(design, labels, first, values[rows], 0.5 ** ((past - rows) / _HALF_LIFE), logged)
-    # In a few ticks, or a few cycles, some feature always fits by chance.
-    ratio = fit.ratio + (8 + min(clock.period, 24)) / len(rows)
+    # In a few ticks some input always fits by chance, and the more so if it was picked from many.
+    ratio = fit.ratio + (2 + len(inputs) * (1 + 2 * math.log(offered / len(inputs)))) / len(rows)
     if not ratio < 1:
         return None
     rest = np.full(past, np.nan)
     rest[rows] = fit.scale.forward(values[rows]) - _times(fit.coefficients, design[first:])
     # The forecast of the rest makes up for whatever is wrong with the effect's recent level.
-    recent, ahead, variance = design[first:, -48:].mean(axis=1, keepdims=True), [], []
+    recent, ahead, variance = design[first:, -_RECENT:].mean(axis=1, keepdims=True), [], []
     for start in range(past, len(trust), _CHUNK):
         steps = np.arange(start, min(start + _CHUNK, len(trust)))
         coming = np.vstack(features(np.r_[:past, max(past, start - _RUN_UP) : start, steps]))[
@@ -263,7 +270,7 @@ class _Fit(NamedTuple):
     scale: _Scale
     coefficients: Floats  # of the inputs' features
     root: Floats  # rootᵀ · root is their covariance
-    ratio: float  # the held-out error with the inputs over that without, and half its standard error
+    ratio: float  # the held-out error with the inputs over that without, at a cautious estimate
 
 
 def _fit(design: Floats, labels: Ints, first: int, values: Floats, recency: Floats, logged: bool) -> _Fit:
@@ -274,7 +281,7 @@ def _fit(design: Floats, labels: Ints, first: int, values: Floats, recency: Floa
         scales += [_Scale(power, values.mean() / 20, most) for power in (0.5, 0.0)]  # zero needs an offset
     targets = np.array([scale.forward(values) for scale in scales])
     columns = np.vstack([design, targets - targets.mean(axis=1, keepdims=True)])
-    before, penalties = (columns + _smooth(columns, 24))[:, :-1] / 2, np.ones(labels[-1] + 1)
+    before, penalties = (0.7 * columns + 0.3 * _smooth(columns, 24))[:, :-1], np.ones(labels[-1] + 1)
 
     def whitened(memory: float) -> Floats:
         """Less what the ticks before would suggest. The moving average keeps slow effects in sight."""
@@ -309,24 +316,37 @@ def _fit(design: Floats, labels: Ints, first: int, values: Floats, recency: Floa
     ]
     without = _held_out_losses(design, target, recency, alone, plain[labels[:first]], best)
     with_ = _held_out_losses(design, target, recency, blocks, penalties[labels], best)
-    without, with_ = (np.array([without, with_]) / (without.sum(axis=0) + TINY)).mean(axis=2)
-    doubt = (with_ - with_.sum() * without).std(ddof=1) * math.sqrt(_BLOCKS)
-    ratio = with_.sum() + doubt / 2 if without.any() else 1.0
-    return _Fit(scales[best], coefficients[first:], root[first:, first:], ratio)
+    return _Fit(scales[best], coefficients[first:], root[first:, first:], _compare(with_, without))
+
+
+def _compare(with_: Floats, without: Floats) -> float:
+    """The ratio of two (spans, ticks) losses, raised by what chance could have taken from it."""
+    totals = without.sum(axis=1, keepdims=True)
+    if not totals.all():
+        return 1.0
+    with_, without = (with_ / totals).mean(axis=0), (without / totals).mean(axis=0)
+    ratio = with_.sum()
+    blocks = [block.sum() for block in np.array_split(with_ - ratio * without, _BLOCKS)]
+    standard_error = np.std(blocks, ddof=1) * math.sqrt(_BLOCKS)
+    # Errors that wander are like fewer ticks, and two wandering series often seem related.
+    run = min((totals[-1, 0] / totals[0, 0]) ** 2, _SPANS[-1])
+    # An effect that has lately made things a quarter worse has ended, whatever it did before.
+    lately = with_[-_RECENT:].sum() / (without[-_RECENT:].sum() + TINY) - 0.25
+    return float(max(ratio + standard_error / 2 + 2 * run / len(with_), lately))
 
 
 def _held_out_losses(
     design: Floats, target: Floats, recency: Floats, blocks: Floats, penalties: Floats, column: int
 ) -> Floats:
-    """(blocks, spans): the absolute error in the target's changes, with the other blocks' coefficients."""
+    """(spans, ticks): the absolute error in the target's changes, with the other blocks' coefficients."""
     losses, whole = [], blocks.sum(axis=0)
     for held, block in zip(np.array_split(np.arange(1, len(target)), _BLOCKS), blocks, strict=True):
         own = _solve(np.ascontiguousarray(whole - block), penalties)[:, column]
         before = np.maximum(held - np.array(_SPANS)[:, None], 0)
         start, stop = before.min(), held[-1] + 1
         errors = target[start:stop] - _times(own, design[: len(own), start:stop])
-        losses.append((np.abs(errors[held - start] - errors[before - start]) * recency[held]).sum(axis=1))
-    return np.array(losses)
+        losses.append(np.abs(errors[held - start] - errors[before - start]) * recency[held])
+    return np.hstack(losses)
 
 
 def _regress(

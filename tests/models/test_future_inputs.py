@@ -127,3 +127,15 @@ def test_odd_histories_give_a_number_wherever_the_plain_forecast_does(values, ti
     informed, blind = forecaster.forecast(inputs=inputs[ticks : ticks + 24]), forecaster.forecast()
     for field in ("value", "lower", "std"):
         np.testing.assert_array_equal(*(np.isfinite(getattr(each, field)) for each in (informed, blind)))
+
+
+def test_a_rare_event_may_have_any_size():
+    event = HOURS % 151 == 146  # next at 1505
+    forecast = trained(5 + 0.1 * noise(1524) + 50 * event, event).forecast(inputs=event[1500:])
+    np.testing.assert_allclose(forecast.value, 5 + 50 * event[1500:], atol=1)
+
+
+def test_an_effect_that_has_ended_is_dropped():
+    u = noise(1524, 1)
+    informed, blind = errors(3 * u * (HOURS < 1150) + noise(1524, 2), u)
+    assert informed < 1.03 * blind
