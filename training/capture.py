@@ -34,7 +34,13 @@ def _describe(handle: Handle, g: int, rows: Floats) -> None:
     scored, window, proposals = whole.scoring, whole.context.window, whole.context.proposals
     spare = scored.pending.entries[0, -1]
     spare.anchor, spare.active = window.gates[0].last, proposals.offers[0].active
-    mix.mix(scored.mixer.groups[0, g], proposals.paths, g * WIDTH, scoring.reach(scored, window, 0, g, False), spare)
+    mix.mix(
+        scored.mixer.groups[0, g],
+        proposals.paths,
+        g * WIDTH,
+        scoring.reach(scored, window, 0, g, False),
+        spare,
+    )
     prior.describe_channel(window, scored.scales, proposals.offers[0], 0, scored.facts)
     scale, plain = scoring.describe(scored, window, proposals, (0, g), spare, rows), load(spare.plain, 0)
     for k in range(SLOTS):
@@ -81,4 +87,6 @@ if __name__ == "__main__":
     count, target = int(sys.argv[1]), Path(sys.argv[2])
     capture(range(1))  # compiles, once for both workers
     with ProcessPoolExecutor(2) as pool:
-        np.save(target, np.concatenate(list(pool.map(capture, [range(i, i + 100) for i in range(0, count, 100)]))))
+        np.save(
+            target, np.concatenate(list(pool.map(capture, [range(i, i + 100) for i in range(0, count, 100)])))
+        )

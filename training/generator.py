@@ -52,7 +52,9 @@ def cycle(rng: Generator, phase: Floats, kind: int) -> Floats:
     """A shape between 0 and 1: smooth, with peaks, with opening hours, or with spikes."""
     if kind == 0:
         fade = rng.uniform(1, 3)
-        shape = sum(rng.normal() / k**fade * np.cos(2 * np.pi * (k * phase + rng.random())) for k in range(2, 7))
+        shape = sum(
+            rng.normal() / k**fade * np.cos(2 * np.pi * (k * phase + rng.random())) for k in range(2, 7)
+        )
         shape = shape + np.cos(2 * np.pi * (phase + rng.random()))
     elif kind == 2:
         start, edge = rng.uniform(0.2, 0.4), spread(rng, 0.002, 0.05)
@@ -62,7 +64,9 @@ def cycle(rng: Generator, phase: Floats, kind: int) -> Floats:
         shape = rng.uniform(0, 0.8) * cycle(rng, phase, 0)
         for _ in range(rng.integers(1, 5)):
             width = spread(rng, 0.025, 0.12) if kind == 1 else spread(rng, 0.005, 0.03)
-            shape = shape + rng.uniform(0.3, 1) * np.exp((np.cos(2 * np.pi * (phase - rng.random())) - 1) / (2 * np.pi * width) ** 2)
+            shape = shape + rng.uniform(0.3, 1) * np.exp(
+                (np.cos(2 * np.pi * (phase - rng.random())) - 1) / (2 * np.pi * width) ** 2
+            )
     return np.asarray((shape - shape.min()) / (np.ptp(shape) + 1e-12))
 
 
@@ -101,7 +105,9 @@ def routine(rng: Generator) -> Series:
             rest = np.isin(weekday, [5, 6] if rng.random() < 0.9 else [rng.integers(7)])
             rest |= holidays(rng, count)[day]
             blend = rng.uniform(0, 0.8)
-            other = ((1 - blend) * shape + blend * cycle(rng, phase, int(rng.integers(2)))) * rng.uniform(0.05, 1.1)
+            other = ((1 - blend) * shape + blend * cycle(rng, phase, int(rng.integers(2)))) * rng.uniform(
+                0.05, 1.1
+            )
             shape = np.where(rest, other, shape)
             for each in range(7 * (rng.random() < 0.5)):
                 shape = shape + (weekday == each) * rng.normal(0, 0.1) * cycle(rng, phase, 1)
@@ -111,7 +117,11 @@ def routine(rng: Generator) -> Series:
         jobs = 0.0
         if per_day >= 96 and rng.random() < 0.3:  # a job that runs every hour or so
             job = np.arange(n) % (per_day // rng.choice([24, 24, 12, 8])) < rng.integers(1, 3)
-            load = 1 + 0.2 * drift(rng, n, per_day * spread(rng, 0.3, 5)) + spread(rng, 0.005, 0.2) * shocks(rng, n)
+            load = (
+                1
+                + 0.2 * drift(rng, n, per_day * spread(rng, 0.3, 5))
+                + spread(rng, 0.005, 0.2) * shocks(rng, n)
+            )
             jobs = spread(rng, 0.3, 30) * job * load
         values = demand(rng, np.maximum(shape, 0), day, per_day)
         values = values + values.std() * jobs
@@ -125,16 +135,24 @@ def demand(rng: Generator, shape: Floats, day: NDArray[np.int_], per_day: float)
     n, size = len(shape), spread(rng, 0.02, 0.5)
     parts = size * np.exp(rng.normal(-0.7, 0.8, 5))
     slow = parts[0] * drift(rng, n, per_day * spread(rng, 3, 90))
-    weather = parts[1] * drift(rng, n, per_day * spread(rng, 0.3, 3), shocks(rng, n), per_day * spread(rng, 0.01, 0.15))
+    weather = parts[1] * drift(
+        rng, n, per_day * spread(rng, 0.3, 3), shocks(rng, n), per_day * spread(rng, 0.01, 0.15)
+    )
     quick = parts[2] * drift(rng, n, per_day * spread(rng, 0.02, 0.3), shocks(rng, n))
     daily = parts[3] * drift(rng, day[-1] + 1, spread(rng, 0.3, 5), shocks(rng, day[-1] + 1))[day]
     white = 0.7 * parts[4] * shocks(rng, n) * rng.choice([1, 0.2])
     base = spread(rng, 0.02, 3)
     if rng.random() < 0.25:
-        return np.asarray(base + shape * (1 + daily) + 0.5 * (slow + weather + quick + white) + rng.normal(0, 2))
-    level = (base + shape * np.exp(np.clip(daily, -3, 1.5))) * np.exp(np.clip(slow + weather + quick + white, -4, 2.5) / (1 + base / 2))
+        return np.asarray(
+            base + shape * (1 + daily) + 0.5 * (slow + weather + quick + white) + rng.normal(0, 2)
+        )
+    level = (base + shape * np.exp(np.clip(daily, -3, 1.5))) * np.exp(
+        np.clip(slow + weather + quick + white, -4, 2.5) / (1 + base / 2)
+    )
     if rng.random() < 0.25:  # appliances
-        starts = (rng.random(n) < spread(rng, 0.01, 0.3) * (0.2 + shape)) * rng.exponential(spread(rng, 0.2, 3), n)
+        starts = (rng.random(n) < spread(rng, 0.01, 0.3) * (0.2 + shape)) * rng.exponential(
+            spread(rng, 0.2, 3), n
+        )
         level = level + lfilter([1], [1, -rng.uniform(0, 0.7)], starts)
     if rng.random() < 0.25:
         return rng.poisson(level * spread(rng, 0.5, 1000)).astype(float)
@@ -154,7 +172,9 @@ def solar(rng: Generator, day: NDArray[np.int_], phase: Floats, per_day: int) ->
 
 def weather(rng: Generator, phase: Floats, per_day: int) -> Floats:
     n = len(phase)
-    swing = spread(rng, 0.3, 8) * np.exp(rng.uniform(0.05, 0.5) * drift(rng, n, per_day * spread(rng, 0.5, 6), smooth=per_day / 8))
+    swing = spread(rng, 0.3, 8) * np.exp(
+        rng.uniform(0.05, 0.5) * drift(rng, n, per_day * spread(rng, 0.5, 6), smooth=per_day / 8)
+    )
     fronts = drift(rng, n, per_day * spread(rng, 0.5, 8), shocks(rng, n), per_day * spread(rng, 0.005, 0.15))
     seasons = rng.uniform(0, 4) * np.sin(np.arange(n) / per_day / 58 + rng.uniform(0, 7))
     noise = spread(rng, 0.02, 0.4) * drift(rng, n, spread(rng, 0.2, 6), shocks(rng, n))
@@ -171,12 +191,19 @@ def days(rng: Generator) -> Series:
     week = np.maximum(week, 0.05) if rng.random() < 0.85 else np.ones(7)
     off = np.resize(holidays(rng, 365), n) | holidays(rng, n) & (rng.random() < 0.4)
     shape = np.where(off, week.min() * rng.uniform(0.7, 1.3, n), week[weekday])
-    shape = shape * (1 + rng.choice([0, 0.1, 0.3, 1]) * cycle(rng, times / DAY / 365.25 % 1, int(rng.integers(2))))
+    shape = shape * (
+        1 + rng.choice([0, 0.1, 0.3, 1]) * cycle(rng, times / DAY / 365.25 % 1, int(rng.integers(2)))
+    )
     if rng.random() < 0.2:
         dates = times.astype("datetime64[s]").astype("datetime64[D]")
-        shape = shape + spread(rng, 0.2, 3) * (dates - dates.astype("datetime64[M]") == rng.choice([0, 0, 14, 24]))
+        shape = shape + spread(rng, 0.2, 3) * (
+            dates - dates.astype("datetime64[M]") == rng.choice([0, 0, 14, 24])
+        )
     size = spread(rng, 0.01, 0.3)
-    noise = sum(size * np.exp(rng.normal(-0.6, 0.7)) * drift(rng, n, m, shocks(rng, n)) for m in (0.2, spread(rng, 1, 8), spread(rng, 15, 300)))
+    noise = sum(
+        size * np.exp(rng.normal(-0.6, 0.7)) * drift(rng, n, m, shocks(rng, n))
+        for m in (0.2, spread(rng, 1, 8), spread(rng, 15, 300))
+    )
     values = shape * np.exp(np.clip(noise, -3, 2) + rng.normal(0, 0.0005) * np.arange(n))
     if rng.random() < 0.2:
         values = rng.poisson(values * spread(rng, 1, 300)).astype(float)
@@ -189,17 +216,31 @@ def economy(rng: Generator) -> Series:
     horizon = int(rng.choice({12: [6, 12, 18, 18, 24], 4: [4, 8], 1: [3, 6, 6, 10], 52: [8, 13, 26]}[period]))
     n = int(rng.uniform(*{12: (30, 160), 4: (16, 80), 1: (14, 55), 52: (60, 400)}[period])) + horizon
     pace = spread(rng, 0.015, 0.12)
-    growth = pace * (rng.normal(0.6, 0.7) + rng.uniform(0.1, 1.3) * drift(rng, n, period * spread(rng, 0.7, 12))) / period
+    growth = (
+        pace
+        * (rng.normal(0.6, 0.7) + rng.uniform(0.1, 1.3) * drift(rng, n, period * spread(rng, 0.7, 12)))
+        / period
+    )
     wander = pace * spread(rng, 0.15, 1.8) * shocks(rng, n) / np.sqrt(period)
-    path = np.cumsum(growth + wander) + pace * spread(rng, 0.05, 1.5) * drift(rng, n, period * spread(rng, 0.2, 2))
+    path = np.cumsum(growth + wander) + pace * spread(rng, 0.05, 1.5) * drift(
+        rng, n, period * spread(rng, 0.2, 2)
+    )
     noise = spread(rng, 0.004, 0.3) if period > 1 else pace * spread(rng, 0.02, 1.2)
     bend = rng.uniform(0, 1)  # from steady gains to steady percentages
-    level = np.maximum(1 + bend * (path - path.min()), 1e-3) ** (1 / bend) if path.max() > 0.3 else np.exp(path)
+    level = (
+        np.maximum(1 + bend * (path - path.min()), 1e-3) ** (1 / bend) if path.max() > 0.3 else np.exp(path)
+    )
     if period > 1 and rng.random() < 0.7:
         phase = np.arange(n) % period
         rough = rng.uniform(0, 1)
-        season = rough * rng.standard_t(5, period)[phase] + (1 - rough) * 3 * (cycle(rng, phase / period, 0) - 0.5)
-        season = season + rng.uniform(0, 0.5) * np.column_stack([drift(rng, n // period + 1, 6) for _ in range(period)]).ravel()[:n]
+        season = rough * rng.standard_t(5, period)[phase] + (1 - rough) * 3 * (
+            cycle(rng, phase / period, 0) - 0.5
+        )
+        season = (
+            season
+            + rng.uniform(0, 0.5)
+            * np.column_stack([drift(rng, n // period + 1, 6) for _ in range(period)]).ravel()[:n]
+        )
         level = level * np.exp(np.clip(season * min(noise * spread(rng, 0.4, 8), 0.4), -2, 2))
     values = level * np.exp(np.clip(noise * shocks(rng, n), -2, 1.5))
     months = np.datetime64("1990-01") + rng.integers(12) + np.arange(n) * (12 // period)
@@ -223,7 +264,7 @@ def wandering(rng: Generator) -> Series:
     times, steps, kind = maybe_times(rng, n), shocks(rng, n), rng.random()
     if times is not None and rng.random() < 0.3:
         steps = steps * (1 + spread(rng, 0.5, 4) * cycle(rng, times % DAY / DAY, int(rng.choice([1, 3]))))
-    if kind < 0.55:
+    if kind < 0.65:
         values = np.cumsum(steps) + spread(rng, 0.05, 3) * rng.normal(size=n) * (rng.random() < 0.3)
     else:
         values = 5 * drift(rng, n, spread(rng, 0.3, 200), steps, spread(rng, 0.5, 20) * (kind > 0.85))
@@ -231,7 +272,11 @@ def wandering(rng: Generator) -> Series:
     if rng.random() < 0.2:
         values = np.round(values / spread(rng, 0.5, 6))
     if rng.random() < 0.25:
-        return Series(np.exp(np.clip(values / values.std() * spread(rng, 0.05, 1), -8, 8)) if values.std() else values, times, horizon)
+        return Series(
+            np.exp(np.clip(values / values.std() * spread(rng, 0.05, 1), -8, 8)) if values.std() else values,
+            times,
+            horizon,
+        )
     return Series(values + rng.choice([0, 100, 3000]), times, horizon)
 
 
@@ -260,10 +305,14 @@ def oscillating(rng: Generator) -> Series:
     n, horizon = frame(rng)
     period, kind = spread(rng, 4, 120), rng.random()
     period = round(period) if rng.random() < 0.4 else period
-    phase = np.cumsum(1 + (rng.random() < 0.4) * spread(rng, 0.005, 0.15) * drift(rng, n, 2 * period)) / period
+    phase = (
+        np.cumsum(1 + (rng.random() < 0.4) * spread(rng, 0.005, 0.15) * drift(rng, n, 2 * period)) / period
+    )
     if kind < 0.5:
         values = cycle(rng, phase % 1, int(rng.integers(4)))
-        values = values * (1 + (rng.random() < 0.5) * spread(rng, 0.03, 0.4) * drift(rng, n, period * spread(rng, 0.5, 8)))
+        values = values * (
+            1 + (rng.random() < 0.5) * spread(rng, 0.03, 0.4) * drift(rng, n, period * spread(rng, 0.5, 8))
+        )
     elif kind < 0.65:
         values = np.sin(2 * np.pi * phase) + rng.random() * np.sin(np.arange(n) / spread(rng, 1, 60))
     elif kind < 0.85:
@@ -291,7 +340,9 @@ def intermittent(rng: Generator) -> Series:
     mood = np.exp(rng.choice([0, 0, 0.3, 0.8]) * drift(rng, n, spread(rng, 3, 300)))
     kind, chance = rng.random(), spread(rng, 0.03, 0.7)
     if kind < 0.4:
-        sizes = rng.integers(1, rng.integers(2, 9), n) if kind < 0.2 else rng.geometric(rng.uniform(0.2, 0.8), n)
+        sizes = (
+            rng.integers(1, rng.integers(2, 9), n) if kind < 0.2 else rng.geometric(rng.uniform(0.2, 0.8), n)
+        )
         values = (rng.random(n) < chance * mood) * sizes * 1.0
     elif kind < 0.55:
         values = rng.poisson(spread(rng, 0.1, 10) * mood).astype(float)
@@ -300,7 +351,9 @@ def intermittent(rng: Generator) -> Series:
     else:
         quick = drift(rng, n, spread(rng, 1, 12), shocks(rng, n))
         day = rng.uniform(0, 1) * cycle(rng, np.arange(n) / 24 % 1, 0)
-        values = mood * np.exp(np.clip(spread(rng, 0.15, 0.7) * (quick + rng.uniform(0.3, 1.2) * shocks(rng, n)), -4, 4) + day)
+        values = mood * np.exp(
+            np.clip(spread(rng, 0.15, 0.7) * (quick + rng.uniform(0.3, 1.2) * shocks(rng, n)), -4, 4) + day
+        )
     return Series(values, maybe_times(rng, n), horizon)
 
 
@@ -309,7 +362,10 @@ def disturb(rng: Generator, series: Series) -> Series:
     values, n, events = series.values.copy(), len(series.values), []
     size, positive = np.std(values[: max(n // 3, 8)]) + 1e-9, values.min() >= 0
     for _ in range(rng.poisson(0.5 if n > 80 else 0.15)):
-        at, kind = int(rng.integers(n // 4, n - series.horizon + 1) if n // 4 <= n - series.horizon else 0), rng.random()
+        at, kind = (
+            int(rng.integers(n // 4, n - series.horizon + 1) if n // 4 <= n - series.horizon else 0),
+            rng.random(),
+        )
         after = np.arange(n - at)
         if kind < 0.2:
             values[at : at + rng.integers(1, 4)] += size * rng.normal(0, 6)
@@ -318,23 +374,29 @@ def disturb(rng: Generator, series: Series) -> Series:
         elif kind < 0.55:
             values[at : at + int(spread(rng, 1, 30))] = np.nan
         elif kind < 0.65:
-            values[at:] += size * spread(rng, 0.1, 1) * rng.normal(size=n - at) * (after < spread(rng, 20, 1000))
+            values[at:] += (
+                size * spread(rng, 0.1, 1) * rng.normal(size=n - at) * (after < spread(rng, 20, 1000))
+            )
         elif n > 150:  # it stops doing what it did, and makes for another level
             slowness = spread(rng, 10, 500)
             target = size * rng.choice([-1, 1]) * slowness * spread(rng, 0.03, 1)
             usual = (values[at:] - values[at]) * (1 if rng.random() < 0.4 else 0)
-            noise = np.median(np.abs(np.diff(series.values[: at + 3], 2))) * spread(rng, 0.05, 0.5) * rng.normal(size=n - at)
+            noise = (
+                np.median(np.abs(np.diff(series.values[: at + 3], 2)))
+                * spread(rng, 0.05, 0.5)
+                * rng.normal(size=n - at)
+            )
             values[at:] = values[at] + usual + noise + target * (1 - np.exp(-after / slowness))
             events += [at + int(spread(rng, 2, 40)) for _ in range(3)]
     return series._replace(values=np.maximum(values, 0) if positive else values, events=tuple(events))
 
 
 KINDS: dict[Callable[[Generator], Series], float] = {
-    routine: 0.33,
+    routine: 0.32,
     days: 0.10,
-    economy: 0.18,
-    wandering: 0.11,
-    trending: 0.12,
+    economy: 0.17,
+    wandering: 0.15,
+    trending: 0.10,
     oscillating: 0.10,
     intermittent: 0.06,
 }

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 FACTS, KNOTS = 43, 8  # as in models/scoring/prior.py
-HIDDEN, EPOCHS, BATCH = (64, 48), int(os.environ.get("EP", 6)), 1024
+HIDDEN, EPOCHS, BATCH = (48, 48), int(os.environ.get("EP", 6)), 1024
 SOFT = 4
 LEVELS = torch.tensor([0.5, 0.7, 0.9, 0.95, 0.99, 0.3, 0.1, 0.05, 0.01])
 WEIGHTS = torch.tensor([3.0, 2, 1.5, 1.5, 2, 2, 1.5, 1.5, 2])  # the tails' losses are small by nature

@@ -176,7 +176,9 @@ class Forecaster:
         """
         with self._lock:
             stream = Stream(self.settings, len(channels), len(inputs))
-            stream.learn(rearranged(self._stream, [*channels, *inputs]))
+            ticks = rearranged(self._stream, [*channels, *inputs])
+            kept = dict(enumerate(self._stream.profiles() if self._stream else []))
+            stream.relearn(ticks, [None if column is None else kept.get(column) for column in channels])
             self._stream, self._channel_axis = stream, _ALL
 
     @property

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from ..errors import StreamEngineError
 from ..numerics.arrays import Floats
+from .candidates.profiles import Profile
 from .settings import Settings
 from .state import State, arrays_of
 from .stream import Stream
@@ -40,6 +41,7 @@ class Saved(msgspec.Struct):
     window: bytes = b""  # (ticks, channels + inputs) little-endian doubles, oldest first
     filled: bytes = b""  # a byte for each of those: 1 if it was filled in. Empty if none was
     times: bytes = b""  # a double for each tick: seconds since 1970, or NaN. Empty if there are none
+    profiles: list[Profile | None] = []  # of the channels
     layout: bytes = b""
     arrays: bytes = b""
 
@@ -53,7 +55,7 @@ def encode(settings: Settings, stream: Stream | None, channel_axis: bool) -> byt
         saved.window = values.astype("<f8").tobytes()
         saved.filled = filled.astype(bool).tobytes() if filled.any() else b""
         if stream.ticks > _YOUNG and not stream.shape.guest:
-            arrays = _learnt_arrays(stream.state)
+            arrays, saved.profiles = _learnt_arrays(stream.state), stream.profiles()
             saved.layout, saved.arrays = _layout(arrays), b"".join(array.tobytes() for array in arrays)
     body = msgspec.msgpack.encode(saved)
     return _HEADER.pack(MAGIC, FORMAT, zlib.crc32(body)) + body
@@ -93,7 +95,8 @@ def restore(saved: Saved, settings: Settings) -> tuple[Stream | None, bool]:
     window = stored_window(saved)
     state = stream.grow() if saved.arrays and settings == saved.settings else None
     if state is None or saved.layout != _layout(arrays := _learnt_arrays(state)):
-        stream.learn(window)
+        alike = (settings.timezone, settings.transform) == (saved.settings.timezone, saved.settings.transform)
+        stream.relearn(window, saved.profiles if alike else [])
         return stream, settings != saved.settings or bool(saved.arrays)
     offset = 0
     for array in arrays:
@@ -102,6 +105,9 @@ def restore(saved: Saved, settings: Settings) -> tuple[Stream | None, bool]:
     history, calendar = state.context.window.history, state.context.window.calendar
     rows = (stream.ticks - len(window) + np.arange(len(window))) % history.window
     history.raw[rows], calendar.times[rows] = window[:, : stream.width], window[:, stream.width]
+    for cells, profile in zip(state.candidates.profiles.cells, saved.profiles, strict=True):
+        if profile:
+            cells[:] = np.frombuffer(profile.cells, "<f4")
     return stream, False
 
 
@@ -121,7 +127,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def _learnt_arrays(state: State) -> list[NDArray[Any]]:
-    raw = state.context.window.history.raw, state.context.window.calendar.times
+    raw = state.context.window.history.raw, state.context.window.calendar.times, state.candidates.profiles.cells
     return [array for array in arrays_of(state) if array.size and not any(array is each for each in raw)]
 
 

@@ -11,6 +11,7 @@ from ..errors import UsageError
 from ..numerics.arrays import Floats
 from ..numerics.compile import bind, box
 from .candidates.contract import Shape
+from .candidates.profiles import Profile, adopt, export
 from .candidates.rrc import choose_structures, count_refits
 from .forecast import VALUE, Forecast, Layout
 from .settings import MAX_CHANNELS, QUANTILES_AFTER, READY_AFTER, Settings, check_count
@@ -21,6 +22,7 @@ from .window.history import stored_ticks
 Guest = Callable[[Floats], Floats]  # learns a tick, and gives (channels, horizon), with NaN for no forecast
 
 _LOOKAHEAD_TICKS = 256  # run at once
+_CALENDAR_KNOWN = 40  # ticks, by which a stream has grown and found its step
 _NO_REPORTS = np.empty((0, 0, 0))
 _OBJECT_BYTES, _ARRAY_BYTES = 1000, 250  # what Python and numba add to a stream, and to each array
 
@@ -95,6 +97,24 @@ class Stream:
 
     def learn(self, ticks: Floats) -> None:
         self._run(np.ascontiguousarray(ticks), _NO_REPORTS)
+
+    def profiles(self) -> list[Profile | None]:
+        own = self._state.candidates.profiles if self._state else None
+        return [export(own, c) for c in range(len(own.cells))] if own else []
+
+    def relearn(self, ticks: Floats, profiles: Sequence[Profile | None]) -> None:
+        """Learn a window, beside profiles that reach further back.
+
+        They are put in place early, so that they earn their weights, and again at the end, since any shift of
+        level in the window has then moved them a second time.
+        """
+        for part in np.split(ticks[:-1], [_CALENDAR_KNOWN]):
+            self.learn(part)
+            own = self._state.candidates.profiles if self._state else None
+            for c, profile in enumerate(profiles[: len(own.cells) if own else 0]):
+                if own and profile:
+                    adopt(own, c, profile)
+        self.learn(ticks[-1:])
 
     def look_ahead(self, horizon: int, channel_axis: int | slice) -> Forecast:
         """A forecast of `horizon` steps."""

@@ -198,6 +198,71 @@ def on_stack(_: Any, count: Any) -> Any:
     return kind(count), build
 
 
+UNITS = 48  # a layer's outputs come in blocks of this many
+
+
+@primitive
+def through_layers(_: Any, layers: Any, lanes: Any) -> Any:
+    """Pass each of eight lanes through a network, in single precision and in place, with ReLU between layers.
+
+    A layer is float32 (1 + inputs, outputs), with the biases first. A block of units times eight lanes is 24
+    vectors, which stay in the registers: that is three times as fast as a lane at a time.
+    """
+    single, index = ir.FloatType(), cgutils.intp_t
+    vector, narrow = ir.VectorType(single, 16), ir.VectorType(single, WIDTH)
+    room = 256  # inputs or outputs of a layer, at most
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def at(pointer: Any, offset: Any, kind: Any) -> Any:
+            return builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer())
+
+        def offset(first: Any, stride: int, second: int) -> Any:
+            return builder.add(builder.mul(first, index(stride)), index(second))
+
+        wide = context.make_array(signature.args[1])(context, builder, arguments[1]).data
+        source, target = (
+            builder.bitcast(cgutils.alloca_once(builder, vector, room * WIDTH // 16), single.as_pointer())
+            for _ in range(2)
+        )
+        sums = {(s, k): cgutils.alloca_once(builder, vector) for s in range(WIDTH) for k in range(0, UNITS, 16)}
+        strides = WIDTH, 1  # from one input to the next, and from one lane to the next
+        for depth, layer in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
+            weights = context.make_array(signature.args[0][depth])(context, builder, layer)
+            rows, width = cgutils.unpack_tuple(builder, weights.shape)
+            inputs = builder.sub(rows, index(1))
+            with cgutils.for_range(builder, inputs if depth == 0 else index(0)) as loop:
+                place = offset(loop.index, WIDTH, 0)
+                value = builder.fptrunc(builder.load(at(wide, place, _VECTOR), align=8), narrow)
+                builder.store(value, at(source, place, narrow), align=4)
+            with cgutils.for_range(builder, builder.udiv(width, index(UNITS))) as block:
+                for (_, k), total in sums.items():
+                    bias = at(weights.data, offset(block.index, UNITS, k), vector)
+                    builder.store(builder.load(bias, align=4), total)
+                with cgutils.for_range(builder, inputs) as loop:
+                    row = builder.gep(weights.data, [builder.mul(offset(loop.index, 1, 1), width)])
+                    for (s, k), total in sums.items():
+                        weight = builder.load(at(row, offset(block.index, UNITS, k), vector), align=4)
+                        x = builder.load(builder.gep(source, [offset(loop.index, strides[0], s * strides[1])]))
+                        x = builder.insert_element(ir.Constant(vector, None), x, cgutils.int32_t(0))
+                        x = builder.shuffle_vector(x, x, ir.Constant(ir.VectorType(cgutils.int32_t, 16), None))
+                        product = builder.fmul(weight, x, flags=_FUSED)
+                        builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
+                for (s, k), total in sums.items():
+                    value, zero = builder.load(total), ir.Constant(vector, None)
+                    if depth < len(signature.args[0]) - 1:
+                        value = builder.select(builder.fcmp_ordered(">", value, zero), value, zero)
+                    builder.store(value, at(target, offset(block.index, UNITS, s * room + k), vector), align=4)
+            source, target, strides = target, source, (1, room)
+        with cgutils.for_range(builder, width) as loop:
+            column = ir.Constant(narrow, None)
+            for s in range(WIDTH):
+                value = builder.load(builder.gep(source, [offset(loop.index, 1, s * room)]))
+                column = builder.insert_element(column, value, cgutils.int32_t(s))
+            builder.store(builder.fpext(column, _VECTOR), at(wide, offset(loop.index, WIDTH, 0), _VECTOR), align=8)
+
+    return types.none(layers, lanes), build
+
+
 @primitive
 def repeat(_: Any, value: Any) -> Any:
     return _LANES(types.float64), lambda context, builder, signature, arguments: _spread(

@@ -7,9 +7,10 @@ weekday has been to the target's. Days of the month that stand out have an effec
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ...numerics.arrays import Floats, Record, Records, Singles, records, zeros
 from ...numerics.compile import inlined, kernel
@@ -31,6 +32,7 @@ _FADE, _LONG_FADE = 0.9, 0.8  # of a cycle's weight, with each that has come sin
 _TAIL = 0.15  # of the weight: values beyond it are drawn in before their mean is taken
 KINDS = 7  # the most cycles in a long one that are told apart
 _ALIKE = 1.3  # a weekday that is within this of the nearest counts as equally near
+_LASTING = ("scheme", "base", "unit", "first", "distances", "compared", "effects", "effect_counts", "noise")
 _MONTH_PROOF = 6.0  # squared standard errors, from which a day of the month has an effect
 
 
@@ -38,6 +40,28 @@ class Profiles(NamedTuple):
     cells: Singles  # (channels, CELLS) less `base`, over `unit`; NaN where nothing is known
     channels: Records
     targets: Floats  # (channels, rows, steps)
+
+
+class Profile(Struct):
+    """What a channel's profile knows beyond the window, in a form that outlasts a change of the model."""
+
+    cells: bytes  # little-endian singles
+    facts: dict[str, Any]
+
+
+def export(profiles: Profiles, c: int) -> Profile | None:
+    own = profiles.channels[c]
+    facts = {name: own[name].tolist() for name in _LASTING}
+    return Profile(profiles.cells[c].astype("<f4").tobytes(), facts) if own["scheme"] else None
+
+
+def adopt(profiles: Profiles, c: int, profile: Profile) -> None:
+    """Only if it is of the same cells of the local clock."""
+    own = profiles.channels[c]
+    if own["scheme"] == profile.facts["scheme"] > 0:
+        profiles.cells[c], own["tick"] = np.frombuffer(profile.cells, "<f4"), 0
+        for name in _LASTING:
+            own[name] = profile.facts[name]
 
 
 def _allocate(shape: Shape, _: Window) -> Profiles:
@@ -220,7 +244,9 @@ def _compare(own: Record, known: Floats, cell: int, value: float, period: int, f
         if fresh:
             fill(own.surpluses[cycle], 0.0)
         own.residuals[cycle] = residual
-        own.surpluses[cycle, place] += min(0.4 * own.cycle / period, 0.4) * (residual - own.surpluses[cycle, place])
+        own.surpluses[cycle, place] += min(0.4 * own.cycle / period, 0.4) * (
+            residual - own.surpluses[cycle, place]
+        )
         # The robust level all but ignores a day or two that are unlike the rest, as holidays are.
         odd = abs(residual - (levels[2, 0] - levels[2, 1])) + TINY
         scatter = odd if fresh else own.scatter[cycle]

@@ -52,7 +52,9 @@ def _compare(own: Record, profile: Record, cells: Singles, now: int, period: int
             own.count[lag] += 1
             pace, own.newest[lag] = max(rate, 1 / own.count[lag]), difference
             own.level[lag] += pace * (difference + TINY - own.level[lag])
-            own.distance[lag] += pace * (abs(difference - _FORGIVEN * own.level[lag]) + TINY - own.distance[lag])
+            own.distance[lag] += pace * (
+                abs(difference - _FORGIVEN * own.level[lag]) + TINY - own.distance[lag]
+            )
 
 
 @kernel
@@ -71,14 +73,20 @@ def _choose(own: Record, profile: Record, now: int, then: int, period: int) -> N
     for lag in range(_LAGS):
         factor = (1 + _AGEING * lag) * (1.0 if back == kinds - 1 else _UNLIKE * unlike[min(back, KINDS)])
         known = own.count[lag] >= min(period / 4, own.count[0]) and own.count[lag] > 0
-        distances[lag], back = own.distance[lag] * factor if known else math.inf, back + 1 if back + 1 < kinds else 0
+        distances[lag], back = (
+            own.distance[lag] * factor if known else math.inf,
+            back + 1 if back + 1 < kinds else 0,
+        )
     least = whole = 0.0
     for k in range(_CHOSEN):
         best = 0
         for lag in range(_LAGS):
             best = lag if distances[lag] < distances[best] else best
         least = least if k else distances[best]
-        own.chosen[k], own.weights[k] = best, (least / distances[best]) ** 3 if distances[best] < math.inf else 0.0
+        own.chosen[k], own.weights[k] = (
+            best,
+            (least / distances[best]) ** 3 if distances[best] < math.inf else 0.0,
+        )
         whole, distances[best] = whole + own.weights[k], math.inf
     for k in range(_CHOSEN):
         own.weights[k] /= whole + TINY
@@ -98,13 +106,22 @@ def _propose(states: Records, profiles: Profiles, context: Context, c: int, slot
     if past_observed(window.history, c)[0]:
         _compare(own, profile, cells, now, period)
     if anew or ticks % _CHOOSE_EVERY == 0 or period < 4 * _CHOOSE_EVERY:
-        _choose(own, profile, now, cell_at(season, window.calendar, ticks, min(context.horizon, 3 * period // 4)), period)
+        _choose(
+            own,
+            profile,
+            now,
+            cell_at(season, window.calendar, ticks, min(context.horizon, 3 * period // 4)),
+            period,
+        )
     if own.weights[0] == 0:
         return
 
     room, lap, level, newest = on_stack(_ROOM), count_cells(profile), 0.0, 0.0
     for k in range(_CHOSEN):
-        level, newest = level + own.weights[k] * own.level[own.chosen[k]], newest + own.weights[k] * own.newest[own.chosen[k]]
+        level, newest = (
+            level + own.weights[k] * own.level[own.chosen[k]],
+            newest + own.weights[k] * own.newest[own.chosen[k]],
+        )
     for first in range(0, context.horizon, WIDTH):
         for lane in range(WIDTH):
             step = min(first + lane, context.horizon - 1)
@@ -113,10 +130,16 @@ def _propose(states: Records, profiles: Profiles, context: Context, c: int, slot
             room[_CHOSEN * WIDTH + lane] = origin
             for k in range(_CHOSEN):
                 stride = (own.chosen[k] + 1) * profile.cycle
-                at = place - stride if ahead <= stride else (place - stride * ((ahead - 1) // stride + 1)) % lap
+                at = (
+                    place - stride
+                    if ahead <= stride
+                    else (place - stride * ((ahead - 1) // stride + 1)) % lap
+                )
                 value = float(cells[np.uint64(at + lap * (at < 0))]) + _FORGIVEN * own.level[own.chosen[k]]
                 known = not math.isnan(value)
-                room[k * WIDTH + lane] = profile.unit * value if known else profiles.targets[c, MEAN, step] - origin
+                room[k * WIDTH + lane] = (
+                    profile.unit * value if known else profiles.targets[c, MEAN, step] - origin
+                )
         # One round of reweighting takes the mean most of the way to a median.
         mean, scatter, centre, whole = repeat(0.0), repeat(TINY), repeat(0.0), repeat(0.0)
         for k in range(_CHOSEN):

@@ -52,6 +52,7 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
         alpha=float,  # the likeliest rate of smoothing
         strength=float,  # of the season
         local=int,  # a bit for each slot that follows the local clock
+        steady=bool,  # from the scoring: no cycle gives the prior a reason to narrow the band further ahead
         cycles=float,  # that the profiles have seen
     )
     return Proposals(zeros((slots, padded(horizon))), zeros((prior.SPREADS, padded(horizon))), offers)
@@ -151,7 +152,9 @@ def _is_thorough(scoring: Scoring, window: Window, c: int) -> bool:
 
 
 @inlined
-def invite(scoring: Scoring, window: Window, proposals: Proposals, c: int, logged: bool, informed: bool) -> None:
+def invite(
+    scoring: Scoring, window: Window, proposals: Proposals, c: int, logged: bool, informed: bool
+) -> None:
     """Clear the proposals for a channel."""
     offers = proposals.offers[0]
     offers.thorough, offers.logged, offers.informed = _is_thorough(scoring, window, c), logged, informed
@@ -169,7 +172,11 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     if own.seen < SETTLING:
         scale.start(scoring.scales, c, own.first_step)
     mix.enlist(mixer, c, offers.active)
-    if mixer.channels[c].stale or own.seen <= SETTLING or ticks % (_REWEIGH_YOUNG if own.seen < _YOUTH else _REWEIGH) == 0:
+    if (
+        mixer.channels[c].stale
+        or own.seen <= SETTLING
+        or ticks % (_REWEIGH_YOUNG if own.seen < _YOUTH else _REWEIGH) == 0
+    ):
         mix.reweigh(mixer, c, offers.local if offers.local and clocks_change(window.calendar) else 0)
         scale.settle(scoring.scales, c, mixer.groups[c])
         quantiles.settle(scoring.quantiles.groups[c], mixer.groups[c])
@@ -177,6 +184,8 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     # Where nothing beats the last value, as on a price, there is nothing to weigh.
     idle = mixer.channels[c].share[NAIVE] > 0.95 and own.seen >= _YOUTH and scoring.scales.horizon <= _NEAR
     consulted = scoring.has_prior and ((offers.thorough and not idle) or ticks < scoring.shocks[c].until)
+    cyclic = window.seasons.channels[c].rhythm > 0 or scale.belief(scoring.scales, c, 1) > 0.5
+    offers.steady = consulted and not cyclic
     if consulted:
         prior.describe_channel(window, scoring.scales, offers, c, scoring.facts)
     return bool(consulted)

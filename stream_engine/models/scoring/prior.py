@@ -12,19 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.arrays import Floats, Record, zeros
+from ...numerics.arrays import Floats, Record, Singles, zeros
 from ...numerics.compile import inlined, kernel
 from ...numerics.simd import (
+    UNITS,
     WIDTH,
     Lanes,
     exceeds,
     exp2,
     load,
     log2,
-    on_stack,
     repeat,
     set_bits,
     store,
+    through_layers,
     with_sign,
     within,
 )
@@ -38,15 +39,15 @@ SPREADS = 5  # that candidates give of the cycles that they have looked at
 FACTS = 43  # inputs that are not a candidate's. Each slot then has two: its forecast, and its record
 SHARPNESS, GAPS = 0, 1  # outputs; each slot's preference follows the gaps
 PREFERENCES = GAPS + KNOTS
-MOST_UNITS = 160  # in any layer
+MOST_UNITS = 176  # inputs or outputs: enough for 62 slots
 
 
 class Prior(NamedTuple):
-    """Each layer is (1 + inputs, outputs), with the biases first, and a whole number of lanes wide."""
+    """Each layer is (1 + inputs, outputs), with the biases first, and whole blocks of units."""
 
-    first: Floats
-    second: Floats
-    last: Floats
+    first: Singles
+    second: Singles
+    last: Singles
 
 
 @functools.cache
@@ -60,9 +61,9 @@ def load_prior(slots: tuple[str, ...]) -> Prior:
             stored["slots"].tolist(),
         )
     prior = Prior(
-        zeros((1 + FACTS + 2 * len(slots), first.shape[1])),
-        zeros(second.shape),
-        zeros((len(last), -(-(PREFERENCES + len(slots)) // WIDTH) * WIDTH)),
+        zeros((1 + FACTS + 2 * len(slots), first.shape[1]), np.float32),
+        zeros(second.shape, np.float32),
+        zeros((len(last), -(-(PREFERENCES + len(slots)) // UNITS) * UNITS), np.float32),
     )
     prior.first[: 1 + FACTS], prior.second[:], prior.last[:, :PREFERENCES] = (
         first[: 1 + FACTS],
@@ -170,35 +171,21 @@ def describe_steps(
         store(inputs, (FACTS + 2 * k + 1) * WIDTH, 2.0 / (1.0 + 3.0 * load(record.rank, k * WIDTH)))
 
 
-@inlined
-def _layer(weights: Floats, inputs: Floats, outputs: Floats, least: float) -> None:
-    for j in range(0, weights.shape[1], WIDTH):
-        row = weights[0, j:]
-        a, b, c, d = repeat(row[0]), repeat(row[1]), repeat(row[2]), repeat(row[3])
-        e, f, g, h = repeat(row[4]), repeat(row[5]), repeat(row[6]), repeat(row[7])
-        for i in range(len(weights) - 1):
-            x, row = load(inputs, i * WIDTH), weights[np.uint64(i + 1), np.uint64(j) :]
-            a, b, c, d = a + row[0] * x, b + row[1] * x, c + row[2] * x, d + row[3] * x
-            e, f, g, h = e + row[4] * x, f + row[5] * x, g + row[6] * x, h + row[7] * x
-        for k, unit in enumerate((a, b, c, d, e, f, g, h)):
-            store(outputs, (j + k) * WIDTH, max(unit, least))
-
-
 @kernel
-def refine(prior: Prior, inputs: Floats, record: Record, entry: Record, scale: Lanes) -> None:
-    """Write the entry's refined median, and its knots' expected distances from that."""
-    hidden, outputs = on_stack(MOST_UNITS), on_stack(MOST_UNITS)
-    _layer(prior.first, inputs, outputs, 0.0)
-    _layer(prior.second, outputs, hidden, 0.0)
-    _layer(prior.last, hidden, outputs, -math.inf)
+def refine(prior: Prior, outputs: Floats, record: Record, entry: Record, scale: Lanes) -> None:
+    """Write the entry's refined median, and its knots' expected distances from that.
+
+    `outputs` holds the inputs at first.
+    """
+    through_layers(prior, outputs)
     sharpness, most = 2.0 + exp2(within(load(outputs, SHARPNESS * WIDTH), -4.0, 5.0)), repeat(-math.inf)
     for k in set_bits(entry.active):
         preference = load(outputs, (PREFERENCES + k) * WIDTH) - sharpness * load(record.rank, k * WIDTH)
-        store(hidden, k * WIDTH, preference)
+        store(outputs, (PREFERENCES + k) * WIDTH, preference)
         most = max(most, preference)
     whole, mixed = repeat(0.0), repeat(0.0)
     for k in set_bits(entry.active):
-        weight = exp2(max(load(hidden, k * WIDTH) - most, -100.0))
+        weight = exp2(max(load(outputs, (PREFERENCES + k) * WIDTH) - most, -100.0))
         whole, mixed = whole + weight, mixed + weight * load(entry.changes, k * WIDTH)
     store(entry.refined, 0, mixed / whole)
     distance = repeat(0.0)

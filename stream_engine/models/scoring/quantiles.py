@@ -33,6 +33,7 @@ TAILS = np.array([0.3, 0.1, 0.05, 0.01] * 2)
 NORMAL = np.array([NormalDist().inv_cdf(1 - tail) for tail in TAILS])
 _PACE, _OVERLAP = 0.008, 0.4
 _PACES = 1 / np.sqrt(TAILS * (1 - TAILS))
+_HELD_OPEN = 0.95
 _HEAVIER = 0.35  # beyond the last knot, tails are taken to be heavier than they have been so far
 _NODES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the moments are summed
 MASSES = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
@@ -60,6 +61,7 @@ def points_at(scores: list[float]) -> Points:
 class Quantiles(NamedTuple):
     groups: Records  # (channels, groups of steps)
     asked: Points  # the interval's ends, and then the quantiles
+    widest: Floats  # (KNOTS,) of the channel in hand, so far
     nodes: Points  # none, unless the moments are asked for
 
 
@@ -71,6 +73,7 @@ def new_quantiles(
         channels * len(groups),
         pace=lanes,
         run=lanes,  # errors that overlap so much as to count as one
+        width=lanes,  # the usual distance between the 10% knots, in mean errors
         shape=knots,  # the distances that are expected while the prior rests, in scales
         tracked=knots,  # log₂ of the factors, and the factors once they are smoothed along the steps
         factor=knots,
@@ -79,16 +82,20 @@ def new_quantiles(
     ).reshape(channels, -1)
     overlap = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH) * groups["share"][:, None]
     steps["pace"], steps["run"] = _PACE / overlap**_OVERLAP, (1 + overlap) / 2
+    steps["width"] = 1
     steps["shape"] = np.repeat(NORMAL * math.sqrt(math.pi / 2), WIDTH)
     scores = [NormalDist().inv_cdf(p) for p in ((1 - level) / 2, (1 + level) / 2, *asked)]
-    return Quantiles(steps, points_at(scores), points_at(_NODES.tolist() if moments else []))
+    return Quantiles(steps, points_at(scores), np.zeros(KNOTS), points_at(_NODES.tolist() if moments else []))
 
 
 @inlined
 def score(group: Record, record: Record, entry: Record, miss: Lanes, known: Lanes, usual: Lanes) -> None:
     """`record` is the mix's for these steps, and `usual` their mean error."""
     width = load(entry.offsets, WIDTH) + load(entry.offsets, (SIDE + 1) * WIDTH)
-    weight = min(4.0 * width / (usual * load(group.factor, WIDTH)), 1.0)
+    width = width / (load(group.factor, WIDTH) * usual)
+    store(group.width, 0, load(group.width, 0) + known * (min(width, 20.0) - load(group.width, 0)) * (1 / 256))
+    # A channel that has never moved says nothing of how it will.
+    weight = min(4.0 * width / (load(group.width, 0) + TINY), 1.0) * exceeds(usual, 1e-150)
     pace, alone = load(group.pace, 0) * known * weight * weight, load(record.alone, 0)
     lopsided = 0.6 / load(group.run, 0)
     for k in range(SIDE):
@@ -141,13 +148,22 @@ def calibrate(group: Record, entry: Record, widest: Lanes, filled: bool) -> None
 
 
 @inlined
-def lay_out(entry: Record, median: Lanes, other: float, points: Floats) -> None:
+def hold_open(entry: Record, widest: Floats, offsets: Floats) -> None:
+    """Write the entry's offsets, each nearly as wide as the `widest` of its knot at any nearer step."""
+    for k in range(KNOTS):
+        for at in range(k * WIDTH, (k + 1) * WIDTH):
+            widest[k] = max(widest[k], entry.offsets[at])
+            offsets[at] = max(entry.offsets[at], _HELD_OPEN * widest[k])
+
+
+@inlined
+def lay_out(offsets: Floats, median: Lanes, other: float, points: Floats) -> None:
     """Write the nine points. The outer three on one side also cover an outcome that is `other` away."""
     store(points, SIDE * WIDTH, median)
     for k in range(SIDE):
         above, below = (max(other, 0.0), max(-other, 0.0)) if k else (0.0, 0.0)
-        store(points, (SIDE + 1 + k) * WIDTH, median + (load(entry.offsets, k * WIDTH) + above))
-        store(points, (SIDE - 1 - k) * WIDTH, median - (load(entry.offsets, (SIDE + k) * WIDTH) + below))
+        store(points, (SIDE + 1 + k) * WIDTH, median + (load(offsets, k * WIDTH) + above))
+        store(points, (SIDE - 1 - k) * WIDTH, median - (load(offsets, (SIDE + k) * WIDTH) + below))
 
 
 @inlined

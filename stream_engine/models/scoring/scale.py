@@ -110,12 +110,17 @@ def score_phase(scales: Scales, c: int, table: int, phase: int, size: float) -> 
 
 
 @inlined
+def belief(scales: Scales, c: int, table: int) -> float:
+    """The slope of the errors on a table's departures, as if a few more had come to nothing."""
+    sums = scales.channels[c].belief[table]
+    return clip(1.05 * sums[0] / (sums[1] + 0.002), 0.0, 1.0)
+
+
+@inlined
 def phase_factors(scales: Scales, c: int, phases: Ints, first: int, factors: Floats) -> Lanes:
     """Of a group of steps. `factors` is room for them."""
-    belief = scales.channels[c].belief
     for table in range(1, -1 if first == 0 else 0, -1):
-        # The sum of squares begins as if a few departures had come to nothing.
-        gain = clip(1.05 * belief[table, 0] / (belief[table, 1] + 0.002), 0.0, 1.0)
+        gain = belief(scales, c, table)
         for lane in range(WIDTH if table else 1):
             mean = scales.phases[c, table, np.uint64(phases[np.uint64(first + 1 + lane)]), 0]
             factors[lane] = max(1 + gain * (mean - 1.0), _CALMEST)
@@ -132,7 +137,9 @@ def settle(scales: Scales, c: int, records: Records) -> None:
         # The mix has since learnt what its best candidate knew, so its own early errors overstate the next.
         least = load(record.loss, NAIVE * WIDTH) * exp2(0.0 - load(record.rank, NAIVE * WIDTH))
         known = min(load(record.scored, 0) * (1 / _PRIOR), 1.0)
-        error = load(group.error, 0) * (1.0 - known * max(1.0 - 1.5 * least / load(record.error, 0), 0.0) * 0.97)
+        error = load(group.error, 0) * (
+            1.0 - known * max(1.0 - 1.5 * least / load(record.error, 0), 0.0) * 0.97
+        )
         relative, carry = smooth(record, log2(within(error / walk, 1e-30, 1e30)), carry)
         store(group.usual, 0, walk * exp2(relative))
 

@@ -86,6 +86,12 @@ def survey(window: Window, c: int, value: float) -> None:
 
 
 @inlined
+def inputs_are_lost(window: Window) -> bool:
+    """Whether the whole stream is in a gap, so that its inputs are only the filters' guesses."""
+    return bool(not window.status[0].present and len(window.gates) > window.channels and window.gates[-1].gap > 2)
+
+
+@inlined
 def note_break(window: Window, c: int) -> None:
     """The channel's law has changed, so only what came after is to be learnt from."""
     window.history.extent[c].regime = max(0, window.history.clock[0].ticks - _KEPT_AT_A_BREAK)

@@ -130,7 +130,7 @@ def _find_period(values: Floats, held: int) -> int:
     for lag in range(2, longest + 1):
         first, last = (lag + 3) // 4, 3 * lag // 4
         dip = 1 - gaps[lag] * (last - first + 1) / (sums[last] - sums[first - 1])
-        chance = min(3.5 / math.sqrt(count - lag) + 0.6 * lag / (count - lag), 0.8)
+        chance = min(4.5 / math.sqrt(count - lag) + 0.6 * lag / (count - lag), 0.8)
         if dip > chance and gaps[lag] <= min(gaps[lag - 1], gaps[lag + 1]):
             dips[lag] = dip
             best = lag if dip > dips[best] else best

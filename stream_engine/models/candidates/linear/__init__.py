@@ -6,7 +6,7 @@ from ....numerics.arrays import Floats, zeros
 from ....numerics.compile import inlined
 from ....numerics.vectors import copy, padded
 from ...settings import Settings
-from ...window import Window
+from ...window import Window, inputs_are_lost
 from ...window.gate import SETTLING
 from ..contract import Candidate, Context, Names, Shape, offer
 from . import leaders, readout, units
@@ -61,7 +61,7 @@ def _propose(linear: Linear, context: Context, c: int, slot: int) -> None:
     due = joint.leaders.shape[1] and history.clock[0].ticks >= joint.fit[c].review
     if due and context.window.gates[c].gap == 0:
         leaders.review(joint, linear.own, history, c)
-    if readout.count_features(joint, c) > OWN:
+    if readout.count_features(joint, c) > OWN and (linear.has_units or not inputs_are_lost(context.window)):
         readout.forecast(joint, history, c, context.proposals.paths[slot + 1])
         offer(context, slot + 1)
         context.proposals.offers[0].informed, context.proposals.offers[0].regression = True, slot + 1

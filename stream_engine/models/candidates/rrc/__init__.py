@@ -10,7 +10,7 @@ import numpy as np
 from ....numerics.arrays import Floats, Records
 from ....numerics.compile import inlined, slicing
 from ...scoring.mix import Mixer, is_earning
-from ...window import Window
+from ...window import Window, inputs_are_lost
 from ...window.history import History, one_column
 from ..contract import Candidate, Context, Names, Shape, offer
 from . import factors
@@ -30,6 +30,7 @@ class Joint(NamedTuple):
     service: Service
     factors: Factors
     rests: bool  # while it earns no weight
+    alone: bool  # only the last value is beside it
 
 
 def choose_structures(shape: Shape) -> Structures:
@@ -77,7 +78,7 @@ def _allocate(shape: Shape, window: Window) -> Joint:
     start_plan(service.plan)
     # Inputs are given to be used, and may be known in advance, which only the RRC can follow exactly.
     rests = auto and not shape.inputs
-    return Joint(service, new_factors(shape.width, structures.factors, window.history.window), rests)
+    return Joint(service, new_factors(shape.width, structures.factors, window.history.window), rests, not auto)
 
 
 @inlined
@@ -90,7 +91,8 @@ def _observe(joint: Joint, context: Context, slot: int) -> None:
 
 @inlined
 def _propose(joint: Joint, context: Context, c: int, slot: int) -> None:
-    if read_run(joint.service, c, context.proposals.paths[slot]):
+    lost = not joint.alone and inputs_are_lost(context.window)
+    if not lost and read_run(joint.service, c, context.proposals.paths[slot]):
         offer(context, slot)
 
 
