@@ -11,14 +11,15 @@ from generator import Floats, make
 from stream_engine import Forecaster
 from stream_engine.models import scoring, state
 from stream_engine.models.candidates import SLOTS
-from stream_engine.models.scoring import mix, prior
+from stream_engine.models.scoring import prior
 from stream_engine.models.scoring.prior import FACTS
 from stream_engine.numerics.compile import Handle, entry, inlined, unbox
 from stream_engine.numerics.simd import WIDTH, load, store
 
 INPUTS = FACTS + 2 * SLOTS
-# A row is the inputs; each candidate's forecast and the outcome, less the mix's, in scales; and the step.
-CHANGES, OUTCOME, STEP, WIDE = INPUTS, INPUTS + SLOTS, INPUTS + SLOTS + 1, INPUTS + SLOTS + 2
+# A row is the inputs; and then each candidate's forecast, the limits and the outcome, in scales from the mix's.
+CHANGES = INPUTS
+LEAST, GREATEST, OUTCOME, STEP, WIDE = range(INPUTS + SLOTS, INPUTS + SLOTS + 5)
 _ORIGINS, _GROUPS, _STEPS = 24, 3, 4  # forecasts of a series; groups of one; steps of a group
 
 
@@ -33,18 +34,13 @@ def _describe(handle: Handle, g: int, rows: Floats) -> None:
     whole = unbox(handle)
     scored, window, proposals = whole.scoring, whole.context.window, whole.context.proposals
     spare = scored.pending.entries[0, -1]
-    spare.anchor, spare.active = window.gates[0].last, proposals.offers[0].active
-    mix.mix(
-        scored.mixer.groups[0, g],
-        proposals.paths,
-        g * WIDTH,
-        scoring.reach(scored, window, 0, g, False),
-        spare,
-    )
+    scoring.blend(scored, window, proposals, 0, g, spare)
     prior.describe_channel(window, scored.scales, proposals.offers[0], 0, scored.facts)
     scale, plain = scoring.describe(scored, window, proposals, (0, g), spare, rows), load(spare.plain, 0)
     for k in range(SLOTS):
         store(rows, (CHANGES + k) * WIDTH, (load(spare.changes, k * WIDTH) - plain) / scale)
+    store(rows, LEAST * WIDTH, (spare.least - plain) / scale)
+    store(rows, GREATEST * WIDTH, (spare.greatest - plain) / scale)
     store(rows, OUTCOME * WIDTH, spare.anchor + plain)
     store(rows, STEP * WIDTH, scale)
 

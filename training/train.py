@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 FACTS, KNOTS = 43, 8  # as in models/scoring/prior.py
-HIDDEN, EPOCHS, BATCH = (48, 48), int(os.environ.get("EP", 6)), 1024
+HIDDEN, EPOCHS, BATCH = (48, 48), int(os.environ.get("EP", 8)), 1024
 SOFT = 4
 LEVELS = torch.tensor([0.5, 0.7, 0.9, 0.95, 0.99, 0.3, 0.1, 0.05, 0.01])
 WEIGHTS = torch.tensor([3.0, 2, 1.5, 1.5, 2, 2, 1.5, 1.5, 2])  # the tails' losses are small by nature
@@ -19,13 +19,15 @@ WEIGHTS = torch.tensor([3.0, 2, 1.5, 1.5, 2, 2, 1.5, 1.5, 2])  # the tails' loss
 
 def loss(network: nn.Module, rows: torch.Tensor, slots: int) -> torch.Tensor:
     """The same arithmetic as `prior.refine`."""
-    inputs, changes, outcome = rows[:, : FACTS + 2 * slots], rows[:, FACTS + 2 * slots : -2], rows[:, -2:-1]
+    inputs, changes, outcome = rows[:, : FACTS + 2 * slots], rows[:, FACTS + 2 * slots : -4], rows[:, -2:-1]
     outputs, nearness = network(inputs), inputs[:, FACTS + 1 :: 2]
     active = nearness > 0
     ranks = (2 / nearness.clamp(min=1e-3) - 1) / 3
     preferences = outputs[:, 1 + KNOTS :] - (2 + 2 ** outputs[:, :1].clamp(-4, 5)) * ranks
     weights = torch.softmax(preferences.masked_fill(~active, -1e4) * np.log(2), 1)
     median = (weights * changes).sum(1, keepdim=True)
+    limited = median.clamp(rows[:, -4:-3], rows[:, -3:-2])
+    median = limited + 0.02 * (median - limited)  # leaks, so that a median beyond a limit can come back
     gaps = 2 ** outputs[:, 1 : 1 + KNOTS].clamp(-14, 8)
     points = torch.cat([median, median + gaps[:, :4].cumsum(1), median - gaps[:, 4:].cumsum(1)], 1)
     miss = outcome - points

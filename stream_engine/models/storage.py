@@ -127,7 +127,11 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def _learnt_arrays(state: State) -> list[NDArray[Any]]:
-    raw = state.context.window.history.raw, state.context.window.calendar.times, state.candidates.profiles.cells
+    raw = (
+        state.context.window.history.raw,
+        state.context.window.calendar.times,
+        state.candidates.profiles.cells,
+    )
     return [array for array in arrays_of(state) if array.size and not any(array is each for each in raw)]
 
 

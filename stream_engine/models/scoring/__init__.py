@@ -26,6 +26,7 @@ _REWEIGH_YOUNG, _REWEIGH = 4, 16  # ticks; in a long record, weights move by a 2
 _NEAR = 16  # steps. A longer horizon always has the prior, and a gap is forecast anew this often
 _YOUTH = 384  # values, for which any stream has it
 _AFTER_A_SHOCK = 96  # ticks
+_CYCLIC = 0.1  # of the errors' relative variance, if the place in the cycle explains that much
 _SHAPE_MEMORY = 128
 
 
@@ -184,7 +185,9 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     # Where nothing beats the last value, as on a price, there is nothing to weigh.
     idle = mixer.channels[c].share[NAIVE] > 0.95 and own.seen >= _YOUTH and scoring.scales.horizon <= _NEAR
     consulted = scoring.has_prior and ((offers.thorough and not idle) or ticks < scoring.shocks[c].until)
-    cyclic = window.seasons.channels[c].rhythm > 0 or scale.belief(scoring.scales, c, 1) > 0.5
+    cycle = window.seasons.channels[c]
+    cyclic = cycle.rhythm > 0 and (own.seen >= 6 * cycle.rhythm or (cycle.dated and cycle.rhythm == cycle.period))
+    cyclic |= scoring.scales.channels[c].belief[1, 0] > _CYCLIC
     offers.steady = consulted and not cyclic
     if consulted:
         prior.describe_channel(window, scoring.scales, offers, c, scoring.facts)
@@ -192,19 +195,20 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
 
 
 @inlined
-def reach(scoring: Scoring, window: Window, c: int, g: int, logged: bool) -> tuple[Lanes, Lanes]:
-    """The least and greatest change from the last value: no forecast leaves the window's range by more than
-    that range, and twice what a steady trend across it would add.
+def blend(scoring: Scoring, window: Window, proposals: Proposals, c: int, g: int, entry: Record) -> None:
+    """Fill the entry with the candidates' forecasts and their mix.
+
+    None leaves the window's range by more than that range, and twice what a steady trend across it would add.
     """
-    if scoring.mixer.imposed:
-        return repeat(-math.inf), repeat(math.inf)
-    own, extent, limits = window.gates[c], window.history.extent[c], window.limits[c]
+    own, extent, limits, offers = window.gates[c], window.history.extent[c], window.limits[c], proposals.offers[0]
+    entry.anchor, entry.active = own.last, offers.active
+    entry.least = -math.inf if offers.logged else min(limits.floor - own.last, 0.0)
+    entry.greatest = math.inf if offers.logged else max(limits.ceiling - own.last, 0.0)
     ahead = load(scoring.scales.groups[c, g].ahead, 0) + float(own.gap)
-    room = (extent.high - extent.low) * (1.0 + ahead * (2 / min(own.seen, window.history.window)))
-    low, high = (extent.low - own.last) - room, (extent.high - own.last) + room
-    if not logged:
-        low, high = max(low, limits.floor - own.last), min(high, limits.ceiling - own.last)
-    return min(low, 0.0), max(high, 0.0)
+    span = math.inf if scoring.mixer.imposed else extent.high - extent.low
+    room = span * (1.0 + ahead * (2 / min(own.seen, window.history.window)))
+    reach = min((extent.low - own.last) - room, 0.0), max((extent.high - own.last) + room, 0.0)
+    mix.mix(scoring.mixer.groups[c, g], proposals.paths, g * WIDTH, reach, entry)
 
 
 @inlined
@@ -239,14 +243,12 @@ def combine(
     # A forecast that is not entered goes to the spare entry at the end.
     fresh = queues.groups[g].fresh if own.seen >= SETTLING else -1
     entry, tracked, room = queues.entries[c, fresh], scoring.quantiles.groups[c, g], on_stack(MOST_UNITS)
-    entry.anchor, entry.active = own.last, offers.active
-    low, high = reach(scoring, window, c, g, offers.logged)
-    mix.mix(record, proposals.paths, g * WIDTH, (low, high), entry)
+    blend(scoring, window, proposals, c, g, entry)
     issued = load(entry.plain, 0)
     if consulted:
         size = describe(scoring, window, proposals, (c, g), entry, room)
         prior.refine(scoring.prior, room, record, entry, size)
-        store(entry.refined, 0, within(load(entry.refined, 0), low, high))
+        store(entry.refined, 0, within(load(entry.refined, 0), entry.least, entry.greatest))
         # The record is of ordinary times, so it counts for less while errors are far above the usual.
         guard = max(load(record.guard, 0), min(max(4 * scoring.scales.channels[c].strain - 0.5, 0.0), 1.0))
         issued = issued + guard * (load(entry.refined, 0) - issued)

@@ -106,9 +106,11 @@ def score(group: Record, active: int, entry: Record, change: Lanes, known: Lanes
     # A young record leans toward its newer errors, since every candidate improves with its first data.
     youth = 0.5 * (scored + 1.0)
     rate, error = known / within(youth, 1.0, group.memory), abs(change - load(entry.issued, 0))
+    least, greatest = entry.least, entry.greatest
     pace = min(total(rate) / (total(known) + TINY), 1.0)
     for k in set_bits(entry.active):
-        _average(group.loss, k * WIDTH, abs(change - load(entry.changes, k * WIDTH)), rate)
+        proposed = within(load(entry.changes, k * WIDTH), least, greatest)
+        _average(group.loss, k * WIDTH, abs(change - proposed), rate)
         group.present[k] += pace * (1 - group.present[k])
     for k in set_bits(active & ~entry.active):
         _average(group.loss, k * WIDTH, error, rate)
@@ -217,6 +219,8 @@ def mix(group: Record, paths: Floats, first: int, reach: tuple[Lanes, Lanes], en
         change = within(load(paths, k * paths.shape[1] + first) - anchor, reach[0], reach[1])
         store(entry.changes, k * WIDTH, change)
         mixed = mixed + load(group.weight, k * WIDTH) * change
+    # Limits apply only now: most of the weight beyond one puts the median on it.
+    mixed = within(mixed, entry.least, entry.greatest)
     store(entry.mixed, 0, mixed)
     store(entry.plain, 0, load(group.trust, 0) * mixed)
 

@@ -51,6 +51,8 @@ def new_pending(channels: int, horizon: int, slots: int) -> Pending:
     entries = records(
         channels * (sizes.sum() + 1),
         anchor=float,  # the last value at the time; forecasts are changes from it
+        least=float,  # the changes that reach the channel's limits
+        greatest=float,
         active=int,  # a bit for each candidate that took part
         mixed=lanes,  # the whole mix; as far as it is trusted; as the prior has it; and what was issued
         plain=lanes,

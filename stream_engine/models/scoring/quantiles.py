@@ -78,7 +78,8 @@ def new_quantiles(
         tracked=knots,  # log₂ of the factors, and the factors once they are smoothed along the steps
         factor=knots,
         latest=knots,  # distances
-        sums=(float, 5 * WIDTH),  # for the mean: skew², skew·edge, edge², and each times the error
+        lean=lanes,  # the recent mean of the skew
+        sums=(float, 6 * WIDTH),  # of the regression for the mean
     ).reshape(channels, -1)
     overlap = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH) * groups["share"][:, None]
     steps["pace"], steps["run"] = _PACE / overlap**_OVERLAP, (1 + overlap) / 2
@@ -93,7 +94,9 @@ def score(group: Record, record: Record, entry: Record, miss: Lanes, known: Lane
     """`record` is the mix's for these steps, and `usual` their mean error."""
     width = load(entry.offsets, WIDTH) + load(entry.offsets, (SIDE + 1) * WIDTH)
     width = width / (load(group.factor, WIDTH) * usual)
-    store(group.width, 0, load(group.width, 0) + known * (min(width, 20.0) - load(group.width, 0)) * (1 / 256))
+    store(
+        group.width, 0, load(group.width, 0) + known * (min(width, 20.0) - load(group.width, 0)) * (1 / 256)
+    )
     # A channel that has never moved says nothing of how it will.
     weight = min(4.0 * width / (load(group.width, 0) + TINY), 1.0) * exceeds(usual, 1e-150)
     pace, alone = load(group.pace, 0) * known * weight * weight, load(record.alone, 0)
@@ -108,7 +111,9 @@ def score(group: Record, record: Record, entry: Record, miss: Lanes, known: Lane
         for at, step in ((k, both + apart), (SIDE + k, both - apart)):
             if record.ahead[0] > 2 * WIDTH:  # these steps share their factors
                 step = alone * step + (1.0 - alone) * total(load(record.pool, 0) * step)
-            store(group.tracked, at * WIDTH, within(load(group.tracked, at * WIDTH) + step, -10.0, 6.0))
+            # A factor that is far from 1 shows that the expected shape is wrong, so it moves faster.
+            tracked = load(group.tracked, at * WIDTH)
+            store(group.tracked, at * WIDTH, within(tracked + step * (1.0 + min(abs(tracked), 3.0)), -10.0, 6.0))
 
 
 @inlined
@@ -116,7 +121,10 @@ def score_mean(group: Record, entry: Record, miss: Lanes, known: Lanes, usual: L
     gain = known / usual
     skew, edge = within(load(entry.skew, 0) * gain, -8.0, 8.0), within(load(entry.edge, 0) * gain, -8.0, 8.0)
     error = within(miss * gain, -50.0, 50.0)
-    for k, product in enumerate((skew * skew, skew * edge, edge * edge, skew * error, edge * error)):
+    # The skew is a noisy measure, so its own recent mean is its instrument: that keeps totals unbiased.
+    lean = load(group.lean, 0) * known
+    store(group.lean, 0, load(group.lean, 0) + known * (skew + TINY - lean) * (1 / 32))
+    for k, product in enumerate((lean * skew, lean * edge, edge * skew, edge * edge, lean * error, edge * error)):
         store(group.sums, k * WIDTH, load(group.sums, k * WIDTH) * (1 - 1 / _MEAN_MEMORY) + (product + TINY))
 
 
@@ -184,7 +192,8 @@ def departure(group: Record, entry: Record, skew: Lanes, edge: Lanes, spread: La
     store(entry.skew, 0, skew)
     store(entry.edge, 0, edge)
     run, sums = load(group.run, 0), group.sums
-    a, b, d = load(sums, 0) + _SKEW_PRIOR * run, load(sums, WIDTH), load(sums, 2 * WIDTH) + _EDGE_PRIOR * run
-    p, q = load(sums, 3 * WIDTH) + _SKEW_PRIOR * run, load(sums, 4 * WIDTH)
-    gain = 1.0 / (a * d - b * b)
-    return within((d * p - b * q) * gain, 0.0, 3.0) * skew + within((a * q - b * p) * gain, -3.0, 3.0) * edge
+    a, d = max(load(sums, 0), 0.0) + _SKEW_PRIOR * run, load(sums, 3 * WIDTH) + _EDGE_PRIOR * run
+    b, c = load(sums, WIDTH), load(sums, 2 * WIDTH)
+    p, q = load(sums, 4 * WIDTH) + _SKEW_PRIOR * run, load(sums, 5 * WIDTH)
+    gain = 1.0 / max(a * d - b * c, 0.01 * a * d)
+    return within((d * p - b * q) * gain, 0.0, 3.0) * skew + within((a * q - c * p) * gain, -3.0, 3.0) * edge

@@ -78,7 +78,9 @@ def _allocate(shape: Shape, window: Window) -> Joint:
     start_plan(service.plan)
     # Inputs are given to be used, and may be known in advance, which only the RRC can follow exactly.
     rests = auto and not shape.inputs
-    return Joint(service, new_factors(shape.width, structures.factors, window.history.window), rests, not auto)
+    return Joint(
+        service, new_factors(shape.width, structures.factors, window.history.window), rests, not auto
+    )
 
 
 @inlined
