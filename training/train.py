@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-FACTS, KNOTS = 43, 8  # as in models/scoring/prior.py
+FACTS, KNOTS, UPHEAVAL, VETO = 43, 8, 20, 6  # as in models/scoring/prior.py
 HIDDEN, EPOCHS, BATCH = (48, 48), int(os.environ.get("EP", 8)), 1024
 SOFT = 4
 LEVELS = torch.tensor([0.5, 0.7, 0.9, 0.95, 0.99, 0.3, 0.1, 0.05, 0.01])
@@ -24,6 +24,7 @@ def loss(network: nn.Module, rows: torch.Tensor, slots: int) -> torch.Tensor:
     active = nearness > 0
     ranks = (2 / nearness.clamp(min=1e-3) - 1) / 3
     preferences = outputs[:, 1 + KNOTS :] - (2 + 2 ** outputs[:, :1].clamp(-4, 5)) * ranks
+    preferences = preferences - VETO * (1 - inputs[:, UPHEAVAL, None]) * (ranks - 1).clamp(min=0)
     weights = torch.softmax(preferences.masked_fill(~active, -1e4) * np.log(2), 1)
     median = (weights * changes).sum(1, keepdim=True)
     limited = median.clamp(rows[:, -4:-3], rows[:, -3:-2])

@@ -61,6 +61,13 @@ def _engine() -> None:
                 texts(records, "nested")
 
 
+def _known_inputs() -> None:
+    sun = np.random.default_rng(0).random(300)
+    forecaster = Forecaster()
+    forecaster.learn(4 * sun + 0.01 * sun[::-1], sun)
+    forecaster.forecast(inputs=sun[:12])
+
+
 def _backtest() -> None:
     Scorecard(1).add(np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 1), FAN))
 
@@ -79,6 +86,7 @@ def _estimation() -> None:
 
 KERNELS = {
     "forecasting": _engine,
+    "known inputs": _known_inputs,
     "backtest": _backtest,
     "identify": _identification,
     "KalmanFilter and EigenTracker": _estimation,

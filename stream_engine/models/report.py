@@ -3,7 +3,7 @@
 from ..numerics.arrays import Floats, Record
 from ..numerics.compile import inlined
 from ..numerics.simd import WIDTH, Lanes, load, on_stack, repeat, root, within
-from ..numerics.vectors import copy, fill
+from ..numerics.vectors import fill
 from . import forecast, transform
 from .scoring import quantiles
 from .scoring.pending import KNOTS
@@ -22,13 +22,12 @@ def write_group(state: State, c: int, g: int, entry: Record, report: Floats) -> 
     moved, other = other_level(own, window.history.clock[0].ticks)
     median = own.last + load(entry.issued, 0) + moved
     offsets, widest = on_stack(KNOTS), state.scoring.quantiles.widest
-    if g == 0:
-        fill(widest, 0.0)
     if state.context.proposals.offers[0].steady:
+        fill(widest[: KNOTS * (g == 0)], 0.0)
         quantiles.hold_open(entry, widest, offsets)
+        quantiles.lay_out(offsets, median, other, points)
     else:
-        copy(offsets, entry.offsets)
-    quantiles.lay_out(offsets, median, other, points)
+        quantiles.lay_out(entry.offsets, median, other, points)
     ahead = load(state.scoring.scales.groups[c, g].ahead, 0) + float(own.gap)
     units = c < state.logged, ahead, own.highest, limits.floor, limits.ceiling
     value = _in_units(median, units)

@@ -92,7 +92,10 @@ class Stream:
     ) -> Forecast:
         """Learn C-contiguous ticks, marked or not, and forecast after each."""
         reports = np.empty((len(ticks), self.channels, self._lengths[timed]))
-        self._run(ticks, reports)
+        if self._state and not self._guest:  # a call's time is a twentieth of a tick's
+            self._step(self._handle, ticks, reports)
+        else:
+            self._run(ticks, reports)
         return Forecast(reports, self._layouts[timed], tick_axis, channel_axis)
 
     def learn(self, ticks: Floats) -> None:

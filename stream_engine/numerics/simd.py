@@ -170,13 +170,10 @@ def store_first(_: Any, array: Any, index: Any, lanes: Any, count: Any) -> Any:
     """`store` of no more than `count` lanes."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, count = _address(context, builder, signature, arguments), arguments[3]
-        with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH))) as (whole, part):
-            with whole:
-                builder.store(arguments[2], address, align=8)
-            with part, cgutils.for_range(builder, count) as loop:
-                place = builder.gep(builder.bitcast(address, ir.DoubleType().as_pointer()), [loop.index])
-                builder.store(builder.extract_element(arguments[2], loop.index), place)
+        count = builder.sitofp(arguments[3], ir.DoubleType())
+        mask = builder.fcmp_ordered("<", ir.Constant(_VECTOR, [*map(float, range(WIDTH))]), _spread(builder, count))
+        address = _address(context, builder, signature, arguments)
+        _call(builder, "masked.store.v8f64.p0", ir.VoidType(), arguments[2], address, cgutils.int32_t(8), mask)
 
     return types.none(array, types.int64, _LANES, types.int64), build
 

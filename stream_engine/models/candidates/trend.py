@@ -68,8 +68,10 @@ def _propose(trends: Records, context: Context, c: int, slot: int) -> None:
             first,
             values[0] + local * ahead / (1.0 + ahead / float(_LOCAL_REACH)),
         )
-    for k in range(3):
-        offer(context, slot + k)
+    offer(context, slot)
+    offer(context, slot + 2)
+    if offers.thorough:
+        offer(context, slot + 1)
     offers.evidence, offers.recent_evidence = own.evidence, own.recent_evidence
 
 

@@ -53,7 +53,8 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
         alpha=float,  # the likeliest rate of smoothing
         strength=float,  # of the season
         local=int,  # a bit for each slot that follows the local clock
-        steady=bool,  # from the scoring: no cycle gives the prior a reason to narrow the band further ahead
+        phased=bool,  # from the scoring: errors depend on the place in the cycle
+        steady=bool,  # no cycle gives the prior a reason to narrow the band further ahead
         cycles=float,  # that the profiles have seen
     )
     return Proposals(zeros((slots, padded(horizon))), zeros((prior.SPREADS, padded(horizon))), offers)
@@ -106,10 +107,19 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
         scoring.scales,
         window.history.clock[0].ticks,
     )
+    sizes = count = 0.0
     for g in range(len(queues.groups)):
         entry = queues.entries[c, np.uint64(max(queues.groups[g].due, 0))]
         if queues.groups[g].due >= 0 and entry.active:
             _score_group(scoring, window, c, g, entry)
+            last = np.uint64(queues.groups[g].delay - g * WIDTH - 1)  # the step that ends at this tick
+            if queues.outcome[2, last]:
+                sizes, count = sizes + abs(queues.outcome[0, last] - entry.plain[last]) / entry.scale[last], count + 1
+    # Errors in one place are alike, so only the first of a visit counts.
+    cycle = window.seasons.channels[c]
+    arrived = has_phases(cycle) and cycle.phase != cycle.phase_before
+    if arrived and count:
+        scale.score_phase(scales, c, 1, cycle.phase, sizes / count)
 
     expected = scales.channels[c]
     if own.verdict == MISSING or is_filled(window.history, c) or not expected.open:
@@ -118,9 +128,8 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
     rarity = surprise.rate(scoring.tails[c], abs(miss) / scale.usual_next_error(scales, c))
     if own.verdict == OUTLIER:
         return rarity, False
-    if has_phases(window.seasons.channels[c]):
-        phase = window.seasons.channels[c].recent[ticks & 7]
-        scale.score_phase(scales, c, 0, phase, abs(miss) * expected.stretch / expected.scale)
+    if arrived:
+        scale.score_phase(scales, c, 0, cycle.phase, abs(miss) * expected.stretch / expected.scale)
     broken = scale.note(scales, c, miss, value - expected.anchor)
     if broken or expected.strain > 0.3:
         scoring.shocks[c].until = ticks + _AFTER_A_SHOCK
@@ -137,11 +146,6 @@ def _score_group(scoring: Scoring, window: Window, c: int, g: int, entry: Record
     quantiles.score(tracked, record, entry, miss, real, usual)
     if len(scoring.quantiles.nodes.below):
         quantiles.score_mean(tracked, entry, miss, real, usual * load(entry.stretch, 0))
-    last = queues.groups[g].delay - g * WIDTH - 1  # the step that ends at this tick
-    if queues.outcome[2, last] and has_phases(window.seasons.channels[c]):
-        size = abs(queues.outcome[0, last] - entry.plain[last]) / entry.scale[last]
-        phase = window.seasons.channels[c].recent[window.history.clock[0].ticks & 7]
-        scale.score_phase(scoring.scales, c, 1, phase, size)
     scale.score(own, (change - load(entry.plain, 0)) / load(entry.stretch, 0), rate * real)
 
 
@@ -161,6 +165,8 @@ def invite(
     offers.thorough, offers.logged, offers.informed = _is_thorough(scoring, window, c), logged, informed
     offers.active = offers.local = offers.regression = 0
     offers.alpha = offers.strength = offers.cycles = 0.0
+    if not (offers.thorough or window.history.clock[0].ticks < scoring.shocks[c].until):
+        return
     for step in range(0, proposals.spreads.size, WIDTH):
         store(proposals.spreads, step, repeat(-1.0))
 
@@ -181,12 +187,16 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
         mix.reweigh(mixer, c, offers.local if offers.local and clocks_change(window.calendar) else 0)
         scale.settle(scoring.scales, c, mixer.groups[c])
         quantiles.settle(scoring.quantiles.groups[c], mixer.groups[c])
-    season.place(window.seasons, window.calendar, c, ticks, groups * WIDTH)
+    offers.phased = scale.belief(scoring.scales, c, 0) + scale.belief(scoring.scales, c, 1) > 0
+    if offers.phased:
+        season.place(window.seasons, window.calendar, c, ticks, groups * WIDTH)
     # Where nothing beats the last value, as on a price, there is nothing to weigh.
     idle = mixer.channels[c].share[NAIVE] > 0.95 and own.seen >= _YOUTH and scoring.scales.horizon <= _NEAR
     consulted = scoring.has_prior and ((offers.thorough and not idle) or ticks < scoring.shocks[c].until)
     cycle = window.seasons.channels[c]
-    cyclic = cycle.rhythm > 0 and (own.seen >= 6 * cycle.rhythm or (cycle.dated and cycle.rhythm == cycle.period))
+    cyclic = cycle.rhythm > 0 and (
+        own.seen >= 6 * cycle.rhythm or (cycle.dated and cycle.rhythm == cycle.period)
+    )
     cyclic |= scoring.scales.channels[c].belief[1, 0] > _CYCLIC
     offers.steady = consulted and not cyclic
     if consulted:
@@ -200,7 +210,12 @@ def blend(scoring: Scoring, window: Window, proposals: Proposals, c: int, g: int
 
     None leaves the window's range by more than that range, and twice what a steady trend across it would add.
     """
-    own, extent, limits, offers = window.gates[c], window.history.extent[c], window.limits[c], proposals.offers[0]
+    own, extent, limits, offers = (
+        window.gates[c],
+        window.history.extent[c],
+        window.limits[c],
+        proposals.offers[0],
+    )
     entry.anchor, entry.active = own.last, offers.active
     entry.least = -math.inf if offers.logged else min(limits.floor - own.last, 0.0)
     entry.greatest = math.inf if offers.logged else max(limits.ceiling - own.last, 0.0)
@@ -209,6 +224,13 @@ def blend(scoring: Scoring, window: Window, proposals: Proposals, c: int, g: int
     room = span * (1.0 + ahead * (2 / min(own.seen, window.history.window)))
     reach = min((extent.low - own.last) - room, 0.0), max((extent.high - own.last) + room, 0.0)
     mix.mix(scoring.mixer.groups[c, g], proposals.paths, g * WIDTH, reach, entry)
+
+
+@inlined
+def _factors(scoring: Scoring, window: Window, proposals: Proposals, c: int, g: int, room: Floats) -> Lanes:
+    if proposals.offers[0].phased:
+        return scale.phase_factors(scoring.scales, c, window.seasons.phases, g * WIDTH, room)
+    return repeat(1.0)
 
 
 @inlined
@@ -223,7 +245,7 @@ def describe(
     """Write the prior's inputs for a channel's group of steps. Returns the scale that they are in."""
     (c, g), spreads = place, proposals.spreads
     size = scale.measure(scoring.scales, c, g, window.gates[c].gap, entry)
-    factor = scale.phase_factors(scoring.scales, c, window.seasons.phases, g * WIDTH, inputs)
+    factor = _factors(scoring, window, proposals, c, g, inputs)
     record, lanes = scoring.mixer.groups[c, g], (size, factor)
     prior.describe_steps(window, scoring.scales, record, entry, place, lanes, spreads, scoring.facts, inputs)
     return size
@@ -247,15 +269,14 @@ def combine(
     issued = load(entry.plain, 0)
     if consulted:
         size = describe(scoring, window, proposals, (c, g), entry, room)
-        prior.refine(scoring.prior, room, record, entry, size)
+        prior.refine(scoring.prior, room, record, entry, size, scale.upheaval(scoring.scales, c))
         store(entry.refined, 0, within(load(entry.refined, 0), entry.least, entry.greatest))
-        # The record is of ordinary times, so it counts for less while errors are far above the usual.
-        guard = max(load(record.guard, 0), min(max(4 * scoring.scales.channels[c].strain - 0.5, 0.0), 1.0))
+        guard = max(load(record.guard, 0), scale.upheaval(scoring.scales, c))
         issued = issued + guard * (load(entry.refined, 0) - issued)
     else:
         size = scale.measure(scoring.scales, c, g, own.gap, entry)
         store(entry.refined, 0, issued)
-    factor = scale.phase_factors(scoring.scales, c, window.seasons.phases, g * WIDTH, room)
+    factor = _factors(scoring, window, proposals, c, g, room)
     for k in range(KNOTS):
         shape = load(tracked.shape, k * WIDTH)
         if not consulted:
@@ -269,7 +290,7 @@ def combine(
     widest = (extent.high - extent.low) * root(ahead + float(own.gap))
     quantiles.calibrate(tracked, entry, widest, is_filled(window.history, c))
     if g == 0:
-        _expect(scoring, window, c, entry, room[0], offers.informed and window.status[0].present)
+        _expect(scoring, window, c, entry, room[0] if offers.phased else 1.0, offers.informed and window.status[0].present)
     if g * WIDTH < _NEAR and own.bridged == 0:
         store(window.bridges[c], g * WIDTH, own.last + issued)
     return entry

@@ -33,12 +33,13 @@ from ..window import Window
 from ..window.calendar import DAY
 from ..window.history import mean_offset, past
 from .pending import KNOTS
-from .scale import Scales, roughness
+from .scale import Scales, roughness, upheaval
 
 SPREADS = 5  # that candidates give of the cycles that they have looked at
 FACTS = 43  # inputs that are not a candidate's. Each slot then has two: its forecast, and its record
 SHARPNESS, GAPS = 0, 1  # outputs; each slot's preference follows the gaps
 PREFERENCES = GAPS + KNOTS
+_VETO = 6.0  # in calm times, no preference outweighs an error of several times the least
 MOST_UNITS = 176  # inputs or outputs: enough for 62 slots
 
 
@@ -106,9 +107,9 @@ def describe_channel(window: Window, scales: Scales, offers: Record, c: int, fac
     facts[6], facts[7] = 0.02 + offers.alpha, max(clock.step / DAY, 1.0) if clock.dated else 1.0
     facts[8], facts[9], facts[10] = own.newest / unit, 3 * own.signed / own.recent, offers.evidence
     facts[11], facts[12] = offers.recent_evidence, (past(history, c)[0] - past(history, c)[1]) / unit
-    facts[13], facts[14], facts[15] = mean_offset(history, c, 0, 4) / unit, own.signed / unit, 0.0
+    facts[13], facts[14], facts[15] = mean_offset(history, c, 0, 4) / unit, own.signed / unit, season.dated
     facts[16], facts[17] = limits.floor > -math.inf and not offers.logged, limits.ceiling < math.inf
-    facts[18], facts[19], facts[20] = 2 * gate.repeats, offers.strength, season.dated
+    facts[18], facts[19], facts[20] = 2 * gate.repeats, offers.strength, upheaval(scales, c)
     store(facts, 0, _size(load(facts, 0)))
     store(facts, WIDTH, _squash(within(load(facts, WIDTH), -1e3, 1e3)))
 
@@ -172,7 +173,7 @@ def describe_steps(
 
 
 @kernel
-def refine(prior: Prior, outputs: Floats, record: Record, entry: Record, scale: Lanes) -> None:
+def refine(prior: Prior, outputs: Floats, record: Record, entry: Record, scale: Lanes, shaken: float) -> None:
     """Write the entry's refined median, and its knots' expected distances from that.
 
     `outputs` holds the inputs at first.
@@ -180,7 +181,9 @@ def refine(prior: Prior, outputs: Floats, record: Record, entry: Record, scale: 
     through_layers(prior, outputs)
     sharpness, most = 2.0 + exp2(within(load(outputs, SHARPNESS * WIDTH), -4.0, 5.0)), repeat(-math.inf)
     for k in set_bits(entry.active):
-        preference = load(outputs, (PREFERENCES + k) * WIDTH) - sharpness * load(record.rank, k * WIDTH)
+        rank = load(record.rank, k * WIDTH)
+        preference = load(outputs, (PREFERENCES + k) * WIDTH) - sharpness * rank
+        preference = preference - (_VETO * (1 - shaken)) * max(rank - 1.0, 0.0)
         store(outputs, (PREFERENCES + k) * WIDTH, preference)
         most = max(most, preference)
     whole, mixed = repeat(0.0), repeat(0.0)

@@ -113,7 +113,9 @@ def score(group: Record, record: Record, entry: Record, miss: Lanes, known: Lane
                 step = alone * step + (1.0 - alone) * total(load(record.pool, 0) * step)
             # A factor that is far from 1 shows that the expected shape is wrong, so it moves faster.
             tracked = load(group.tracked, at * WIDTH)
-            store(group.tracked, at * WIDTH, within(tracked + step * (1.0 + min(abs(tracked), 3.0)), -10.0, 6.0))
+            store(
+                group.tracked, at * WIDTH, within(tracked + step * (1.0 + min(abs(tracked), 3.0)), -10.0, 6.0)
+            )
 
 
 @inlined
@@ -124,7 +126,9 @@ def score_mean(group: Record, entry: Record, miss: Lanes, known: Lanes, usual: L
     # The skew is a noisy measure, so its own recent mean is its instrument: that keeps totals unbiased.
     lean = load(group.lean, 0) * known
     store(group.lean, 0, load(group.lean, 0) + known * (skew + TINY - lean) * (1 / 32))
-    for k, product in enumerate((lean * skew, lean * edge, edge * skew, edge * edge, lean * error, edge * error)):
+    for k, product in enumerate(
+        (lean * skew, lean * edge, edge * skew, edge * edge, lean * error, edge * error)
+    ):
         store(group.sums, k * WIDTH, load(group.sums, k * WIDTH) * (1 - 1 / _MEAN_MEMORY) + (product + TINY))
 
 

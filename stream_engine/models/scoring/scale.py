@@ -27,6 +27,7 @@ _PRIOR = 8  # the first guess at a step's error counts as this many errors
 # flat spell the mean is then still zero, so their ratio is held to what it would come to.
 _ROUGHEST = 256 * _RECENT
 _STRAINED = 0.75  # the share of very large errors that is a break
+_LULL = 48  # ticks in which a break is not reported again, while the mean error catches up
 _MATERIAL = 0.02  # of the change: a smaller error is no sign of a break, however unusual
 _PHASE_MEMORY, _BELIEF_MEMORY = 96, 2048
 _CALMEST = 0.005
@@ -67,6 +68,7 @@ def new_scales(channels: int, groups: int, horizon: int) -> Scales:
         recent=float,
         slow=float,
         expected=float,  # the mean of the last few factors
+        lull=int,
         strain=float,  # the share of very large errors
     )
     own["expected"] = own["factor"] = 1
@@ -111,9 +113,12 @@ def score_phase(scales: Scales, c: int, table: int, phase: int, size: float) -> 
 
 @inlined
 def belief(scales: Scales, c: int, table: int) -> float:
-    """The slope of the errors on a table's departures, as if a few more had come to nothing."""
+    """The slope of the errors on a table's departures, as if a few more had come to nothing.
+
+    A small one is chance.
+    """
     sums = scales.channels[c].belief[table]
-    return clip(1.05 * sums[0] / (sums[1] + 0.002), 0.0, 1.0)
+    return clip(1.25 * sums[0] / (sums[1] + 0.002) - 0.2, 0.0, 1.0)
 
 
 @inlined
@@ -151,6 +156,12 @@ def roughness(scales: Scales, c: int) -> float:
 
 
 @inlined
+def upheaval(scales: Scales, c: int) -> float:
+    """From 0 to 1, as errors stay far above the usual. Records are of ordinary times, and then count for less."""
+    return clip(4 * scales.channels[c].strain - 0.5, 0.0, 1.0)
+
+
+@inlined
 def usual_next_error(scales: Scales, c: int) -> float:
     spell = 1 + _RECENT_SHARE * (roughness(scales, c) - 1)
     return float(scales.groups[c, 0].error[0] * spell * scales.channels[c].factor)
@@ -167,9 +178,10 @@ def note(scales: Scales, c: int, miss: float, change: float) -> bool:
         error > _MATERIAL * abs(change)
     )
     own.strain += (large + TINY - own.strain) / 16
-    broke = bool(own.strain > _STRAINED)
+    broke = bool(own.strain > _STRAINED and not own.lull)
     if broke:
-        own.strain = -4.0  # so that one break is not reported again while the mean error catches up
+        own.lull = _LULL
+    own.lull = max(own.lull - 1, 0)
     return broke
 
 

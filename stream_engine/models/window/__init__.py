@@ -88,9 +88,7 @@ def survey(window: Window, c: int, value: float) -> None:
 @inlined
 def inputs_are_lost(window: Window) -> bool:
     """Whether the whole stream is in a gap, so that its inputs are only the filters' guesses."""
-    return bool(
-        not window.status[0].present and len(window.gates) > window.channels
-    )
+    return bool(not window.status[0].present and len(window.gates) > window.channels)
 
 
 @inlined

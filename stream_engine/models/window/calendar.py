@@ -252,7 +252,7 @@ def cell_of(calendar: Calendar, time: float) -> int:
     if clock.months:
         return month_and_day(math.floor(local / DAY))[0] // int(clock.months)
     span = DAY if clock.step <= DAY / 2 else WEEK if clock.step <= DAY else YEAR
-    return int(math.floor(local * clock.cycle / span))
+    return math.floor(float(local * clock.cycle / span))
 
 
 @inlined
@@ -272,7 +272,7 @@ def clocks_change(calendar: Calendar) -> bool:
         calendar.targets[head] - 2 * DAY,
         min(calendar.targets[head + calendar.steps], calendar.targets[head] + 2 * DAY),
     )
-    return (
+    return bool(
         calendar.clock[0].step < DAY / 2
         and abs(local_time(calendar, after) - after - local_time(calendar, before) + before) > 1
     )

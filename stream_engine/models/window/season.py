@@ -26,7 +26,8 @@ class Seasons(NamedTuple):
 def new_seasons(channels: int, horizon: int, hints: tuple[int, ...]) -> Seasons:
     own = records(
         channels,
-        recent=(int, 8),  # a ring of the latest ticks' phases
+        phase=int,  # of the newest tick, and of the one before
+        phase_before=int,
         period=int,  # in ticks; 0 for none
         rhythm=int,  # the period that the window shows, whatever the hint and the times say
         cycle=int,  # in cells of the profiles
@@ -47,7 +48,7 @@ def update(seasons: Seasons, history: History, calendar: Calendar, c: int, seen:
     if ticks >= own.due or clock.step != own.step or clock.closes != own.closes:
         _review(seasons, own, history, calendar, c, seen)
     place(seasons, calendar, c, ticks, 0)
-    own.recent[ticks & 7] = seasons.phases[0]
+    own.phase_before, own.phase = own.phase, seasons.phases[0]
 
 
 @inlined

@@ -87,6 +87,15 @@ def read_run(service: Service, c: int, path: Floats) -> bool:
         return False
     for step in range(service.horizon):
         path[step] = predicted(service.model, service.path, c, step)
+    # A run that has met its bound would stall there, so it goes on at the pace at which it came.
+    axis, lags, last = service.model.axes[c], service.model.size[0].lags, service.horizon - 1
+    if not axis.low < service.path[lags + last, c] < axis.high:
+        met = 0
+        while axis.low < service.path[lags + met, c] < axis.high:
+            met += 1
+        pace = (path[met - 1] - path[0]) / (met - 1) if met > 1 else 0.0
+        for step in range(max(met, 1), service.horizon):
+            path[step] = path[step - 1] + pace
     return True
 
 
