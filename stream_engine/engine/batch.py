@@ -119,7 +119,7 @@ def merge(batches: Sequence[Batch]) -> Batch:
             run[1].append(offset)
             end = max(end, ticks.positions.item(-1) + 1)
         offset += end
-    return Batch([_concatenate(*run) for run in runs], progress=batches[-1].progress)
+    return Batch([_concatenate(*run) for run in runs], progress=batches[-1].progress, now=batches[-1].now)
 
 
 def _alike(a: Ticks, b: Ticks) -> bool:

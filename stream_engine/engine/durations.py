@@ -7,11 +7,14 @@ from ..errors import UsageError
 
 SECOND = 10**9
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+MONTH = 2_629_746 * SECOND  # on average. As a step, any multiple of it stands for calendar months
 LONGEST = 3660 * DAY
 
-_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 10**6, "us": 10**3}
+_UNITS = {"y": 12 * MONTH, "mo": MONTH}
+_UNITS |= {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 10**6, "us": 10**3}
 _SPELLINGS = {"": "s", "sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h"}
 _SPELLINGS |= {"day": "d", "week": "w", "H": "h", "D": "d", "W": "w", "S": "s"}
+_SPELLINGS |= {"month": "mo", "yr": "y", "year": "y"}
 _PART = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) ?([a-zA-Z]*) ?"
 
 
@@ -25,7 +28,7 @@ def parse_duration(option: str, text: str) -> int:
         total, at = total + Decimal(part[1]) * _UNITS[unit], part.end()
     if at < len(text) or not _UNITS["us"] <= total <= LONGEST:
         raise UsageError(
-            f"{option} {text!r} is not a duration from 1us to 10 years; write it as 500ms, 10s, 5m, 2h or 1d."
+            f"{option} {text!r} is not a duration from 1us to 10 years; write it as 10s, 5m, 2h, 1d or 1mo."
         )
     return int(total)
 

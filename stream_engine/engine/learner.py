@@ -22,7 +22,12 @@ class Learner(Protocol):
     def refits(self) -> int: ...
 
     def update_many(
-        self, values: "Floats", inputs: "Floats | None" = None, *, filled: "Flags | None" = None
+        self,
+        values: "Floats",
+        inputs: "Floats | None" = None,
+        times: "Floats | None" = None,
+        *,
+        filled: "Flags | None" = None,
     ) -> "Forecast": ...
 
     def history(self) -> "Floats": ...

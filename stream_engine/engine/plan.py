@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ..errors import UsageError
 from ..models.settings import MAX_HORIZON, MAX_WINDOW, Bounds, Settings, check_choice, check_count
-from .durations import DAY, HOUR, MINUTE, SECOND, duration_text, parse_duration
+from .durations import DAY, HOUR, MINUTE, MONTH, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
 from .options import EngineOptions, KeyOptions
@@ -241,6 +241,9 @@ def choose_step(span: int, spacing: int | None) -> tuple[int, str]:
     The step keeps the forecast short, but is at most an hour where it can be: longer ones lose the shape of
     a day, and take months to learn from. Over such a step the last of many ticks says too little.
     """
+    if span % MONTH == 0 and (spacing or 0) >= 28 * DAY:
+        months = next(count for count in (12, 6, 3, 2, 1) if 0.9 * count * MONTH <= (spacing or 0))
+        return min(months * MONTH, span), "last"
     wanted = max(min(span / _USUAL_STEPS, HOUR), span / _MOST_CHOSEN_STEPS, 0.9 * (spacing or 0))
     fits = [step for step in _ROUND_STEPS if min(wanted, span) <= step <= span] or [span]
     step = next((step for step in fits[:2] if span % step == 0 and step <= max(HOUR, fits[0])), fits[0])

@@ -34,6 +34,7 @@ class _Place(NamedTuple):
     step: int
     time: Times
     spacing: float
+    targets: Times | None = None
 
 
 class Segmenter:
@@ -53,7 +54,7 @@ class Segmenter:
     def _segments(self, records: Records) -> Iterator[Segment]:
         key, times, forecast = records.key, records.times, records.forecast
         horizon = forecast.value.shape[1]
-        steps = self._number(key, times, records.steps, horizon)
+        steps = self._number(key, times, records.steps, records.target_times, horizon)
         observed = records.observed.T.copy()
         observed[np.abs(observed) > LARGEST] = np.nan
         fans = np.empty((len(observed), len(times), horizon), FAN)
@@ -64,12 +65,24 @@ class Segmenter:
         for c, channel in enumerate(records.channels):
             yield Segment(key, channel, records.level, steps, times, observed[c], fans[c], leaders[c])
 
-    def _number(self, key: str, times: Times, spacings: Floats, horizon: int) -> Ints:
-        """Go by the target times that were published: a record's time plus multiples of its spacing."""
+    def _number(self, key: str, times: Times, spacings: Floats, targets: Times | None, horizon: int) -> Ints:
+        """Go by the target times that were published: a record's own, or else multiples of its spacing."""
         was = self._places.get(key, _Place(0, times[:1], np.nan))
         elapsed = np.diff(times, prepend=was.time if was.time.dtype == times.dtype else times[:1])
         # As on the engine's clock, a tick that is merely slow is no dropout. No forecast outlasts a horizon.
-        moves = np.floor(in_seconds(elapsed) / np.append(was.spacing, spacings[:-1]) + 0.25)
+        before = np.append(was.spacing, spacings[:-1])
+        moves = np.floor(in_seconds(elapsed) / before + 0.25)
+        if was.targets is not None and times.dtype.kind == "M":
+            _follow_targets(moves[:1], was.targets, times[:1], before[:1])
+        if targets is not None:
+            _follow_targets(moves[1:], targets[:-1], times[1:], before[1:])
         steps: Ints = was.step + np.cumsum(np.fmin(np.fmax(moves, 1), horizon + 1).astype(np.int64))
-        self._places[key] = _Place(int(steps[-1]), times[-1:].copy(), spacings[-1])
+        ahead = None if targets is None else targets[-1:].copy()
+        self._places[key] = _Place(int(steps[-1]), times[-1:].copy(), spacings[-1], ahead)
         return steps
+
+
+def _follow_targets(moves: Floats, targets: Times, times: Times, spacings: Floats) -> None:
+    """Where the record before each of `times` had `targets`, count those that it has passed."""
+    passed = in_seconds(times[:, None] - targets) >= 0.75 * spacings[:, None]
+    np.copyto(moves, passed.sum(axis=1) + 1, where=~np.isnat(targets[:, 0]))

@@ -62,11 +62,16 @@ class RiverLearner:
         return self._stream.nbytes if self._stream else 0
 
     def update_many(
-        self, values: Floats, inputs: Floats | None = None, *, filled: Flags | None = None
+        self,
+        values: Floats,
+        inputs: Floats | None = None,
+        times: Floats | None = None,
+        *,
+        filled: Flags | None = None,
     ) -> Forecast:
         channels, ticks = values.shape[1], values if inputs is None else np.hstack([values, inputs])
         stream = self._stream or self._open(channels, ticks.shape[1] - channels)
-        return stream.run(mark(ticks, channels, None, filled), slice(None), slice(None))
+        return stream.run(mark(ticks, channels, times, filled), slice(None), slice(None), times is not None)
 
     def history(self) -> Floats:
         return self._stream.window()[:, : self._stream.width] if self._stream else np.empty((0, 0))

@@ -108,6 +108,7 @@ def groups(entries: Sequence[Entry], horizon: int, bars: bool) -> Iterator[Seque
             ticks * horizon <= _MERGED_FORECASTS
             and entry.published == first.published
             and (entry.published or not bars)
+            and (entry.batch.now is None) == (first.batch.now is None)
             and plain(first.batch)
             and plain(entry.batch)
         ):

@@ -128,10 +128,19 @@ def test_a_clock_that_sticks_in_the_past_still_has_its_ticks_learnt():
     assert bars(barred(), *events)[-1][1] > 380
 
 
-def test_the_bars_between_a_resent_stretch_and_the_present_do_not_come_again():
-    ticks = [(10 * i, i) for i in (*range(50), *range(10), *range(50, 53))]
+def test_the_bars_between_a_stretch_of_old_dates_and_the_present_do_not_come_again():
+    ticks = zip(10 * np.r_[:50, :10, 50:53], range(63), strict=True)
     found = bars(barred(), batch(ticks, **END))
-    assert found[50:] == [(10 * i + 10, i) for i in (*range(10), 50, 51, 52)]
+    assert found[50:] == [(10 * i + 10, 50 + n) for n, i in enumerate((*range(10), 50, 51, 52))]
+
+
+@pytest.mark.parametrize("resent", [9, 20, 60, 400])
+@pytest.mark.parametrize("cut", [500, 501, 503])
+def test_ticks_that_are_sent_again_are_summed_once(cut, resent):
+    rows, values = np.r_[:cut, cut - resent : 600], np.random.default_rng(0).integers(1, 9, 600)
+    found = table(barred(every="5m", agg=("sum",)), series(60 * rows, values[rows], **END))
+    assert found.time.tolist() == list(range(300, 36_001, 300))
+    assert found.observed.tolist() == values.reshape(-1, 5).sum(axis=1).tolist()
 
 
 def test_a_huge_gap_is_filled_only_until_the_key_is_stale():

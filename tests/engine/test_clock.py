@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.events import series, table
+from support.events import nanoseconds, series, table
 from support.streams import engine_for
 
 from stream_engine.engine.timing.clock import DISPROOF, PROOF, TRUSTED_GAP, Clock
@@ -138,3 +138,21 @@ def test_a_faster_cadence_starts_again():
     times = np.concatenate([1800.0 * np.arange(500), 900_000 + 300 * np.arange(100)])
     found = table(engine_for(), series(times, daily(times)))
     assert (found.step[512], found.ready[512], found.ready[-1]) == (300, False, True)
+
+
+@pytest.mark.parametrize("size", [1, 7, 100])
+def test_live_ticks_that_a_file_has_given_are_not_learnt_again(size):
+    store = {}
+    engine = engine_for(store.get, model="naive")
+    table(engine, series(range(95), range(95), end=True))
+    store.update(engine.changes())
+    live = [*range(60, 120), 50]
+    parts = [live[start : start + size] for start in range(0, len(live), size)]
+    found = table(engine_for(store.get, model="naive"), *(series(p, p, now=nanoseconds(120)) for p in parts))
+    assert found.time.tolist() == [*range(95, 120), 50]
+
+
+def test_a_wrong_year_at_a_files_end_skips_no_live_tick():
+    engine = engine_for(model="naive")
+    table(engine, series([*range(20), 3e8], range(21)))
+    assert len(table(engine, series(range(20, 30), range(10), now=nanoseconds(30))).time) == 10

@@ -55,7 +55,9 @@ def test_a_dropout_is_missing_steps_unless_every_tick_is_a_step(clocked):
     ticks = sine_ticks(300)
     values = np.array([tick["value"] for tick in ticks])
     values[280:287] = np.nan
-    expected = Forecaster(horizon=3).update_many(values if clocked else values[np.isfinite(values)])
+    times = [tick["time"] if value == value else None for tick, value in zip(ticks, values, strict=True)]
+    given = (values, None, times) if clocked else (values[np.isfinite(values)],)
+    expected = Forecaster(horizon=3).update_many(*given)
     records = forecasts(ticks[:280] + ticks[287:], engine_for(horizon=3, every="auto" if clocked else "tick"))
     assert len(records) == 293
     assert records[-1]["step"] == (60 if clocked else None)

@@ -3,7 +3,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
-from support.events import bars, batch, series, table
+from support.events import ORIGIN, bars, batch, series, table
 from support.streams import as_json, batches_of, engine_for, forecasts, processed, sine_ticks
 
 from stream_engine import Forecaster
@@ -215,3 +215,10 @@ def test_a_stored_field_that_is_not_known_is_not_dropped_in_silence():
     key.bars["columns"]["sum"] = key.bars["columns"].pop("total")
     with pytest.raises(StreamEngineError, match="sum, total"):
         forecasts(sine_ticks(1), engine_for({"a": saved.encode(key)}.get, every="5m"))
+
+
+def test_a_history_of_format_1_is_given_its_dates():
+    engine = upgraded("48h", horizon="48h")
+    found = table(engine, series(3600 * np.arange(81, 85), [1, 2, 3, 4]))
+    seconds = engine.keys.resident["a"].model.window().seconds
+    np.testing.assert_array_equal(seconds - ORIGIN, np.arange(7200, found.time[-1] + 1, 7200))

@@ -45,6 +45,16 @@ def series(times, values, **facts):
     return Batch([Ticks("a", np.arange(len(dates)), dates, values, ("value",))], **facts)
 
 
+def _targets(records):
+    """The time that each forecast is for, as a reader of the records would work it out."""
+    ahead = np.arange(1, records.forecast.layout.horizon + 1) * records.steps[:, None]
+    stepped = ((records.times.view(np.int64) - nanoseconds(0)) / 1e9)[:, None] + ahead
+    if records.target_times is None:
+        return stepped
+    given = (records.target_times - np.datetime64(ORIGIN, "s")) / np.timedelta64(1, "s")
+    return np.where(np.isnan(given), stepped, given)
+
+
 def table(engine, *batches):
     """The records of a key's one channel, in columns. `time` and `last_seen` are in seconds."""
     parts = [records for each in batches for part in engine.process(each) for records in part]
@@ -54,6 +64,7 @@ def table(engine, *batches):
         time=(whole.times.view(np.int64) - nanoseconds(0)) / 1e9,
         last_seen=(whole.last_seen.view(np.int64) - nanoseconds(0)) / 1e9,
         step=whole.steps,
+        targets=_targets(whole),
         filled=whole.filled,
         observed=whole.observed[:, 0],
         value=forecast.value[..., 0],

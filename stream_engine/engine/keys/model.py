@@ -10,21 +10,21 @@ from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import astuple
 
+from ...models import storage
 from ...models.explanation import Explanation
 from ...models.forecast import Forecast
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Flags, Floats
-from ..batch import Names
-from ..learner import Learner
+from ..batch import NO_TIME, Names, Times
 from ..plan import Rule
 from ..records import Records
-from ..timing.steps import Revision, Steps
+from ..timing.steps import History, Revision, Steps
 from .saved import SavedKey
 
 STALE_STEPS = 100  # a channel that has been missing for longer has no forecast
 _RELEARNT_AT_ONCE = 100_000  # steps x channels x horizon
+_LEAST_CLOCK_CHANGE, _LAST_SECOND = 1800, 9.2e9  # a datetime64[ns] ends in 2262
 _WIDE = 16  # channels; a wider key that grows keeps spare ones, or each new field would cost a rebuild
 
 # In values learnt. The kernels release the GIL, but below these, waking a thread costs more than it saves.
@@ -64,7 +64,7 @@ class KeyModel:
         self, steps: Steps, channels: Names, inputs: Names, first_seq: int, revision: Revision | None = None
     ) -> list[Records]:
         if revision:
-            self.start_again([(0, revision.applied_to(self.history()), None)])
+            self.start_again([(0, revision.applied_to(self.window()))])
         if channels != self.channels or inputs != self.inputs:
             with self._naming:  # a new learner takes its width from its first steps
                 self.arrange(channels, inputs)
@@ -82,7 +82,7 @@ class KeyModel:
             return [self._records(steps, first_seq)]
         records = []
         for start, gap, part in steps.between_gaps():
-            self.learner.skip(gap)
+            self._bridge(gap, part.spacing[0])
             records.append(self._records(part, first_seq + start))
         return records
 
@@ -93,18 +93,33 @@ class KeyModel:
             return np.empty((0, width + len(self.inputs)))
         return np.delete(history, slice(width, width + self.spare), axis=1)
 
-    def start_again(self, history: Iterable[tuple[int, Floats, Flags | None]]) -> None:
-        """Forget all, and learn these parts: the steps missing before each, its values, which are held."""
-        learner, width = self._rule.family(self._settings), len(self.channels)
+    def window(self) -> History:
+        """`history`, with each step's date, or NaN, and which values were held."""
+        values = self.history()
+        if not len(values):
+            return History(values, np.empty(0), np.empty(values.shape, bool))
+        marked, width = storage.stored_window(storage.decode(self.learner.to_bytes())), len(self.channels)
+        marks = marked[:, values.shape[1] + self.spare :]
+        return History(
+            values, marks[:, 0], np.delete(marks[:, 1:] > 0, slice(width, width + self.spare), axis=1)
+        )
+
+    def start_again(self, history: Iterable[tuple[int, History]], step: float = np.nan) -> None:
+        """Forget all, and learn these parts, each after its gap as in `Steps`."""
+        self.learner, width = self._rule.family(self._rule.settings), len(self.channels)
         most = max(_RELEARNT_AT_ONCE // (self._rule.settings.horizon * max(width, 1)), 1)
-        for gap, values, held in history:
-            learner.skip(gap)
-            for start in range(0, len(values), most):
-                rows = slice(start, start + most)
-                self._update(learner, values[rows], None if held is None else held[rows])
-        if self.channels and not len(learner.history()):  # `arrange` needs it to have its columns
-            learner.rearrange([None] * (width + self.spare), [None] * len(self.inputs))
-        self.learner = learner
+        for gap, part in history:
+            self._bridge(gap, step)
+            for start in range(0, len(part.values), most):
+                self._update(*part.rows(slice(start, start + most)))
+        if self.channels and not len(self.learner.history()):  # `arrange` needs it to have its columns
+            self.learner.rearrange([None] * (width + self.spare), [None] * len(self.inputs))
+
+    def _bridge(self, gap: int, step: float) -> None:
+        if gap >= 0:
+            self.learner.skip(gap)
+        elif len(self.history()) < self._rule.settings.window_length:  # so that relearning forgets nothing
+            self.start_again([(0, self.window().without_closures(-gap * step, step))])
 
     def arrange(self, channels: Names, inputs: Names) -> None:
         added = len(channels) - len(self.channels)
@@ -134,38 +149,39 @@ class KeyModel:
     def _columns(self) -> Names:
         return self.channels + ("",) * self.spare + self.inputs
 
-    def _update(self, learner: Learner, values: Floats, held: Flags | None) -> Forecast:
+    def _update(self, values: Floats, seconds: Floats | None, held: Flags | None) -> Forecast:
         width, related = len(self.channels), None
         if self.inputs:
             values, related = values[:, :width], values[:, width:]
             held = None if held is None else held[:, :width]
         if not self.spare:
-            return learner.update_many(values, related, filled=held)
+            return self.learner.update_many(values, related, seconds, filled=held)
         padding = (0, 0), (0, self.spare)
         values = np.pad(values, padding, constant_values=np.nan)
-        forecast = learner.update_many(
-            values, related, filled=None if held is None else np.pad(held, padding)
+        forecast = self.learner.update_many(
+            values, related, seconds, filled=None if held is None else np.pad(held, padding)
         )
         return forecast.cut(slice(None), slice(width))
 
     def _records(self, steps: Steps, first_seq: int) -> Records:
-        positions, times, values, _, spacing, last_seen, filled, held = astuple(steps)
-        forecast, channels = self._update(self.learner, values, held), self.channels
+        times, values, last_seen, filled = steps.times, steps.values, steps.last_seen, steps.filled
+        forecast, channels = self._update(values, steps.seconds, steps.held), self.channels
         observed = values[:, : len(channels)] if self.inputs else values
         if len(channels) > 1:
             self._blank_stale(observed, forecast)
         records = Records(
             self._key,
-            positions,
+            steps.positions,
             first_seq,
             times,
-            spacing,
+            steps.spacing,
             self._rule.settings.level,
             channels,
             observed,
             forecast,
             last_seen=times if last_seen is None else last_seen,
             filled=np.zeros(len(times), bool) if filled is None else filled,
+            target_times=steps.targets if steps.scheduled is None else _target_times(steps, forecast),
         )
         for stage in self.stages.values():
             records = stage.process(records)
@@ -180,6 +196,20 @@ class KeyModel:
         self.unseen = unseen[-1].tolist()
         if (stale := unseen > STALE_STEPS).any():
             forecast.blank(stale)
+
+
+def _target_times(steps: Steps, forecast: Forecast) -> Times | None:
+    """The model's, for scheduled steps whose targets are not a step apart."""
+    assert steps.seconds is not None
+    seconds = forecast.seconds
+    intervals, step = np.diff(seconds, prepend=steps.seconds[:, None]), steps.spacing[:, None]
+    even = np.abs(intervals - step) < np.minimum(step / 2, _LEAST_CLOCK_CHANGE)
+    known = forecast.ready & (intervals > 0).all(axis=1) & (np.abs(seconds[:, -1]) < _LAST_SECOND)
+    if not (rows := steps.scheduled & known & ~even.all(axis=1)).any():
+        return steps.targets
+    times = np.full(seconds.shape, NO_TIME).view("M8[ns]") if steps.targets is None else steps.targets.copy()
+    times[rows] = np.rint(seconds[rows] * 1000).astype("M8[ms]")
+    return times
 
 
 def learn_all(updates: Sequence[tuple[KeyModel, Update]]) -> list[Records]:

@@ -42,6 +42,7 @@ def decode(data: bytes) -> SavedKey:
     if saved.format == 1:
         if saved.clock:
             _upgrade_clock_1(saved.clock["state"])
+            saved.clock["file_end"] = None
         if saved.bars:
             _upgrade_bars_1(saved.bars, saved.seq)
     return saved
@@ -80,6 +81,13 @@ def _upgrade_clock_1(state: dict[str, list[Any]]) -> None:
         "jump_to": [state["last"] * 4],
         "jump_ticks": [[1] * 4],
         "jump_bridged": [[0.0] * 4],
+        "evenness": [0],
+    } | {name: [value] for name, value in _no_closures().items()}
+
+
+def _no_closures() -> dict[str, Any]:
+    return {name: [0.0] * 6 for name in ("silence_start", "silence_length", "silence_period")} | {
+        "closes": False
     }
 
 
@@ -99,7 +107,8 @@ def _upgrade_bars_1(bars: dict[str, Any], seq: int) -> None:
         "waiting": int(doubted != never),
         "bunching": doubted != never and doubted == state["arrival"],
         "stepped": False,
-    } | dict.fromkeys(("queued", "leapt", "now", "resume"), never)
+    } | dict.fromkeys(("queued", "leapt", "now", "resume", "closing"), never)
+    state |= _no_closures() | {"samples": [0] * 64, "opener": 0, "resent": 0, "closed": 0, "found": 0}
     columns = [
         dict(zip(bars["columns"], row, strict=True)) for row in zip(*bars["columns"].values(), strict=True)
     ]
@@ -114,9 +123,12 @@ def _upgrade_bars_1(bars: dict[str, Any], seq: int) -> None:
             "lost": time != never and column["until"] < bar + state["filled"],
             "heard": 0 if time == never else max(min(state["believed"], seq), 1),
             "born": bar,
-        } | dict.fromkeys(("move", "habit", "habit_ended", "lapse", "lapse_ended"), 0)
+            "peak": abs(column["last"]),
+        } | dict.fromkeys(
+            ("move", "habit", "habit_ended", "lapse", "lapse_ended", "interval", "evenness", "streak"), 0
+        )
     bars["state"] = {name: [value] for name, value in state.items()}
     bars["columns"] = {name: [column[name] for column in columns] for name in columns[0]}
-    bars["default"] = "last"
+    bars["default"], bars["zone"] = "last", None
     if step > hour and seq < 32:  # a step chosen for a long horizon, which is not ready: choose again
         bars["span"] = None

@@ -5,20 +5,22 @@ from typing import Self
 
 import numpy as np
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from ...errors import quoted
 from ...models.settings import MAX_CHANNELS
-from ...numerics.arrays import Flags, Floats
-from ..batch import Batch, Names, Remarks, Ticks
-from ..durations import SECOND, duration_text
+from ...numerics.arrays import Floats
+from ..batch import Batch, Names, Remarks, Ticks, Times, in_seconds
+from ..durations import DAY, MONTH, SECOND, duration_text
 from ..plan import Plan, Rule, choose_step, spellings
 from ..timing.bars import Bars
 from ..timing.clock import JITTER, Clock
-from ..timing.steps import Revision, Steps
+from ..timing.steps import OVERLAP, History, Revision, Steps
 from . import saved
 from .model import KeyModel, Update
 
 FORECASTS_AT_ONCE = 1_000_000  # steps x channels x horizon; one tick can close any number of bars
+_LONG_GAP = 16  # the fewest steps that `Forecaster.skip` cuts a gap down to
 
 
 class Series:
@@ -31,7 +33,8 @@ class Series:
         self.seq = 0
         self.horizon = rule.settings.horizon
         self.clock: Clock | None = None
-        self.bars = Bars(rule.bars, beat or 0) if rule.bars else None
+        self._zone = rule.settings.timezone
+        self.bars = Bars(rule.bars, beat or 0, self._zone) if rule.bars else None
         self.model = KeyModel(key, rule, stored)
         self._clocked = rule.clocked
 
@@ -59,7 +62,7 @@ class Series:
                 batch, Steps(ticks.positions, ticks.times, values, None, values), ticks.own_times
             )
             return
-        for steps, revision in self._time(ticks, values, batch.remarks):
+        for steps, revision in self._time(ticks, values, batch):
             if len(steps.values) <= (most := self._most_steps):
                 yield self._update(steps, revision)
                 continue
@@ -72,9 +75,9 @@ class Series:
 
     def close_bars(self, batch: Batch, rows: Steps | None = None, own_times: bool = True) -> Iterator[Update]:
         if self.bars:
-            yield from map(
-                self._update, self.bars.advance(self.key, batch, rows, own_times, self._most_steps)
-            )
+            for steps in self.bars.advance(self.key, batch, rows, own_times, self._most_steps):
+                targets = self.bars.targets(steps.times, self.horizon)
+                yield self._update(steps if targets is None else replace(steps, targets=targets))
 
     def describe_clock(self) -> str:
         if self.bars:
@@ -100,21 +103,26 @@ class Series:
         if self.bars:
             self.bars.arrange(channels + inputs)
 
-    def _time(self, ticks: Ticks, values: Floats, remarks: Remarks) -> list[tuple[Steps, Revision | None]]:
+    def _time(self, ticks: Ticks, values: Floats, batch: Batch) -> list[tuple[Steps, Revision | None]]:
         if not (ticks.own_times and self._clocked):
-            return [(Steps(ticks.positions, ticks.times, values, None, np.full(len(values), np.nan)), None)]
+            unknown = np.full(len(values), np.nan)
+            dates = unknown if ticks.times.dtype.kind == "M" else None  # records with dates have one layout
+            return [(Steps(ticks.positions, ticks.times, values, None, unknown, dates), None)]
         if self.clock is None or self.clock.dtype != ticks.times.dtype:
-            self.clock = Clock(ticks.times)
+            self.clock = Clock(ticks.times, zone=self._zone)
         parts: list[tuple[Steps, Revision | None]] = []
-        positions, times = ticks.positions, ticks.times
+        positions, times, remarks = ticks.positions, ticks.times, batch.remarks
+        if (known := self.clock.overlap(times, batch.now)) is not None:
+            remarks.fault(OVERLAP, ticks.key, int(known.sum()))
+            positions, times, values = positions[~known], times[~known], values[~known]
         while len(times):
-            gaps, spacing, late, restepped, revision = self.clock.advance(times)
+            gaps, spacing, seconds, scheduled, late, restepped, revision = self.clock.advance(times)
             if late:
                 remarks.fault("tick older than the one before it, learnt as it came", ticks.key, late)
             if restepped:
                 fate = f"; {_fate(revision.stride > 1)}" if revision and revision.stride != 1 else ""
                 remarks.note("clock", f"Key {ticks.key!r}: {self.describe_clock()}{fate}.")
-            steps, taken = Steps(positions, times, values, gaps, spacing), len(spacing)
+            steps, taken = Steps(positions, times, values, gaps, spacing, seconds, scheduled), len(spacing)
             if revision is None:
                 return [*parts, (steps, None)]
             parts += [(steps.cut(0, taken - 1), None)] if taken > 1 else []
@@ -141,7 +149,7 @@ class Series:
     def from_bytes(cls, key: str, plan: Plan, data: bytes, remarks: Remarks) -> Self:
         """The stored key, brought into line with the plan."""
         was = saved.decode(data)
-        clock = Clock.restore(was.clock) if was.clock else None
+        clock = Clock.restore(was.clock, plan.rule(key).settings.timezone) if was.clock else None
         bars = Bars.restore(was.bars, plan.beat or 0) if was.bars else None
         rule = _rule_for_history(plan, key, clock, bars)
         series = cls(key, rule, plan.beat, was)
@@ -152,6 +160,11 @@ class Series:
             before = "ticks" if was.step is None else f"steps of {was.step:.10g}"
             now = f"now {series.describe_clock()}, so {_fate(resampled)}"
             remarks.note("restepped", f"Key {key!r} learnt its history in {before}; {now}.")
+        elif was.format == 1:
+            series._date_history()
+        if rule.bars and rule.bars != plan.rule(key).bars:
+            steps = f"{rule.settings.horizon:,} steps of {duration_text(rule.bars.step)}"
+            remarks.note("step", f"Key {key!r} has a horizon of {steps}, which suit its stored history.")
         if plan.columns is not None and key not in plan.joins.values():
             kept = [
                 tuple(n for n in names if n.casefold() in plan.columns)
@@ -160,6 +173,15 @@ class Series:
             if kept[0]:
                 series._arrange(kept[0], kept[1], remarks)
         return series
+
+    def _date_history(self) -> None:
+        """Count back the dates of a history that was stored with none, as far as a gap may have been cut."""
+        timing, history = self.bars or self.clock, self.model.window()
+        if timing and self.step and (times := timing.times_learnt(len(history.values))).dtype.kind == "M":
+            seconds, missing = in_seconds(times), np.isnan(history.values).all(axis=1).cumsum()
+            long_gaps = np.flatnonzero(missing[_LONG_GAP:] - missing[:-_LONG_GAP] == _LONG_GAP)
+            seconds[: long_gaps[-1] + _LONG_GAP + 1 if len(long_gaps) else 0] = np.nan
+            self.model.start_again([(0, history._replace(seconds=seconds))])
 
     def _carry_on(self, clock: Clock | None, old: Bars | None) -> bool | None:
         """Take up a stored clock or bars. If a step now means something else, says if history was kept."""
@@ -170,24 +192,31 @@ class Series:
             self.clock = clock if self._clocked else None
             return None
         if new and old and (new.rule.step, new.sums) == (old.rule.step, old.sums):
-            old.follow(new.rule)
+            old.follow(new.rule, self._zone)
             self.bars = old
             return None
 
         if (model.channels, model.inputs) != (self.channels, self.inputs):
             model.arrange(self.channels, self.inputs)
-        history = model.history()
-        parts: Iterable[tuple[int, Floats, Flags | None]] = []
+        history = model.window()
+        parts: Iterable[tuple[int, History]] = []
         if old and not new:
             stride = round(old.interval / old.rule.step) or 1
             if abs(old.interval - stride * old.rule.step) < JITTER * old.interval:  # a bar had a tick at most
-                times, history, _ = old.unwind(history)
-                parts = [(0, history[times <= old.newest][::-stride][::-1], None)]
-                self.clock = Clock(old.newest, stride * old.rule.step / SECOND) if self._clocked else None
+                times, values, _ = old.unwind(*_dated(history, old))
+                begun = times <= old.newest
+                times = times[begun] + (old.newest - times[begun][-1:])
+                ticks = History(values[begun], in_seconds(times) if times.dtype.kind == "M" else None, None)
+                parts = [(0, ticks.rows(np.arange(len(times))[::-stride][::-1]))]
+                step = stride * old.rule.step / SECOND if old.rule.step % MONTH else None
+                self.clock = Clock(old.newest, step, self._zone) if self._clocked else None
         elif new:
-            bars = _resampled(history, clock, old, new)
-            parts = ((gap, part.values, part.held) for steps in bars for _, gap, part in steps.between_gaps())
-        model.start_again(parts)
+            parts = (
+                (gap, History(part.values, part.seconds, part.held))
+                for steps in _resampled(history, clock, old, new)
+                for _, gap, part in steps.between_gaps()
+            )
+        model.start_again(parts, self.step or np.nan)
         return len(model.history()) > 0
 
 
@@ -202,15 +231,23 @@ def _rule_for_history(plan: Plan, key: str, clock: Clock | None, bars: Bars | No
     return chosen if chosen.settings.horizon <= plan.horizon else rule
 
 
-def _resampled(history: Floats, clock: Clock | None, old: Bars | None, new: Bars) -> Iterable[Steps]:
+def _resampled(history: History, clock: Clock | None, old: Bars | None, new: Bars) -> Iterable[Steps]:
     """The history as `new` bars. That takes evenly spaced ticks, or bars that fit into the new ones."""
-    if old and new.rule.step % old.rule.step == 0:
-        times, history, published = old.unwind(history)
-        history[:, np.not_equal(old.sums, new.sums)] = np.nan  # a total is not a level
-        return new.resample(times, history, old.rule.step, published)
-    if clock and clock.step and (interval := round(clock.step * SECOND)) <= new.rule.step:
-        return new.resample(clock.times_learnt(len(history)), history, interval, None)
+    step = new.rule.step
+    if old and (step % old.rule.step == 0 or (step % MONTH == 0 and DAY % old.rule.step == 0)):
+        times, values, published = old.unwind(*_dated(history, old))
+        values[:, np.not_equal(old.sums, new.sums)] = np.nan  # a total is not a level
+        return new.resample(times, values, old.rule.step, published)
+    if clock and clock.step and (interval := round(clock.step * SECOND)) <= step:
+        return new.resample(*_dated(history, clock), interval, None)
     return ()
+
+
+def _dated(history: History, timing: Clock | Bars) -> tuple[Times, Floats]:
+    """The steps that have dates, and their values. If none has, all are counted back from the latest."""
+    if history.seconds is None or not (known := ~np.isnan(history.seconds)).any():
+        return timing.times_learnt(len(history.values)), history.values
+    return np.rint(history.seconds[known] * 1e6).astype("M8[us]").astype("M8[ns]"), history.values[known]
 
 
 def _fate(kept: bool) -> str:

@@ -12,28 +12,31 @@ from ...models.settings import LARGEST
 from ...numerics.arrays import Floats, Ints, Record, Records, records
 from ...numerics.compile import kernel
 from ..durations import DAY
+from .edges import bar_of, start_of
 
 NEVER = -(2**62)  # before any time or bar
 QUEUE = 8  # ticks that can wait for their dates to be judged
 LAST, MEAN, SUM, TICK_MEAN = range(4)
 HOLD, MISSING, ZERO = range(3)
-POSITION, FIRST, LENGTH, GAP, SEEN = range(5)
+POSITION, FIRST, LENGTH, GAP, SEEN, CLOSES = range(6)
 
 MOST_FILLED = 2000  # bars of a habitual silence; more would push all else out of the model's window
 _WAITED, _BELIEVED = 3, 6  # habitual silences that are filled; and if a tick then shows the channel alive
 _REMEMBERED = 16  # times its own length, after which a silence that has not come again is no habit
+_EVEN, _MOST_EVEN, _DENSE = 3, 12, 100  # a column is steady with this `evenness`, or this long a `streak`
 
 
 class Closed(NamedTuple):
     """Runs of closed bars. A run is one bar that may have had ticks, then empty ones."""
 
-    runs: Ints  # (runs, 5) closing tick's position, first bar, how many, steps missing before, last tick
+    # (runs, 6) closing tick's position, first bar, how many, `Steps.gaps`, last tick, `Steps.scheduled`
+    runs: Ints
     values: Floats  # (runs, 4, columns) first bar's value, the fill, bars that have either, first's ticks
     used: Ints  # (1,) runs
 
 
 def new_closed(most: int, columns: int) -> Closed:
-    return Closed(np.empty((most, 5), np.int64), np.empty((most, 4, columns)), np.zeros(1, np.int64))
+    return Closed(np.empty((most, 6), np.int64), np.empty((most, 4, columns)), np.zeros(1, np.int64))
 
 
 def new_columns(count: int) -> Records:
@@ -56,6 +59,10 @@ def new_columns(count: int) -> Records:
         heard=int,  # how many bars have had a tick, and the first of them
         born=int,
         move=float,  # the largest from one tick to the next
+        peak=float,  # the largest in size
+        interval=int,  # the latest between its ticks, and a score that rises when two in a row are alike
+        evenness=int,
+        streak=int,  # ticks since it last had an empty bar
         habit=int,  # the longest recent silence that was usual, in bars, and when one like it last ended
         habit_ended=int,
         lapse=int,  # the latest that was not
@@ -72,20 +79,27 @@ def present(value: float) -> bool:
 
 
 @kernel
-def outdated(bars: Record, column: Record, time: int) -> bool:
+def outdated(bars: Record, zone: Floats, column: Record, time: int) -> bool:
     """Whether a value's own bar has closed, and a newer value has come."""
-    return bool(time < column.time and time // bars.step < bars.open)
+    return bool(time < column.time and bar_of(bars, zone, time) < bars.open)
 
 
 @kernel
-def add(bars: Record, column: Record, time: int, value: float) -> None:
+def add(bars: Record, zone: Floats, column: Record, time: int, value: float) -> None:
     """Add to the open bar."""
     if time >= column.time:
         if column.aggregate == MEAN:
-            _weigh(bars, column, time)
+            _weigh(bars, zone, column, time)
         if column.heard:
             column.move = max(column.move, abs(value - column.last))
+        interval = time - column.time
+        if column.heard and interval:
+            alike = abs(interval - column.interval) < interval // 8 and interval // bars.step <= bars.filled
+            column.evenness = min(max(column.evenness + (1 if alike else -1), 0), _MOST_EVEN)
+            column.interval = interval
+        column.peak = max(column.peak, abs(value))
         column.last, column.time = value, time
+    column.streak = column.streak + 1 if column.bar + 1 >= bars.open else 1
     if not column.ticks:
         column.born, column.heard = column.born if column.heard else bars.open, column.heard + 1
         column.bar, column.lost = bars.open, False
@@ -94,9 +108,9 @@ def add(bars: Record, column: Record, time: int, value: float) -> None:
 
 
 @kernel
-def _weigh(bars: Record, column: Record, time: int) -> None:
+def _weigh(bars: Record, zone: Floats, column: Record, time: int) -> None:
     """The last value has lasted until `time`. A running mean keeps a constant exact."""
-    lasted = time - max(column.time, bars.open * bars.step)
+    lasted = time - max(column.time, start_of(bars, zone, bars.open))
     if lasted > 0 and column.until >= bars.open:
         column.covered += lasted
         column.mean += (column.last - column.mean) * (lasted / column.covered)
@@ -105,18 +119,43 @@ def _weigh(bars: Record, column: Record, time: int) -> None:
 @kernel
 def last_filled(bars: Record, column: Record) -> int:
     """The last bar that is filled, if the column has no more ticks."""
-    return int(column.bar + max(bars.filled, min(_WAITED * column.habit, MOST_FILLED)))
+    last = column.bar + max(bars.filled, min(_WAITED * column.habit, MOST_FILLED))
+    return int(min(last, max(bars.closing - 1, column.bar)) if bars.closes and bars.habitual else last)
 
 
 @kernel
-def end_silence(bars: Record, column: Record, bar: int, value: float) -> None:
+def is_shut(columns: Records, silence: int) -> bool:
+    """Whether the key ticked steadily up to this silence, and so does not report on change.
+
+    Sums have no say, as their empty bars are true zeros.
+    """
+    steady = False
+    for c in range(len(columns)):
+        column = columns[c]
+        if column.fill != ZERO and column.heard:
+            if _rests(column):
+                return False
+            steady |= (column.evenness >= _EVEN or column.streak >= _DENSE) and silence / 2 > column.interval
+    return steady
+
+
+@kernel
+def _rests(column: Record) -> bool:
+    """It has wound down to about zero, as solar power does at dusk."""
+    return bool(abs(column.last) <= 0.1 * column.peak and column.move < 0.9 * column.peak)
+
+
+@kernel
+def end_silence(bars: Record, column: Record, bar: int, value: float, shut: bool) -> None:
     """A value has come for a later bar. Fill the bars up to it if such a silence is usual for the column."""
     silence = bar - column.bar
     if silence <= 0 or column.lost or not (column.heard and bars.habitual):
         return
     if bar - silence - column.habit_ended > _REMEMBERED * column.habit:
         column.habit = 0
-    if silence <= bars.filled + 1 or (silence <= MOST_FILLED and _is_usual(bars, column, silence, value)):
+    if silence <= bars.filled + 1 or (
+        silence <= MOST_FILLED and _is_usual(bars, column, silence, value, shut)
+    ):
         column.until = max(column.until, bar)
         if 2 * silence >= column.habit:
             column.habit, column.habit_ended = max(column.habit, silence), bar
@@ -127,15 +166,15 @@ def end_silence(bars: Record, column: Record, bar: int, value: float) -> None:
 
 
 @kernel
-def _is_usual(bars: Record, column: Record, silence: int, value: float) -> bool:
+def _is_usual(bars: Record, column: Record, silence: int, value: float, shut: bool) -> bool:
     """It is like the column's habit or its last lapse, or the column is too new to have shown a habit."""
     lapse, day = column.lapse, DAY / bars.step
     again = lapse <= 2 * silence <= 4 * lapse and column.bar - column.lapse_ended <= 4 * lapse
     unknown = column.heard <= 3 and silence <= 7 * day
     # As a first night does: the value takes up where it left off, so holding it was right.
-    unmoved = abs(value - column.last) <= column.move and silence <= day
+    unmoved = (abs(value - column.last) <= column.move or _rests(column)) and silence <= day
     first_night = unmoved and column.bar - column.born <= 2 * day
-    return bool(silence <= _BELIEVED * column.habit or again or unknown or first_night)
+    return bool(silence <= _BELIEVED * column.habit or unknown or (not shut and (again or first_night)))
 
 
 @kernel
@@ -148,25 +187,28 @@ def last_bar(columns: Records) -> int:
 
 
 @kernel
-def close(bars: Record, columns: Records, upto: int, position: int, closed: Closed) -> None:
+def close(bars: Record, zone: Floats, columns: Records, upto: int, position: int, closed: Closed) -> None:
     """Close the bars before `upto`, and open that one."""
     length = min(upto, last_bar(columns) + 1) - bars.open
     if length > 0 and bars.open != NEVER:
         run, values = closed.runs[closed.used[0]], closed.values[closed.used[0]]
         run[POSITION], run[FIRST], run[LENGTH], run[SEEN] = position, bars.open, length, NEVER
-        run[GAP] = 0 if bars.issued == NEVER else max(bars.open - bars.issued - 1, 0)
+        run[GAP] = 0 if bars.issued == NEVER else max(bars.open - bars.issued - 1 - bars.closed, 0)
+        if bars.found:
+            run[GAP] = -bars.found
+        run[CLOSES], bars.closed, bars.found = bars.closes, 0, 0
         for c in range(len(columns)):
             column = columns[c]
             run[SEEN] = max(run[SEEN], column.time)
             values[2, c], values[3, c] = column.until + 1 - bars.open, column.ticks
-            values[0, c], values[1, c] = _settle(bars, column)
+            values[0, c], values[1, c] = _settle(bars, zone, column)
         closed.used[0] += 1
         bars.issued = bars.open + length - 1
     bars.open = upto
 
 
 @kernel
-def _settle(bars: Record, column: Record) -> tuple[float, float]:
+def _settle(bars: Record, zone: Floats, column: Record) -> tuple[float, float]:
     """Empty the column. Returns the open bar's value, and that of empty bars after it."""
     if column.ticks:
         column.held = column.total if column.aggregate == SUM else column.last
@@ -175,7 +217,7 @@ def _settle(bars: Record, column: Record) -> tuple[float, float]:
     if column.ticks and column.aggregate == TICK_MEAN:
         value = column.total / column.ticks
     elif column.ticks and column.aggregate == MEAN:
-        _weigh(bars, column, (bars.open + 1) * bars.step)
+        _weigh(bars, zone, column, start_of(bars, zone, bars.open + 1))
         value = column.mean if column.covered else column.last
     column.total, column.ticks, column.mean, column.covered = 0.0, 0, 0.0, 0
     return value, fill

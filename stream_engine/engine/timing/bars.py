@@ -1,4 +1,4 @@
-"""The bars of a fixed `--every`: aligned to the epoch, [start, end), and stamped at the end."""
+"""The bars of a fixed `--every`: [start, end), and stamped at the end."""
 
 import heapq
 from collections import defaultdict
@@ -7,12 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...models.times import offsets_of
 from ...numerics.arrays import Floats, Ints
-from ..batch import Batch, Positions, Times
-from ..durations import SECOND
+from ..batch import NO_TIME, Batch, Positions, Times
+from ..durations import MONTH, SECOND
 from ..plan import AGGREGATES, FILLS, BarRule
-from . import timeline
+from . import edges, timeline
 from .aggregates import (
+    CLOSES,
     FIRST,
     GAP,
     HOLD,
@@ -26,7 +28,7 @@ from .aggregates import (
     new_closed,
     new_columns,
 )
-from .steps import Steps, restore_fields, save_fields
+from .steps import OVERLAP, Steps, restore_fields, save_fields
 
 _FAULTS = (
     "tick after its bar had closed, added to the open one",
@@ -35,7 +37,8 @@ _FAULTS = (
     "tick dated ahead of the ticks after it, added to the open bar",
     "clock set back; its bars carry on from the earlier time",
     "tick skipped: it has no time from 1824 to 2116, which bars need; see --time",
-    "tick skipped: no newer than the history that its key learnt from a file",
+    OVERLAP,
+    "tick skipped: it was sent again",
 )
 _LAST_POSITION = 2**40  # of bars that no tick closed: after those of the batch's ticks
 
@@ -43,20 +46,26 @@ _LAST_POSITION = 2**40  # of bars that no tick closed: after those of the batch'
 class Bars:
     """One key's open bar."""
 
-    def __init__(self, rule: BarRule, beat: int) -> None:
+    def __init__(self, rule: BarRule, beat: int, zone: str | None) -> None:
         self.rule = rule
         self.source = 0  # that of the latest tick, whose `now` closes the bars
         self.due: int | None = None  # the `now` at which they next may
-        self._dated = True
         self._state = timeline.new_bars(rule.step, rule.filled, rule.stale is None, beat)
         self._names: Sequence[str] = ()
         self._columns = new_columns(0)
+        self._align(zone, dated=True)
+
+    def _align(self, zone: str | None, *, dated: bool) -> None:
+        self._zone, self._dated, self._offsets = zone, dated, offsets_of(zone if dated else None)
+        self._origin, self._uneven = edges.alignment(self.rule.step, self._offsets)
+        self._state["origin"], self._state["uneven"], self._state["dated"] = self._origin, self._uneven, dated
 
     def save(self) -> dict[str, Any]:
         fields = {"state": save_fields(self._state), "columns": save_fields(self._columns)}
         return fields | {
             "names": self._names,
             "dated": self._dated,
+            "zone": self._zone,
             "source": self.source,
             "span": self.rule.span,
             "default": self.rule.default,
@@ -65,16 +74,19 @@ class Bars:
     @classmethod
     def restore(cls, saved: dict[str, Any], beat: int) -> Self:
         """The bars as they were stored. `follow` gives them this run's settings."""
-        bars = cls(BarRule(saved["state"]["step"][0], span=saved["span"], default=saved["default"]), beat)
+        rule = BarRule(saved["state"]["step"][0], span=saved["span"], default=saved["default"])
+        bars = cls(rule, beat, None)
         bars._names, bars._columns = saved["names"], new_columns(len(saved["names"]))
-        restore_fields(bars._state, saved["state"], but=("grace", "patience"))
+        restore_fields(bars._state, saved["state"], but=("grace", "patience", "origin", "uneven", "dated"))
         restore_fields(bars._columns, saved["columns"])
-        bars._dated, bars.source = saved["dated"], saved["source"]
+        bars._align(saved["zone"], dated=saved["dated"])
+        bars.source = saved["source"]
         bars._note_due()
         return bars
 
-    def follow(self, rule: BarRule) -> None:
-        """Change to a rule with the same step."""
+    def follow(self, rule: BarRule, zone: str | None) -> None:
+        """Change to a rule with the same step. In another zone, the open bar ends at the nearest edge."""
+        self._align(zone, dated=self._dated)
         self.rule, self._state["filled"], self._state["habitual"] = rule, rule.filled, rule.stale is None
         self.arrange(self._names)
 
@@ -117,7 +129,9 @@ class Bars:
         # The wall clock has its say after all of the batch's ticks, which may come in several parts.
         end = timeline.MORE
         if rows:
-            times, values, self._dated = _nanoseconds(rows.times), rows.values, rows.times.dtype.kind == "M"
+            times, values = _nanoseconds(rows.times), rows.values
+            if self._dated != (rows.times.dtype.kind == "M"):
+                self._align(self._zone, dated=not self._dated)
             if batch.source != self.source:  # two sources' batches are not in the order of their `now`
                 self.source, self._state["now"] = batch.source, NEVER
             self._columns["source"][~np.isnan(values).all(axis=0)] = batch.source
@@ -137,21 +151,39 @@ class Bars:
         timeline.relink(self._state, self._columns, batch.source, not batch.down, batch.now or 0)
         self._note_due()
 
-    def unwind(self, history: Floats) -> tuple[Times, Floats, int]:
+    def targets(self, stamps: Times, horizon: int) -> Times | None:
+        """As in `Records.target_times`, for the bars with these stamps."""
+        if not (self._uneven and self._dated):
+            return None
+        stamps = stamps.view(np.int64)
+        ends = self._starts(self._bars_of(stamps)[:, None] + np.arange(1, horizon + 1))
+        even = (np.diff(ends, prepend=stamps[:, None]) == self.rule.step).all(axis=1)
+        ends[even[:, None] | (ends >= edges.LATEST)] = NO_TIME
+        return None if even.all() else self._times(ends)
+
+    def times_learnt(self, count: int) -> Times:
+        """The stamps of the latest bars, oldest first, if none was left out."""
+        return self._times(self._starts(self._last_issued + 1 - np.arange(count)[::-1]))
+
+    @property
+    def _last_issued(self) -> int:
+        issued = int(self._state["issued"][0])
+        return issued if issued != NEVER else int(self._state["open"][0]) - 1
+
+    def unwind(self, stamps: Times, history: Floats) -> tuple[Times, Floats, int]:
         """Ticks that would make these bars again: those learnt, which are given, and then the open one.
 
         Also gives the time up to which bars have had records. The bars are of no use afterwards.
         """
-        step, issued = self.rule.step, int(self._state["issued"][0])
-        last = issued if issued != NEVER else int(self._state["open"][0]) - 1
-        times, values = [(last - np.arange(len(history))[::-1]) * step], [history]
+        published = int(self._starts(np.array([self._last_issued + 1]))[0])
+        bars, values = [self._bars_of(_nanoseconds(stamps) - self.rule.step // 2)], [history]
         nothing = np.empty(0, np.int64), np.empty((0, len(self._names)))
         self._state["waiting"] = 0
         closed, _ = self._run(*nothing, True, NEVER, timeline.END)
         if closed.used[0]:
             (bar,) = self._spell_out(closed, np.zeros(1, np.intp), 1)
-            times, values = [*times, closed.runs[:1, FIRST] * step], [history, bar.values]
-        return self._times(np.concatenate(times)), np.vstack(values), (last + 1) * step
+            bars, values = [*bars, closed.runs[:1, FIRST]], [history, bar.values]
+        return self._times(self._starts(np.concatenate(bars))), np.vstack(values), published
 
     def resample(self, times: Times, values: Floats, interval: int, published: int | None) -> Iterator[Steps]:
         """Make a history of ticks `interval` apart into bars, of which the last may stay open.
@@ -160,13 +192,14 @@ class Bars:
         """
         if not len(times):
             return
-        self._dated, step = times.dtype.kind == "M", self.rule.step
+        self._align(self._zone, dated=times.dtype.kind == "M")
         nanoseconds = _nanoseconds(times)
-        first = -(-(int(nanoseconds[0]) - interval + 1) // step)  # the bar that is not short of its start
-        taken = (nanoseconds // step >= min(first, nanoseconds[-1] // step)) & ~np.isnan(values).all(axis=1)
+        bars = self._bars_of(nanoseconds)
+        first = self._bars_of(nanoseconds[:1] - interval)[0] + 1  # the bar that is not short of its start
+        taken = (bars >= min(first, bars[-1])) & ~np.isnan(values).all(axis=1)
         if not taken.any():
             return
-        over = published is not None and (nanoseconds[taken][-1] // step + 1) * step <= published
+        over = published is not None and self._starts(bars[taken][-1:] + 1)[0] <= published
         end = timeline.PAUSE if over else timeline.MORE
         closed, _ = self._run(nanoseconds[taken], values[taken], False, NEVER, end)
         self._state["arrival"], self._state["arrival_interval"] = NEVER, 0
@@ -176,9 +209,22 @@ class Bars:
     def _run(self, times: Ints, values: Floats, own_times: bool, now: int, end: int) -> tuple[Closed, Ints]:
         closed = new_closed(2 * (len(times) + QUEUE) + 3, values.shape[1])
         faults, values = np.zeros(len(_FAULTS), np.int64), np.require(values, np.float64, ["C", "W"])
-        timeline.advance(self._state, self._columns, times, values, own_times, now, end, closed, faults)
+        timeline.advance(
+            self._state, self._offsets, self._columns, times, values, own_times, now, end, closed, faults
+        )
         self._note_due()
         return closed, faults
+
+    def _starts(self, bars: Ints) -> Ints:
+        return self._converted(bars, False) if self._uneven else bars * self.rule.step + self._origin
+
+    def _bars_of(self, times: Ints) -> Ints:
+        return self._converted(times, True)
+
+    def _converted(self, numbers: Ints, to_bars: bool) -> Ints:
+        numbers = numbers.copy()
+        edges.convert(self._state, self._offsets, numbers.reshape(-1), to_bars)
+        return numbers
 
     def _note_due(self) -> None:
         due = self._state["due"].item()
@@ -199,12 +245,15 @@ class Bars:
             values = np.where(empty, fill, first)
             values[within[:, None] >= lasting] = np.nan
             gaps, any_empty = run[:, GAP] * (within == 0), empty.any()
+            stamps = self._starts(run[:, FIRST] + within + 1)
             yield Steps(
                 positions[run[:, POSITION]],
-                self._times((run[:, FIRST] + within + 1) * step),
+                self._times(stamps),
                 values,
                 gaps if gaps.any() else None,
-                np.full(len(index), step / SECOND),
+                np.full(len(index), step / SECOND if step % MONTH else np.nan),
+                stamps / SECOND if self._dated else None,
+                run[:, CLOSES] > 0 if run[:, CLOSES].any() else None,
                 self._times(run[:, SEEN].copy()),
                 empty.all(axis=1) if any_empty else None,
                 empty & (self._columns["fill"] == HOLD) if any_empty else None,
@@ -214,7 +263,7 @@ class Bars:
 def _nanoseconds(times: Times) -> Ints:
     if times.dtype.kind == "M":
         return times.astype(np.int64)
-    return np.where(np.abs(times) < timeline.LATEST / SECOND, np.rint(times * SECOND), NEVER).astype(np.int64)
+    return np.where(np.abs(times) < edges.LATEST / SECOND, np.rint(times * SECOND), NEVER).astype(np.int64)
 
 
 class Timers:
@@ -248,7 +297,7 @@ class Timers:
         return bool(heap) and (heap[0][0] <= now or self._stepped_back(source, now))
 
     def _stepped_back(self, source: int, now: int) -> bool:
-        return now < self._now.get(source, timeline.LATEST) - timeline.SLACK
+        return now < self._now.get(source, edges.LATEST) - timeline.SLACK
 
     def ringing(self, source: int, now: int) -> list[str]:
         """These keys' timers are no longer set. All ring if the wall clock may have stepped back."""

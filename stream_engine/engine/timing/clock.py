@@ -9,10 +9,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ...numerics.arrays import Floats, Ints, Record, Records, records
+from ...models.times import offsets_of
+from ...models.window.calendar import DAY
+from ...numerics.arrays import Flags, Floats, Ints, Record, Records, records
 from ...numerics.compile import entry, kernel
 from ..batch import NO_TIME, Times
-from ..durations import SECOND
+from ..durations import LONGEST, SECOND
+from . import closures
 from .steps import Revision, restore_fields, save_fields
 
 PROOF = 12  # equal intervals in a row that prove a spacing; trading days never have more than four
@@ -23,27 +26,33 @@ TRUSTED_GAP = 100  # a longer gap may be a wrong date, so it is bridged once the
 WARY_TICKS = 2000  # as is any gap for so long after a wrong date, since undoing one relearns the window
 LONGEST_GAP = 1e15  # steps; keeps the count inside an integer
 JUMPS = 4  # how many are remembered
+DOUBTED = 8  # ticks after a jump back whose dates the model is not told
+REGULAR = 12  # the `evenness` from which ticks with no step, such as months, have times for their targets
 
 
 class Timing(NamedTuple):
     """What a `Clock` makes of consecutive ticks."""
 
-    gaps: Ints | None  # the steps missing before each tick, if any are
+    gaps: Ints | None  # as in `Steps`
     steps: Floats  # the spacing in force at each tick; NaN while a tick is a step
+    seconds: Floats | None
+    scheduled: Flags | None
     late: int  # ticks dated before their predecessor
     restepped: bool  # the spacing has changed
     revision: Revision | None  # to be made before the last tick is learnt
 
 
 class Clock:
-    """One key's clock. It never drops or reorders a tick, so no wrong date can lock out later ones."""
+    """One key's clock. `advance` never drops or reorders a tick, so no wrong date can lock out later ones."""
 
-    def __init__(self, first: Times, step: float | None = None) -> None:
+    def __init__(self, first: Times, step: float | None = None, zone: str | None = None) -> None:
         """With a `step`, the clock carries on after a tick at the `first` time."""
         self.dtype = first.dtype
+        self._zone = offsets_of(zone)
         # Times are taken from the first, as a float has too few digits for nanoseconds since 1970.
         self._dated = first.dtype.kind == "M"
         self._origin = int(first.view(np.int64)[0])
+        self._file_end: int | None = None  # the last date of a history from a file, until live ticks pass it
         self._state = records(
             1,
             last=float,  # the previous tick's time
@@ -61,18 +70,23 @@ class Clock:
             run_sum=float,
             run_min=float,
             run_max=float,
+            evenness=int,  # rises when two intervals in a row are roughly alike, and falls when they are not
+            **closures.FIELDS,
         )
         self._state["jump_from"] = np.nan
         self._state["step"] = self._state["proven"] = step or np.nan
         self._state["last"] = 0.0 if step else np.nan
 
     def save(self) -> dict[str, Any]:
-        return {"state": save_fields(self._state), "dated": self._dated, "origin": self._origin}
+        state = save_fields(self._state)
+        return {"state": state, "dated": self._dated, "origin": self._origin, "file_end": self._file_end}
 
     @classmethod
-    def restore(cls, saved: dict[str, Any]) -> Self:
-        clock = cls(np.array([saved["origin"]], np.int64).view("M8[ns]" if saved["dated"] else np.float64))
+    def restore(cls, saved: dict[str, Any], zone: str | None) -> Self:
+        origin = np.array([saved["origin"]], np.int64).view("M8[ns]" if saved["dated"] else np.float64)
+        clock = cls(origin, zone=zone)
         restore_fields(clock._state, saved["state"])
+        clock._file_end = saved["file_end"]
         return clock
 
     @property
@@ -90,39 +104,99 @@ class Clock:
         times: Times = origin + (np.rint(elapsed * 1e6).astype("m8[us]") if self._dated else elapsed)
         return times
 
+    def overlap(self, times: Times, now: int | None) -> Flags | None:
+        """Which live ticks a file has already given, if any. A far older date is from a clock's reset."""
+        end, dates = self._file_end, times.view(np.int64)
+        if now is None:
+            self._file_end = dates.item(-1) if self._dated else None
+        if now is None or end is None:
+            return None
+        passed = np.logical_or.accumulate(dates > end) | (end > now)
+        self._file_end = None if passed[-1] else end
+        known: Flags = ~passed & (dates > end - LONGEST)
+        return known if known.any() else None
+
     def advance(self, times: Times) -> Timing:
         """Take the ticks up to the first that calls for a revision, and that one; usually all."""
-        gaps, steps = np.empty(len(times), np.int64), np.empty(len(times))
+        gaps, steps, seconds = np.empty(len(times), np.int64), np.empty(len(times)), np.empty(len(times))
+        flags = np.empty(len(times), bool)
         bits = times.view(np.int64).copy()  # one type for the kernel, whatever the source's array is like
-        count, recent, stride, late, gapped, restepped = _advance(
-            self._state, bits, self._origin, self._dated, gaps, steps
+        count, recent, stride, late, gapped, scheduled, restepped = _advance(
+            self._state, self._zone, bits, self._origin, self._dated, gaps, steps, seconds, flags
         )
+        revision = None
         if recent:
-            return Timing(gaps[:count], steps[:count], late, restepped, Revision(recent, stride))
-        return Timing(gaps if gapped else None, steps, late, restepped, None)
+            gaps, steps, seconds, flags = gaps[:count], steps[:count], seconds[:count], flags[:count]
+            revision = Revision(recent, stride)
+        dates = seconds if self._dated else None
+        return Timing(
+            gaps if gapped else None, steps, dates, flags if scheduled else None, late, restepped, revision
+        )
 
 
 @entry
 def _advance(
-    state: Records, bits: Ints, origin: int, dated: bool, gaps: Ints, steps: Floats
-) -> tuple[int, int, float, int, bool, bool]:
+    state: Records,
+    zone: Floats,
+    bits: Ints,
+    origin: int,
+    dated: bool,
+    gaps: Ints,
+    steps: Floats,
+    seconds: Floats,
+    scheduled: Flags,
+) -> tuple[int, int, float, int, bool, bool, bool]:
     """Stops after a tick that calls for a `Revision`. Returns how many it took, and the revision's fields."""
-    clock, count, recent, stride, late, gapped = state[0], 0, 0, 1.0, 0, False
+    clock, count, recent, stride, late, gapped, any_scheduled = state[0], 0, 0, 1.0, 0, False, False
     before = clock.step
     while count < len(bits) and not recent:
         time, gap = _elapsed(bits[count], origin, dated), 0
-        late += time < clock.last
-        if not math.isnan(time - clock.last + clock.step):
+        interval, date = time - clock.last, bits[count] / SECOND
+        late += interval < 0
+        if not math.isnan(interval + clock.step):
+            found = _pass_closure(clock, zone, date, interval) if dated else 0
             gap, recent = _missing_steps(clock, time)
+            gap = gap or -found
         if not math.isnan(clock.last):
-            stride = _learn_spacing(clock, time - clock.last)
+            stride = _learn_spacing(clock, interval)
         if stride != 1:
             recent = PROOF
         gaps[count], steps[count], clock.last = 0 if recent else gap, clock.step, time
-        gapped |= gap > 0
+        believed = dated and not (math.isnan(time) or _in_doubt(clock))
+        seconds[count], scheduled[count] = (
+            date if believed else np.nan,
+            believed and _is_scheduled(clock, zone),
+        )
+        gapped, any_scheduled = gapped or gap != 0, any_scheduled or scheduled[count]
         count += 1
     restepped = clock.step != before and not (math.isnan(before) and math.isnan(clock.step))
-    return count, recent, stride, late, gapped, restepped
+    return count, recent, stride, late, gapped, any_scheduled, restepped
+
+
+@kernel
+def _pass_closure(clock: Record, zone: Floats, date: float, interval: float) -> int:
+    """Move the clock over the closed steps before this tick. Returns those of a newly found closure."""
+    closed, found = closures.judge(clock, zone, date - interval + clock.step, date, clock.step)
+    if closed:
+        clock.last += closed * clock.step
+        _forget_jumps(clock, JUMPS)
+    if clock.closes and abs(interval - clock.step) < clock.step / 2:  # one stray date ends no closure
+        closures.attend(clock, zone, date, clock.step)
+    return found
+
+
+@kernel
+def _in_doubt(clock: Record) -> bool:
+    went_back = clock.jump_to[0] < clock.jump_from[0] and clock.jump_ticks[0] <= DOUBTED
+    return bool(not math.isnan(clock.step) and (clock.owed > 0 or went_back))
+
+
+@kernel
+def _is_scheduled(clock: Record, zone: Floats) -> bool:
+    """Whether ticks follow a pattern that the step alone does not give. Days vary with summer time."""
+    if math.isnan(clock.step):
+        return bool(clock.evenness >= REGULAR)
+    return bool(clock.closes or (clock.step >= DAY and zone.shape[1] > 1))
 
 
 @kernel
@@ -200,6 +274,8 @@ def _learn_spacing(clock: Record, interval: float) -> float:
     clock.misses = 0 if _alike(interval, clock.step) else clock.misses + 1
     if clock.misses >= DISPROOF:
         clock.step = np.nan
+    alike = clock.run > 0 and abs(interval - clock.run_sum / clock.run) < 0.12 * interval  # as months are
+    clock.evenness = min(max(clock.evenness + (3 if alike else -1), 0), 3 * REGULAR)
     if clock.run == 0 or not _alike(interval, clock.run_sum / clock.run):
         clock.run, clock.run_sum, clock.run_min, clock.run_max = 0, 0.0, interval, interval
     clock.run += 1

@@ -12,6 +12,8 @@ from ...errors import StreamEngineError
 from ...numerics.arrays import Flags, Floats, Ints, Records
 from ..batch import Positions, Times
 
+OVERLAP = "tick skipped: no newer than the history that its key learnt from a file"
+
 
 class Steps(Struct, frozen=True, gc=False):
     """Rows to learn, each of which makes one record."""
@@ -19,12 +21,17 @@ class Steps(Struct, frozen=True, gc=False):
     positions: Positions
     times: Times
     values: Floats
-    gaps: Ints | None  # the steps missing before each row, if any are
-    spacing: Floats  # NaN while a tick is a step
+    # The steps missing before each row, if any are. If negative, none is, and earlier gaps of that many steps
+    # or more have proved to be closures.
+    gaps: Ints | None
+    spacing: Floats  # NaN while a tick is a step, and for months
+    seconds: Floats | None = None  # the dates to learn by, with NaN if in doubt; None for a plain clock
+    scheduled: Flags | None = None  # where the model's calendar may know the targets' times better
     # Only bars have the rest.
     last_seen: Times | None = None
     filled: Flags | None = None  # no tick fell in the bar
     held: Flags | None = None  # which values repeat an earlier bar's, if any do
+    targets: Times | None = None  # as in `Records.target_times`, for bars that differ in length
 
     def cut(self, start: int, end: int) -> "Steps":
         columns: list[Any] = [None if column is None else column[start:end] for column in astuple(self)]
@@ -39,18 +46,51 @@ class Steps(Struct, frozen=True, gc=False):
             yield start, int(self.gaps[start]), self.cut(start, end)
 
 
+class History(NamedTuple):
+    """Steps that a model has learnt, or is to learn again."""
+
+    values: Floats
+    seconds: Floats | None
+    held: Flags | None
+
+    def rows(self, rows: slice | Ints | Flags) -> "History":
+        columns: list[Any] = [None if column is None else column[rows] for column in self]
+        return History(*columns)
+
+    def without_closures(self, length: float, step: float) -> "History":
+        """Less the steps that were bridged or filled in silences of about `length` seconds, or more."""
+        values, seconds, held = self
+        if seconds is None or held is None:
+            return self
+        empty = np.isnan(values) | held | ((values == 0) & held.any(axis=1, keepdims=True))
+        real, seconds = np.flatnonzero(~empty.all(axis=1)), seconds.copy()
+        doubted = np.isnan(seconds[real[:-1]])  # the first after a long gap, until the next confirmed it
+        seconds[real[:-1][doubted]] = seconds[real[1:][doubted]] - step
+        ends, kept = np.append(real, len(values)), np.ones(len(values), bool)
+        lengths = np.diff(seconds[real], append=np.inf)
+        for place in np.flatnonzero(lengths >= 0.9 * length + step).tolist():
+            kept[ends[place] + 1 : ends[place + 1]] = False
+        # Such a gap was bridged after its first tick.
+        for place in np.flatnonzero(doubted).tolist():
+            kept[ends[place] + 1 : ends[place + 1]] = False
+        return History(values, seconds, held).rows(kept)
+
+
 class Revision(NamedTuple):
     """A correction to the steps that have been learnt, as a clock finds that it misjudged them."""
 
     ticks: int  # the latest ones, which prove to have no missing steps between them
     stride: float  # earlier steps to one new step; under 1 they cannot be resampled, and are dropped
 
-    def applied_to(self, history: Floats) -> Floats:
-        recent = np.flatnonzero(~np.isnan(history).all(axis=1))[-self.ticks :]
+    def applied_to(self, history: History) -> History:
+        recent = np.flatnonzero(~np.isnan(history.values).all(axis=1))[-self.ticks :]
         if not len(recent) or self.stride < 1:
-            return history[recent]
+            return history.rows(recent)
         earlier = np.rint(np.arange(recent[0] - self.stride, -0.5, -self.stride)[::-1]).astype(np.intp)
-        return history[np.append(earlier, recent)]
+        history = history.rows(np.append(earlier, recent))
+        if self.stride == 1 and history.seconds is not None:  # their dates were wrong: they came when due
+            history.seconds[len(earlier) :] = np.nan
+        return history
 
 
 def save_fields(array: Records) -> dict[str, list[Any]]:

@@ -7,9 +7,12 @@ have closed, waits there until the wall clock or the ticks after it show whether
 run `offset` behind it.
 """
 
+import numpy as np
+
 from ...numerics.arrays import Floats, Ints, Record, Records, records
 from ...numerics.compile import entry, kernel
 from ..durations import LONGEST, SECOND
+from . import closures
 from .aggregates import (
     NEVER,
     QUEUE,
@@ -17,19 +20,21 @@ from .aggregates import (
     add,
     close,
     end_silence,
+    is_shut,
     last_bar,
     last_filled,
     outdated,
     present,
     stop_filling,
 )
+from .edges import LATEST, bar_of, start_of
 
-FOLDED, DROPPED, FUTURE, EARLY, RESET, UNDATED, KNOWN = range(7)
+FOLDED, DROPPED, FUTURE, EARLY, RESET, UNDATED, KNOWN, RESENT = range(8)
 MORE, PAUSE, END = range(3)  # after a batch, its source goes on; ends until a later run; or ends for good
-LATEST = 2**62  # the year 2116; differences of times stay inside an integer
 SLACK = 2 * SECOND  # how far a date may be from the wall clock and still be vouched for by it
 
-_WAIT, _TAKE, _REFUTE, _SET_BACK = range(4)
+_WAIT, _TAKE, _REFUTE, _SET_BACK, _SKIP = range(5)
+_SAMPLES = 64  # of one tick in each QUEUE, so that ticks that are sent again are known before they leave it
 _STUCK_AFTER = 100  # outdated ticks in a row that show a clock set back, even if they do not span a step
 _BUNCHED = SECOND // 4  # the longest pause between the first ticks of a backlog
 _BACKLOG_WAIT = 5 * SECOND  # for a key's first tick, once its source is up again
@@ -39,6 +44,9 @@ def new_bars(step: int, filled: int, habitual: bool, beat: int) -> Records:
     bars = records(
         1,
         step=int,
+        origin=int,  # see `edges.alignment`
+        uneven=bool,
+        dated=bool,  # times are dates, and not a plain clock's
         filled=int,  # empty bars in a row that are filled
         habitual=bool,  # and more, if a column's habits call for it
         grace=int,  # how long after its end a bar waits for ticks that are on their way
@@ -67,6 +75,13 @@ def new_bars(step: int, filled: int, habitual: bool, beat: int) -> Records:
         arrival_interval=float,
         spread_from=int,  # while a backlog is spread out: a recent arrival, and how late that was
         spread_lag=int,
+        samples=(np.int32, _SAMPLES),  # a ring of recent ticks' fingerprints
+        opener=int,  # and that of the open bar's first tick
+        resent=int,  # how many more old ticks may be repeats, as one has been
+        **closures.FIELDS,
+        closing=int,  # the first bar of the next closure
+        closed=int,  # bars of a closure since the last record, and of one that has just been found
+        found=int,
     )
     bars["step"], bars["filled"], bars["habitual"] = step, filled, habitual
     bars["grace"], bars["patience"] = min(max(step // 10, SECOND // 4), 5 * SECOND), 2 * beat + SLACK // 2
@@ -79,6 +94,7 @@ def new_bars(step: int, filled: int, habitual: bool, beat: int) -> Records:
 @entry
 def advance(
     state: Records,
+    zone: Floats,
     columns: Records,
     times: Ints,
     values: Floats,
@@ -100,30 +116,35 @@ def advance(
             faults[KNOWN] += 1  # a live source overlaps the history; an older date is from a clock's reset
         else:
             time = (
-                times[i] if own_times else _date_by_arrival(bars, columns, times[i], now, i, closed, faults)
+                times[i]
+                if own_times
+                else _date_by_arrival(bars, zone, columns, times[i], now, i, closed, faults)
             )
             present_time = not own_times or (bars.stepped and abs(time - now) < SLACK)
-            if present_time and bars.open - time // bars.step <= 2:
+            if present_time and bars.open - bar_of(bars, zone, time) <= 2:
                 time = max(
                     time, bars.newest
                 )  # the wall clock has stepped back, too little to go back with it
             bars.queue[bars.waiting] = time
             for c in range(len(columns)):
                 columns[c].queue[bars.waiting] = values[i, c]
+            old = time < bars.newest or (time == bars.newest and (bars.dropped > 0 or bars.waiting > 0))
+            if old and not (present_time or abs(time - now) < SLACK):
+                _note_repeat(bars, columns)
             bars.waiting, bars.queued = bars.waiting + 1, now
-            _drain(bars, columns, own_times, now, MORE, i, closed, faults)
-    _drain(bars, columns, True, now, end, len(times), closed, faults)
+            _drain(bars, zone, columns, own_times, now, MORE, i, closed, faults)
+    _drain(bars, zone, columns, True, now, end, len(times), closed, faults)
     stuck = own_times and bars.newest == newest and bars.offset != NEVER  # it must not stop the bars too
     if now != NEVER and bars.believed > believed and not stuck:
         latest = bars.newest if bars.spread_from == NEVER else bars.arrival
         bars.offset, bars.delay = now - latest, latest - bars.newest
     if end == END:
-        _finish(bars, columns, len(times), closed)
-    elif end == PAUSE and (bars.newest + usual_interval(bars)) // bars.step > bars.open:
-        _close_begun(bars, columns, len(times), closed)
+        _finish(bars, zone, columns, len(times), closed)
+    elif end == PAUSE and bar_of(bars, zone, bars.newest + usual_interval(bars)) > bars.open:
+        _close_begun(bars, zone, columns, len(times), closed)
     bars.due = NEVER
     if now != NEVER and bars.offset != NEVER:
-        _close_quiet(bars, columns, now, len(times), closed)
+        _close_quiet(bars, zone, columns, now, len(times), closed)
 
 
 @entry
@@ -147,6 +168,29 @@ def usual_interval(bars: Record) -> int:
 
 
 @kernel
+def _fingerprint(bars: Record, columns: Records, place: int) -> int:
+    """Of a waiting tick's time and values."""
+    prime = 2**31 - 1
+    mark = bars.queue[place] % prime
+    for c in range(len(columns)):
+        value = columns[c].queue[place]
+        if present(value):
+            mark = (mark * 48_271 + np.float64(value).view(np.int64) % prime) % prime
+    return int(mark + 1)
+
+
+@kernel
+def _note_repeat(bars: Record, columns: Records) -> None:
+    """An old tick that is the same as one that was taken has been sent again: no clock was set back."""
+    mark = _fingerprint(bars, columns, bars.waiting)
+    known = mark == bars.opener
+    for sample in bars.samples:
+        known |= mark == sample
+    if known:
+        bars.resent = (_SAMPLES + 1) * QUEUE
+
+
+@kernel
 def _follow_wall_clock(bars: Record, now: int) -> None:
     if now < bars.now - SLACK:  # the key's own clock is taken to run on, until a tick says otherwise
         bars.stepped, bars.spread_from = True, NEVER
@@ -161,32 +205,36 @@ def _follow_wall_clock(bars: Record, now: int) -> None:
 
 
 @kernel
-def _close_quiet(bars: Record, columns: Records, now: int, position: int, closed: Closed) -> None:
+def _close_quiet(
+    bars: Record, zone: Floats, columns: Records, now: int, position: int, closed: Closed
+) -> None:
     """Close the bars that the wall clock has passed, and say when it will next be needed."""
     if NEVER < bars.resume <= now and not bars.waiting:
-        _resume(bars, columns, now, position, closed)
-    reached = min((now - bars.offset - bars.delay - bars.grace) // bars.step, last_bar(columns) + 1)
+        _resume(bars, zone, columns, now, position, closed)
+    reached = min(bar_of(bars, zone, now - bars.offset - bars.delay - bars.grace), last_bar(columns) + 1)
     if reached > bars.open:
         bars.delay = max(bars.delay - (reached - bars.open) * bars.step // 2, 0)
-        close(bars, columns, reached, position, closed)
+        close(bars, zone, columns, reached, position, closed)
     due = LATEST if bars.resume == NEVER else bars.resume
     if last_bar(columns) >= bars.open:
-        due = min(due, max((bars.open + 1) * bars.step + bars.offset + bars.delay + bars.grace, now))
+        due = min(due, max(start_of(bars, zone, bars.open + 1) + bars.offset + bars.delay + bars.grace, now))
     if bars.waiting and now < _confirmation(bars) < now + 2 * SLACK:
         due = min(due, _confirmation(bars))
     for c in range(len(columns)):  # the key stays awake to hear that its source is up
-        stale_at = (last_filled(bars, columns[c]) + 1) * bars.step + bars.offset if columns[c].heard else now
+        stale_at = (
+            start_of(bars, zone, last_filled(bars, columns[c]) + 1) + bars.offset if columns[c].heard else now
+        )
         if columns[c].lost and stale_at > now:
             due = min(due, stale_at)
     bars.due = NEVER if due == LATEST else due
 
 
 @kernel
-def _resume(bars: Record, columns: Records, now: int, position: int, closed: Closed) -> None:
+def _resume(bars: Record, zone: Floats, columns: Records, now: int, position: int, closed: Closed) -> None:
     """The source is back and had no backlog for the lost columns: fill them from the present on."""
-    bar = (now - bars.offset) // bars.step
+    bar = bar_of(bars, zone, now - bars.offset)
     if last_bar(columns) <= bars.open < bar:
-        close(bars, columns, bar, position, closed)
+        close(bars, zone, columns, bar, position, closed)
         bars.delay = 0
     bars.resume = NEVER
     for c in range(len(columns)):
@@ -195,16 +243,16 @@ def _resume(bars: Record, columns: Records, now: int, position: int, closed: Clo
 
 
 @kernel
-def _close_begun(bars: Record, columns: Records, position: int, closed: Closed) -> None:
+def _close_begun(bars: Record, zone: Floats, columns: Records, position: int, closed: Closed) -> None:
     """Close the open bar if it has had a tick."""
     for c in range(len(columns)):
         if columns[c].ticks:
-            close(bars, columns, bars.open + 1, position, closed)
+            close(bars, zone, columns, bars.open + 1, position, closed)
 
 
 @kernel
-def _finish(bars: Record, columns: Records, position: int, closed: Closed) -> None:
-    _close_begun(bars, columns, position, closed)
+def _finish(bars: Record, zone: Floats, columns: Records, position: int, closed: Closed) -> None:
+    _close_begun(bars, zone, columns, position, closed)
     for c in range(len(columns)):
         stop_filling(bars, columns[c])
 
@@ -212,6 +260,7 @@ def _finish(bars: Record, columns: Records, position: int, closed: Closed) -> No
 @kernel
 def _drain(
     bars: Record,
+    zone: Floats,
     columns: Records,
     own_time: bool,
     now: int,
@@ -226,19 +275,23 @@ def _drain(
         own = own_time or bars.waiting > 1
         if bars.bunching:
             verdict = _WAIT if bars.waiting == 1 and not end and now < _confirmation(bars) else _TAKE
-        elif own and bars.believed and _leaps(bars, time):
+        elif own and bars.resent and time <= bars.newest:
+            verdict = _SKIP
+        elif own and bars.believed and _leaps(bars, zone, time):
             verdict = _judge_leap(bars, columns, now, end)
-        elif bars.believed and bars.open - time // bars.step > 2:
-            verdict = _judge_fall(bars, columns, not own or abs(time - now) < SLACK, end)
+        elif bars.believed and bars.open - bar_of(bars, zone, time) > 2:
+            verdict = _judge_fall(bars, zone, columns, not own or abs(time - now) < SLACK, end)
         if verdict == _WAIT:
             return
         if verdict == _SET_BACK:
-            _set_back(bars, columns, time, position, closed)
+            _set_back(bars, zone, columns, time, position, closed)
             faults[RESET] += 1
-        if verdict == _REFUTE:
-            _refute(bars, columns, faults)
+        if verdict == _SKIP:
+            bars.resent, faults[RESENT] = bars.resent - 1, faults[RESENT] + 1
+        elif verdict == _REFUTE:
+            _refute(bars, zone, columns, faults)
         else:
-            _take(bars, columns, time, now, position, closed, faults)
+            _take(bars, zone, columns, time, now, position, closed, faults)
         bars.waiting, bars.bunching = bars.waiting - 1, False
         for place in range(bars.waiting):
             bars.queue[place] = bars.queue[place + 1]
@@ -247,11 +300,11 @@ def _drain(
 
 
 @kernel
-def _leaps(bars: Record, time: int) -> bool:
+def _leaps(bars: Record, zone: Floats, time: int) -> bool:
     """Whether a date is over a step ahead, or would close the bar well before evenly spaced ticks do."""
-    if time // bars.step <= bars.open:
+    if bar_of(bars, zone, time) <= bars.open:
         return False
-    ahead, a, b, c = time - _resumption(bars), bars.intervals[0], bars.intervals[1], bars.intervals[2]
+    ahead, a, b, c = time - _resumption(bars, zone), bars.intervals[0], bars.intervals[1], bars.intervals[2]
     return bool(ahead > bars.step or (0 < max(a, b, c) < 1.25 * min(a, b, c) and ahead / 3 > a))
 
 
@@ -267,6 +320,9 @@ def _judge_leap(bars: Record, columns: Records, now: int, end: int) -> int:
     for c in range(len(columns)):
         habit = max(habit, columns[c].habit)
     usual = (time - bars.newest) / 2 <= max((habit - 1) * bars.step, usual_interval(bars))
+    usual |= (
+        bars.closes and bars.closing <= bars.open + 1 and (time - bars.newest) / SECOND < closures.LONGEST
+    )
     witnessed = usual and (end == PAUSE or bars.queue[bars.waiting - 1] > time)
     passed = now != NEVER and bars.offset != NEVER and time + bars.offset < now + SLACK
     passed |= now >= _confirmation(bars)
@@ -286,15 +342,15 @@ def _return_after_leap(bars: Record) -> int:
 
 
 @kernel
-def _judge_fall(bars: Record, columns: Records, vouched: bool, end: int) -> int:
+def _judge_fall(bars: Record, zone: Floats, columns: Records, vouched: bool, end: int) -> int:
     """The first tick is well behind the open bar. Late ticks soon end; a clock that was set back runs on."""
     time, old = bars.queue[0], False
     for c in range(len(columns)):
-        old |= present(columns[c].queue[0]) and outdated(bars, columns[c], time)
+        old |= present(columns[c].queue[0]) and outdated(bars, zone, columns[c], time)
     if vouched and (old or bars.stepped):
         return _SET_BACK
     latest = bars.queue[bars.waiting - 1]
-    if not old or bars.open - latest // bars.step <= 2:
+    if not old or bars.open - bar_of(bars, zone, latest) <= 2:
         return _TAKE
     if bars.waiting < min(QUEUE, bars.believed):
         return _TAKE if end == END else _WAIT
@@ -302,7 +358,7 @@ def _judge_fall(bars: Record, columns: Records, vouched: bool, end: int) -> int:
     longest = 0
     for place in range(1, bars.waiting):
         longest = max(longest, abs(bars.queue[place] - bars.queue[place - 1]))
-    if longest > bars.open * bars.step - latest:
+    if longest > start_of(bars, zone, bars.open) - latest:
         return _TAKE
     runs_on = latest - time >= bars.step or bars.dropped + bars.waiting >= min(_STUCK_AFTER, bars.believed)
     return _SET_BACK if runs_on else _TAKE
@@ -320,26 +376,33 @@ def _confirmation(bars: Record) -> int:
 
 
 @kernel
-def _resumption(bars: Record) -> int:
+def _resumption(bars: Record, zone: Floats) -> int:
     """How far the key's time has got, by its ticks or by the wall clock."""
-    return int(max(bars.newest, bars.open * bars.step))
+    return int(max(bars.newest, start_of(bars, zone, bars.open)))
 
 
 @kernel
 def _date_by_arrival(
-    bars: Record, columns: Records, arrival: int, now: int, position: int, closed: Closed, faults: Ints
+    bars: Record,
+    zone: Floats,
+    columns: Records,
+    arrival: int,
+    now: int,
+    position: int,
+    closed: Closed,
+    faults: Ints,
 ) -> int:
     """A backlog arrives all at once, so its ticks are dated at the usual interval until they catch up."""
     interval, pause, first = bars.arrival_interval, arrival - bars.arrival, bars.arrival == NEVER
     if bars.bunching:
         if 0 <= pause < min(interval / 2, _BUNCHED) and abs(arrival - now) < SLACK:
             bars.spread_from = bars.queue[0]
-            bars.queue[0] = min(bars.queue[0], _resumption(bars) + int(interval))
+            bars.queue[0] = min(bars.queue[0], _resumption(bars, zone) + int(interval))
             bars.spread_lag = bars.spread_from - bars.queue[0]
-        _drain(bars, columns, False, now, PAUSE, position, closed, faults)
+        _drain(bars, zone, columns, False, now, PAUSE, position, closed, faults)
     bars.arrival = arrival
     if bars.spread_from != NEVER:
-        date = _resumption(bars) + int(interval)
+        date = _resumption(bars, zone) + int(interval)
         gaining = arrival - date < bars.spread_lag + SECOND - (arrival - bars.spread_from)
         if date < arrival and gaining and pause < max(interval / 2, SLACK):
             if arrival - bars.spread_from > SLACK:  # what it gained earlier must not excuse live ticks
@@ -347,7 +410,7 @@ def _date_by_arrival(
             return date
         bars.spread_from = NEVER
     elif bars.outage:
-        bars.bunching = interval > 0 and not bars.waiting and arrival - _resumption(bars) > bars.step
+        bars.bunching = interval > 0 and not bars.waiting and arrival - _resumption(bars, zone) > bars.step
     elif not first and pause >= 0:
         bars.arrival_interval += (pause - interval) / min(max(bars.believed, 1), 64)
     return arrival
@@ -355,32 +418,51 @@ def _date_by_arrival(
 
 @kernel
 def _take(
-    bars: Record, columns: Records, time: int, now: int, position: int, closed: Closed, faults: Ints
+    bars: Record,
+    zone: Floats,
+    columns: Records,
+    time: int,
+    now: int,
+    position: int,
+    closed: Closed,
+    faults: Ints,
 ) -> None:
     """Believe the first waiting tick: open its bar, and add its values."""
-    bar = time // bars.step
+    bar = bar_of(bars, zone, time)
     if bars.from_file and now != NEVER:  # nothing listened between the history's end and this tick
         for c in range(len(columns)):
             stop_filling(bars, columns[c])
     if bars.left != NEVER and bar >= bars.left - 1:
         if bar - bars.open > 2:  # old ticks had been sent again, and the bars between have their records
-            _finish(bars, columns, position, closed)
+            _finish(bars, zone, columns, position, closed)
             bars.open, bars.issued = max(bars.open, bars.left), max(bars.issued, bars.left - 1)
         bars.left = NEVER
+    shut = bars.newest > NEVER and bar >= bars.open and time - bars.newest > bars.step
+    shut = shut and is_shut(columns, time - bars.newest)
+    closure, found = _closure_before(bars, zone, bar) if shut and bars.dated and bars.habitual else (0, 0)
     for c in range(len(columns)):
-        if not (columns[c].ticks and bar <= bars.open) and present(columns[c].queue[0]):
-            end_silence(bars, columns[c], max(bar, bars.open), columns[c].queue[0])
+        if found:
+            columns[c].until = min(columns[c].until, bar_of(bars, zone, bars.newest))
+        elif not (closure or (columns[c].ticks and bar <= bars.open)) and present(columns[c].queue[0]):
+            end_silence(bars, columns[c], max(bar, bars.open), columns[c].queue[0], shut)
     if bar > bars.open:
         if bar - bars.open > 2:
             bars.leapt = bars.open
-        close(bars, columns, bar, position, closed)
+        close(bars, zone, columns, bar, position, closed)
+        bars.opener = _fingerprint(bars, columns, 0)
+    if closure:
+        bars.closed, bars.found = closure, found
+    if bars.closes and time > bars.newest:
+        step = bars.step / SECOND
+        closing = closures.attend(bars, zone, start_of(bars, zone, bar) / SECOND, step)
+        bars.closing = bar_of(bars, zone, int((closing + step / 2) * SECOND)) if bars.closes else NEVER
     kept = True
     for c in range(len(columns)):
         if present(columns[c].queue[0]):
-            if outdated(bars, columns[c], time):
+            if outdated(bars, zone, columns[c], time):
                 kept = False
             else:
-                add(bars, columns[c], time, columns[c].queue[0])
+                add(bars, zone, columns[c], time, columns[c].queue[0])
     if bar < bars.open:
         faults[FOLDED if kept else DROPPED] += 1
     bars.dropped = 0 if kept else bars.dropped + 1
@@ -388,18 +470,28 @@ def _take(
         intervals = bars.intervals
         intervals[0], intervals[1], intervals[2] = time - bars.newest, intervals[0], intervals[1]
     if time >= bars.newest:
+        if bars.believed % QUEUE == 0:
+            bars.samples[bars.believed // QUEUE % _SAMPLES] = _fingerprint(bars, columns, 0)
         bars.stepped &= time == bars.newest
+        bars.resent = 0
         bars.newest, bars.believed, bars.from_file = time, bars.believed + 1, now == NEVER
         bars.outage = False
 
 
 @kernel
-def _refute(bars: Record, columns: Records, faults: Ints) -> None:
+def _closure_before(bars: Record, zone: Floats, bar: int) -> tuple[int, int]:
+    """What `closures.judge` makes of the empty bars between the newest tick and this bar."""
+    start, end = start_of(bars, zone, bar_of(bars, zone, bars.newest) + 1), start_of(bars, zone, bar)
+    return closures.judge(bars, zone, start / SECOND, end / SECOND, bars.step / SECOND)
+
+
+@kernel
+def _refute(bars: Record, zone: Floats, columns: Records, faults: Ints) -> None:
     """Add the first waiting tick to the open bar, or skip it if it is far from its own device's next.
 
     A join's members each have a clock.
     """
-    witness, far = _return_after_leap(bars), bars.queue[0] - _resumption(bars) > bars.step
+    witness, far = _return_after_leap(bars), bars.queue[0] - _resumption(bars, zone) > bars.step
     for c in range(len(columns)):
         if far and present(columns[c].queue[0]) and present(columns[c].queue[witness]):
             faults[FUTURE] += 1
@@ -407,13 +499,13 @@ def _refute(bars: Record, columns: Records, faults: Ints) -> None:
     faults[EARLY] += 1
     for c in range(len(columns)):
         if present(columns[c].queue[0]):
-            add(bars, columns[c], _resumption(bars), columns[c].queue[0])
+            add(bars, zone, columns[c], _resumption(bars, zone), columns[c].queue[0])
 
 
 @kernel
-def _set_back(bars: Record, columns: Records, time: int, position: int, closed: Closed) -> None:
-    _close_begun(bars, columns, position, closed)
-    bar = time // bars.step
+def _set_back(bars: Record, zone: Floats, columns: Records, time: int, position: int, closed: Closed) -> None:
+    _close_begun(bars, zone, columns, position, closed)
+    bar = bar_of(bars, zone, time)
     bar += bar == bars.leapt  # back from a wrong future, to a bar that has its record
     shift = bars.open - bar
     bars.left, bars.open, bars.issued, bars.newest = bars.open, bar, NEVER, NEVER
