@@ -127,13 +127,16 @@ class LiveParquetSink(ParquetSink):
         self._spool: FileIO | None = None
         resources.callback(self._close_spool)
         schemas = [*filter(None, map(pending_schema, self._pendings))]
-        if any(horizon_of(fields.names) != self.writing.horizon for fields in schemas):
+        horizons = {horizon_of(fields.names) for fields in schemas}
+        horizons |= {horizon_of(self._earlier.schema.names)} if self._earlier else set()
+        if len(horizons) > 1:
             raise self.other_columns()
+        if horizons:
+            self.keep_horizon(*horizons)
+            self._names = list(layout(self.writing.horizon, self.writing.extras))
         if self._earlier:
             self._names = self._earlier.schema.names
-            if horizon_of(self._names) != self.writing.horizon or not any(
-                self._earlier.has_columns_of(self._schema(dated=dated)) for dated in (True, False)
-            ):
+            if not any(self._earlier.has_columns_of(self._schema(dated=dated)) for dated in (True, False)):
                 raise self.other_columns()
 
     def begin(self) -> None:

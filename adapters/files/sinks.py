@@ -13,6 +13,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.records import Records
@@ -54,7 +55,7 @@ class FileSink(BlockingSink):
         self.file = file
         self.label = str(file) if isinstance(file, Path) else "standard output"
         self.writing = writing
-        self._begun = False
+        self._begun = self._added = self._narrower = False
 
     @abstractmethod
     def begin(self) -> None:
@@ -69,7 +70,31 @@ class FileSink(BlockingSink):
             self.begin()
             self._begun = True
         if batch:
+            if self._narrower:
+                self._check_horizons(batch)
             self.add(batch)
+            self._added = True
+
+    def keep_horizon(self, horizon: int | None) -> None:
+        """For a file that is added to. It may have the steps that stored keys keep, and not a new key's."""
+        if horizon and horizon != self.writing.horizon and self.writing.chosen:
+            self._narrower, self.writing = (
+                horizon < self.writing.horizon,
+                replace(self.writing, horizon=horizon),
+            )
+        elif horizon != self.writing.horizon:
+            raise self.other_columns()
+
+    def _check_horizons(self, batch: Sequence[Records]) -> None:
+        """A file that suits no key is refused, but a new key does not stop the others."""
+        longer = [records.key for records in batch if records.forecast.layout.horizon > self.writing.horizon]
+        if len(longer) == len(batch) and not self._added:
+            raise self.other_columns()
+        if longer:
+            self._narrower = False
+            log.warning(
+                "%r has too few columns for all steps of key %r; write to a new file.", self.label, longer[0]
+            )
 
     async def start(self) -> None:
         if self.writing.live:
@@ -209,9 +234,8 @@ class CsvSink(ByteSink):
         if not self.writing.live:
             if last and _QUOTED.sub(b"", last).count(b",") != len(names) - 1 and not is_zeroed(last):
                 raise self.not_ours()
-        elif horizon != self.writing.horizon:
-            raise self.other_columns()
         else:
+            self.keep_horizon(horizon)
             self._names = names
             self.note_lacking(names)
 

@@ -33,8 +33,8 @@ _MOST_KEYS = 50
 def run_job(addresses: Sequence[str], options: RunOptions) -> None:
     sources, plan = assemble([(address, options) for address in addresses] + [*options.sources], options)
     job = Job(sources, plan, options, default="-")
-    _report_steps(plan)
     if options.dry_run:
+        _report_steps(plan, warm=False)
         dry_run(sources, plan)
         return
 
@@ -51,6 +51,7 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
         share_heap()
     with ExitStack() as resources:
         pipeline = job.open(resources, notify_ready, lambda: _check_used(job))
+        _report_steps(plan, warm=bool(job.journal and job.journal.warm))
         resources.callback(_report_totals, job, pipeline)
         with display:
             run_until_stopped(pipeline)
@@ -73,11 +74,11 @@ def _report_totals(job: Job, pipeline: Pipeline) -> None:
     job.stats.log_totals()
 
 
-def _report_steps(plan: Plan) -> None:
+def _report_steps(plan: Plan, *, warm: bool) -> None:
     chosen = {(r.bars.span, r.settings.horizon, r.bars.step) for r in plan.rules if r.bars and r.bars.span}
     for span, steps, step in sorted(chosen):
-        said = duration_text(span), counted(steps, "step"), duration_text(step)
-        log.info("A horizon of %s is %s of %s; choose another step with --every.", *said)
+        said = duration_text(span), counted(steps, "step"), duration_text(step), " for a new key" * warm
+        log.info("A horizon of %s is %s of %s%s; choose another step with --every.", *said)
 
 
 class _Placing(Engine):

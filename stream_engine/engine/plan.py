@@ -137,6 +137,11 @@ class Plan(Struct, frozen=True):
         return extra_names(quantiles, any(rule.settings.moments for rule in self.rules))
 
     @property
+    def chooses_step(self) -> bool:
+        """Whether some key has a horizon in time, and no step."""
+        return any(rule.bars and rule.bars.span for rule in self.rules)
+
+    @property
     def beat(self) -> int | None:
         """How often a live source must tell the time, in nanoseconds, for quiet bars to close."""
         steps = [rule.bars.step for rule in self.rules if rule.bars]

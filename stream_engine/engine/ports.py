@@ -46,6 +46,9 @@ class Writing(Struct, frozen=True):
     format: Format = "nested"
     live: bool = False  # what an earlier run wrote will not be made again, so it must be kept
     extras: tuple[str, ...] = ()  # the `extra_names` of all keys
+    chosen: bool = (
+        False  # the horizon's steps follow from a step that we chose; a stored key may keep another
+    )
 
 
 def extra_names(quantiles: Iterable[float], moments: bool) -> tuple[str, ...]:

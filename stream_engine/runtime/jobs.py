@@ -101,7 +101,9 @@ class Job:
         named = [*((address, options) for address in options.to), *options.sinks]
         self.outputs: list[tuple[str, SinkOptions]] = named or ([(default, options)] if default else [])
         self.sinks = [
-            sink_for(to, Writing(plan.horizon, own.format or "nested", lasting, plan.extras))
+            sink_for(
+                to, Writing(plan.horizon, own.format or "nested", lasting, plan.extras, plan.chooses_step)
+            )
             for to, own in self.outputs
         ]
         _check_files(sources, self.sinks, recording_path(options))

@@ -5,6 +5,8 @@ import signal
 from datetime import datetime
 from itertools import chain, pairwise
 
+import pandas as pd
+import pytest
 from support.brokers import Broker
 from support.command import records_in, run, started, wait_for_log
 from support.venue import Venue, trade
@@ -77,3 +79,27 @@ def test_a_growing_file_and_its_recording_give_whole_bars(tmp_path):
         found += records_in(run("run", path, *options, "--state", "state", "--record", "ticks").stdout)
     assert list(map(observed, found)) == [{"value": 12}] * 4
     assert records_in(run("run", "ticks").stdout) == found
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_file_is_added_to_in_the_steps_that_its_stored_key_keeps(tmp_path, kind):
+    source, output = tmp_path / "in.csv", tmp_path / f"out.{kind}"
+
+    def replay(hours, horizon="48h"):
+        source.write_text("time,v\n" + "".join(f"{1_700_006_400 + 3600 * hour},1\n" for hour in hours))
+        return run(
+            "run", source, "--horizon", horizon, "--model", "naive", "--state", tmp_path / "s", "--to", output
+        )
+
+    def written():
+        return getattr(pd, f"read_{kind}")(output)
+
+    assert "is 24 steps of 2h;" in replay(range(0, 20, 2)).stderr
+    done = replay(range(20, 60))
+    assert done.returncode == 0
+    assert "48 steps of 1h for a new key" in done.stderr
+    assert "Key 'in' has a horizon of 24 steps of 2h" in done.stderr
+    assert written().step.tolist() == [7200] * 30
+    assert written().value_24.notna().all()
+    assert "has other columns" in replay(range(60, 80), "7d").stderr
+    assert len(written()) == 30

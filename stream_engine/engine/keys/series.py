@@ -162,7 +162,7 @@ class Series:
             remarks.note("restepped", f"Key {key!r} learnt its history in {before}; {now}.")
         elif was.format == 1:
             series._date_history()
-        if rule.bars and rule.bars != plan.rule(key).bars:
+        if rule.bars and (planned := plan.rule(key).bars) and rule.bars.step != planned.step:
             steps = f"{rule.settings.horizon:,} steps of {duration_text(rule.bars.step)}"
             remarks.note("step", f"Key {key!r} has a horizon of {steps}, which suit its stored history.")
         if plan.columns is not None and key not in plan.joins.values():
