@@ -19,7 +19,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from stream_engine.engine.batch import NO_TIME, Batch, Ticks, cut
+from stream_engine.engine.batch import NO_TIME, Batch, Ticks, cut, empty_rows
 from stream_engine.engine.durations import DAY
 from stream_engine.numerics.arrays import Floats, Ints
 
@@ -135,6 +135,11 @@ class _Overlap:
         self._ties = [span[3] for span in self.spans]
         self._moved = False  # some tick has been new
 
+    @property
+    def learnt(self) -> int:
+        """How many of the first ticks are known to be old."""
+        return self._place or self._passed
+
     def search(self, ticks: Ticks) -> bool:
         """Look for the place in the next ticks. Returns whether the search is over."""
         mark, rows, dated = self.mark, _rows(ticks), ticks.times.dtype.kind == "M"
@@ -226,36 +231,47 @@ def _occurrences(run: Ints, rows: Ints, *, at_start: bool) -> Iterator[tuple[int
 class Bookmarks:
     """Each key's `Mark`, by which a replay leaves out the ticks that were learnt before."""
 
-    def __init__(self, marks: dict[str, Any]) -> None:
+    def __init__(self, marks: dict[str, Any], *, future: bool = False) -> None:
+        """With `future`, rows with nothing to forecast leave no mark: a later file may have their values."""
+        self._future = future
         self._overlaps = {key: _Overlap(Mark(*mark)) for key, mark in marks.items()}
 
     def find(self, batches: Iterable[Batch]) -> None:
         """Find where each key stopped. `batches` is read only as far as is needed."""
         sought = dict(self._overlaps)
-        for ticks in (ticks for batch in (batches if sought else ()) for ticks in batch.ticks):
-            if ticks.key in sought and sought[ticks.key].search(ticks):
+        for rows in (rows for batch in (batches if sought else ()) for rows in batch.ticks):
+            ticks, marked = self._marked(rows)
+            if ticks.key in sought and marked.any() and sought[ticks.key].search(ticks):
                 del sought[ticks.key]
                 if not sought:
                     break
+
+    def _marked(self, rows: Ticks) -> tuple[Ticks, NDArray[np.bool_]]:
+        if not self._future:
+            return rows, np.ones(len(rows.times), bool)
+        return cut(rows, marked := ~empty_rows(rows)), marked
 
     def unlearnt(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """The same batches without the ticks that have been learnt, and with the marks that they move."""
         marks: dict[str, Mark] = {}
         skipped = 0
         for batch in batches:
-            given, batch.ticks = batch.ticks, []
-            for ticks in given:
+            given, batch.ticks, moved = batch.ticks, [], []
+            for rows in given:
+                ticks, marked = self._marked(rows)
                 mark, overlap = marks.get(ticks.key, Mark()), self._overlaps.get(ticks.key)
-                new = overlap.new(ticks, mark.ticks) if overlap else np.ones(len(ticks.times), bool)
-                # Format 1 has no spans to carry on from, so they are made of all the ticks.
-                carried = overlap.spans if overlap and overlap.same_clock and overlap.mark.tail else ()
-                marks[ticks.key] = mark.after(ticks, new | (not carried), mark.spans or carried)
-                if new.all():
-                    batch.ticks.append(ticks)
-                elif new.any():
-                    batch.ticks.append(cut(ticks, new))
-                skipped += len(new) - int(new.sum())
-            batch.cursor = {ticks.key: tuple(marks[ticks.key]) for ticks in batch.ticks} or None
+                kept = mark.ticks + marked.cumsum() >= (overlap.learnt if overlap else 0)
+                if marked.any():
+                    new = overlap.new(ticks, mark.ticks) if overlap else np.ones(len(ticks.times), bool)
+                    # Format 1 has no spans to carry on from, so they are made of all the ticks.
+                    carried = overlap.spans if overlap and overlap.same_clock and overlap.mark.tail else ()
+                    marks[ticks.key] = mark.after(ticks, new | (not carried), mark.spans or carried)
+                    kept[marked] = new
+                    moved += [ticks.key] if new.any() else []
+                if kept.any():
+                    batch.ticks.append(rows if kept.all() else cut(rows, kept))
+                skipped += len(kept) - int(kept.sum())
+            batch.cursor = {key: tuple(marks[key]) for key in moved} or None
             yield batch
         if skipped:
             last = Batch()

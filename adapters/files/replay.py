@@ -166,7 +166,7 @@ class FileReplay(BlockingSource):
     def resume(self, identity: str, cursor: Any) -> None:
         marks = dict(cursor or {})
         self._growing = GrowingFiles(marks.pop(UNENDED, ()))
-        self._bookmarks = Bookmarks(marks)
+        self._bookmarks = Bookmarks(marks, future=self._reading.future)
 
     def prepare(self, resources: ExitStack) -> None:
         """What is wrong with a file shows here, before any output is opened."""
@@ -185,7 +185,9 @@ class FileReplay(BlockingSource):
         # Batches are cut before they are marked, so that each has its own cursor.
         batches = in_grains(batches, speed) if (speed := self._reading.speed) else batches
         batches = self._bookmarks.unlearnt(batches) if self._bookmarks else batches
-        yield from Pacer(speed, self).pace(batches) if speed else batches
+        for batch in Pacer(speed, self).pace(batches) if speed else batches:
+            batch.from_file = True
+            yield batch
 
     def _replay_all(self, read: ReadFile, resources: ExitStack) -> Callable[[], Generator[Batch]]:
         spool, remarks, replays = Spool(resources), Remarks(), [self, *self._beside]

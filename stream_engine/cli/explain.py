@@ -55,7 +55,7 @@ def _show_keys(keys: Sequence[str], only: Iterable[str], find: Callable[[str], S
         raise StreamEngineError("Nothing has been learnt, so there is nothing to explain.")
     if unknown := sorted({*only} - {*keys}):
         raise UsageError(f"There is no key {quoted(unknown)}; the keys include {quoted(keys) or 'none'}.")
-    for number, series in enumerate(filter(None, map(find, only or keys))):
+    for number, series in enumerate(each for each in map(find, only or keys) if each and each.channels):
         heading = f"Key {series.key!r} ({series.describe_clock()})"
         _show("\n" * bool(number) + f"{heading}, {series.model.explain()}")
 

@@ -94,6 +94,9 @@ def dry_run(sources: Sequence[Source], plan: Plan) -> None:
     run_until_stopped(pipeline, LISTENING_TIME if live else None)
     lines = [f"Keys: {len(engine.keys):,}"]
     for key, series in islice(engine.keys.resident.items(), _MOST_KEYS):
+        if series.lends:
+            lines.append(f"  {key!r}: the future of {quoted(series.known.tables, 100)}, for other keys")
+            continue
         inputs = f"; inputs {quoted(series.inputs, 100)}" if series.inputs else ""
         columns = f"channels {quoted(series.channels, 100)}{inputs}"
         lines.append(f"  {key!r}: {series.seq:,} ticks; {columns}; clock: {series.describe_clock()}")

@@ -38,6 +38,11 @@ def cut(ticks: Ticks, rows: slice | NDArray[np.bool_]) -> Ticks:
     return replace(ticks, positions=ticks.positions[rows], times=ticks.times[rows], values=ticks.values[rows])
 
 
+def empty_rows(ticks: Ticks) -> NDArray[np.bool_]:
+    """Those with no value to forecast."""
+    return np.asarray(np.isnan(ticks.values[:, : len(ticks.channels)]).all(axis=1))
+
+
 def in_seconds(times: Times) -> Floats:
     """Dates since 1970, or the spans between dates. A plain clock's numbers stay as they are."""
     if times.dtype.kind == "M":
@@ -77,6 +82,7 @@ class Batch(Struct):
     progress: float | None = None  # the share of a finite source that has been read
     cursor: Any = None  # where the source stands after this batch, as plain data: see `Source.resume`
     down: bool = False  # the source has lost its link, so its keys' bars are not filled until it is `up`
+    from_file: bool = False  # so what comes after its ticks can be waited for
     # The pipeline fills in the rest.
     source: int = 0  # which of the run's sources it came from
     now: int | None = None  # nanoseconds since 1970 when a `real_time` source gave it; closes quiet bars
@@ -101,7 +107,7 @@ def plain(batch: Batch) -> bool:
 def merge(batches: Sequence[Batch]) -> Batch:
     """One batch of many small ones, which the engine and the sinks handle many times faster.
 
-    Only for `plain` batches and a plan with no bars, whose forecasts ignore where a batch ends.
+    Only for `plain` batches and a plan that `merges`, whose forecasts ignore where a batch ends.
     """
     if len(batches) == 1:
         return batches[0]

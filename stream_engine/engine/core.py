@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ..models.explanation import Explanation
 from .batch import Batch, Remarks, Ticks
+from .future import FutureInputs
 from .keys.cache import KeyCache, Load
 from .keys.model import KeyModel, Update, learn_all
 from .keys.series import FORECASTS_AT_ONCE, Series, note_absent
@@ -24,7 +25,7 @@ _ARRIVALS_AT_ONCE = 32  # keys that come into memory before those that it has no
 
 
 class Engine:
-    """Many keys. Each one's forecasts depend only on its own events and the plan.
+    """Many keys. Each one's forecasts depend only on its own events, any lender's, and the plan.
 
     One thread at a time drives it, and calls nothing else while a `process` is unfinished. Only
     `explain` and `refits` are for any thread at any moment.
@@ -44,7 +45,8 @@ class Engine:
     def _begin(self) -> None:
         self.keys = KeyCache(self.plan, self._load, self._capacity)
         self._timers = Timers()
-        self.unfinished: dict[int, set[str]] = defaultdict(set)  # keys with bars, by finite source
+        self._future = FutureInputs(future, self.keys) if (future := self.plan.options.future) else None
+        self.unfinished: dict[int, set[str]] = defaultdict(set)  # keys that await the end, by finite source
 
     def process(self, batch: Batch) -> Iterator[list[Records]]:
         """The batch's records, in lists of bounded size. What was refused is added to its remarks."""
@@ -83,15 +85,17 @@ class Engine:
 
         None marks a point at which no key is part of the way through its ticks.
         """
-        keys = self.keys
+        keys, future = self.keys, self._future
         given = join(batch.ticks, self.plan.joins) if self.plan.joins else batch.ticks
-        for ticks in map(self._without_codes, given) if self._coded else given:
+        given = map(self._without_codes, given) if self._coded else given
+        for ticks in future.sift(given, batch, self.unfinished[batch.source]) if future else given:
             series = keys.take(ticks.key, batch.remarks)
             if not series or ticks.channels != series.channels or ticks.inputs != series.inputs:
                 series = self._admit(ticks, series, batch.remarks)
             if series:
                 width = series.width
-                for update in series.place(ticks, batch, keys.free_channels):
+                updates = series.place(ticks, batch, keys.free_channels)
+                for update in future.inform(series, updates, batch) if future else updates:
                     yield series, update
                 keys.width += series.width - width
                 if series.bars:
@@ -105,7 +109,9 @@ class Engine:
                 if batch.down or batch.up:
                     series.bars.relink(batch)
                 if series.bars.source == batch.source:
-                    yield from ((series, update) for update in series.close_bars(batch))
+                    updates = series.close_bars(batch)
+                    for update in future.inform(series, updates, batch) if future else updates:
+                        yield series, update
                 self._timers.set(key, series.bars.source, series.bars.due)
                 yield None
 
@@ -177,4 +183,6 @@ class Engine:
         for key in keys:
             if (series := self.keys.take(key, remarks)) and series.bars:
                 self._timers.set(key, series.bars.source, series.bars.due)
+            if series and self._future:
+                self._future.enlist(series)
             self.keys.trim()

@@ -16,6 +16,7 @@ _COMMAND_LINE_ONLY = {"dry_run", "no_state", "sources", "sinks"}
 _SETTINGS, _CAPACITY = Settings(), Capacity()
 _FORMAT = "nested|flat", "The shape of JSON records; by default nested."
 _ZONE = "ZONE", "The zone of routines, of days, and of times that name none, such as Europe/Rome."
+_FUTURE = "COL", "An input whose future is given, in rows with nothing to forecast.", ()
 
 
 def _option(metavar: str, help: str, default: object = None) -> Any:
@@ -33,6 +34,7 @@ class ColumnOptions:
     time: str | None = _option("COL", "The column of times, or none.")
     value: tuple[str, ...] = _option("COL", "A column to forecast; by default, every measurement.", ())
     input: tuple[str, ...] = _option("COL", "A column that helps, but is not forecast.", ())
+    future: tuple[str, ...] = _option(*_FUTURE)
     ignore: tuple[str, ...] = _option("COL", "A column to leave out.", ())
     items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
     time_format: str | None = _option("PATTERN", "How times are spelt, such as %d/%m/%Y; or days, or number.")
@@ -41,9 +43,14 @@ class ColumnOptions:
     encoding: str = _option("NAME", "A file's text encoding.", "utf-8")
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        named = {name.casefold() for name in self.input}
+        return self.input + tuple(name for name in self.future if name.casefold() not in named)
+
+    @property
     def named_columns(self) -> tuple[str, ...] | None:
         """All that may be channels or inputs, unless the channels are left for the source to find."""
-        return self.value + self.input if self.value else None
+        return self.value + self.inputs if self.value else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +95,7 @@ class EngineOptions(KeyOptions):
     """All that decides the forecasts, given the ticks."""
 
     join: tuple[str, ...] = _option("NAME=KEY,KEY", "Forecast these keys together, as one.", ())
+    future: tuple[str, ...] = _option(*_FUTURE)
     max_keys: int = _option("N", "The most keys held in memory.", _CAPACITY.keys)
     max_channels: int = _option("N", "The most channels held in memory, over all keys.", _CAPACITY.channels)
     max_memory: int | None = _option("MIB", "The most memory for keys; by default half of what there is.")

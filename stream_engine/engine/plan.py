@@ -142,6 +142,11 @@ class Plan(Struct, frozen=True):
         return any(rule.bars and rule.bars.span for rule in self.rules)
 
     @property
+    def merges(self) -> bool:
+        """Whether only a batch's ticks matter, so that batches can be forecast as one."""
+        return self.beat is None and not self.options.future
+
+    @property
     def beat(self) -> int | None:
         """How often a live source must tell the time, in nanoseconds, for quiet bars to close."""
         steps = [rule.bars.step for rule in self.rules if rule.bars]
@@ -167,6 +172,8 @@ def make_plan(
     )
     if name := next((name for name in plan.joins.values() if not plan.rule(name).bars), None):
         raise UsageError(f"--join {name} needs a step that its keys share; add --every, such as --every 1s.")
+    if options.future and any(rule.family is not own_family for rule in plan.rules):
+        raise UsageError("--future is for our own models, and not for river's; use --input.")
     return plan
 
 

@@ -24,6 +24,7 @@ class Reading(Struct, frozen=True):
     time: str | None = None
     values: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
+    future: bool = False  # a row with nothing to forecast may be the inputs' future, and no tick
     ignored: tuple[str, ...] = ()
     time_format: str | None = None
     decimal: str | None = None

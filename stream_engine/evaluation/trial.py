@@ -79,7 +79,7 @@ def trials(files: Sequence[str], options: BacktestOptions, models: Sequence[str]
         ]
         chosen = dataclasses.replace(options, model=model, keys=tuple(keys))
         made.append(Trial(files, chosen, False, 0 if made else traced))
-        if options.input or options.join:
+        if options.inputs or options.join:
             made.append(Trial(files, chosen, True, 0))
     return made
 

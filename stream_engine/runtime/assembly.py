@@ -1,6 +1,7 @@
 """Builds the sources, sinks and plan that options describe. Adapters are entry points, by URL scheme."""
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -26,7 +27,9 @@ def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions)
     if not given:
         raise UsageError("There is no source; give a file, - or an address. See --help.")
     named = all(own.value for _, own in given)
-    columns = [name for _, own in given for name in own.value + own.input] if named else None
+    columns = [name for _, own in given for name in own.value + own.inputs] if named else None
+    future = dict.fromkeys(name for _, own in given for name in options.future + own.future)
+    options = dataclasses.replace(options, future=tuple(future))
     plan = make_plan(options, columns)
     groups: dict[tuple[str | None, Reading], list[str]] = {}
     for address, own in given:
@@ -56,7 +59,8 @@ def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
         keys=options.key,
         time=options.time,
         values=options.value,
-        inputs=options.input,
+        inputs=options.inputs,
+        future=bool(plan.options.future),
         ignored=options.ignore,
         time_format=options.time_format,
         decimal=options.decimal,
@@ -78,9 +82,9 @@ def _check(options: ColumnOptions) -> None:
     except LookupError:
         raise UsageError(f"--encoding {options.encoding!r} is unknown; try cp1252 or utf-16.") from None
     check_zone(options.timezone)
-    named = [name.casefold() for name in options.value + options.input]
+    named = [name.casefold() for name in options.value + options.inputs]
     if twice := next((name for name in named if named.count(name) > 1), None):
-        raise UsageError(f"{twice!r} is given twice; name a column once, as --value or as --input.")
+        raise UsageError(f"{twice!r} is given twice; name a column once, as --value, --input or --future.")
 
 
 async def _spacing(source: Source) -> int | None:

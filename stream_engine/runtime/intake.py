@@ -98,7 +98,7 @@ class Entry(Struct):
     published: bool = False  # before a restart, so it is only to be learnt again
 
 
-def groups(entries: Sequence[Entry], horizon: int, bars: bool) -> Iterator[Sequence[Entry]]:
+def groups(entries: Sequence[Entry], horizon: int, merges: bool) -> Iterator[Sequence[Entry]]:
     """Runs of entries that can be forecast as one."""
     start = ticks = 0
     for end, entry in enumerate(entries):
@@ -107,7 +107,7 @@ def groups(entries: Sequence[Entry], horizon: int, bars: bool) -> Iterator[Seque
         if end > start and not (
             ticks * horizon <= _MERGED_FORECASTS
             and entry.published == first.published
-            and (entry.published or not bars)
+            and (entry.published or merges)
             and (entry.batch.now is None) == (first.batch.now is None)
             and plain(first.batch)
             and plain(entry.batch)

@@ -186,7 +186,7 @@ class Pipeline:
             return False
         try:
             entries = await queue.get(self._worker)
-            for group in groups(entries, self._horizon, self._bars):
+            for group in groups(entries, self._horizon, self._merges):
                 await self._forecast(group)
         except UsageError:  # the settings do not fit these ticks, so the next run's must replace them
             if journal:
@@ -224,7 +224,7 @@ class Pipeline:
             for entry in group:
                 self._recorder.write(entry.batch, entry.index, entry.taken)
         batches = [entry.batch for entry in group]
-        for batch in batches if self._bars else [merge(batches)]:
+        for batch in [merge(batches)] if self._merges else batches:
             batch.remarks = batches[0].remarks
             yield from (records for records in self._engine.process(batch) if not group[0].published)
 
@@ -297,4 +297,4 @@ class Pipeline:
         self._stats.add(remarks)
 
     def _use(self, engine: Engine) -> None:
-        self._engine, self._horizon, self._bars = engine, engine.plan.horizon, engine.plan.beat is not None
+        self._engine, self._horizon, self._merges = engine, engine.plan.horizon, engine.plan.merges

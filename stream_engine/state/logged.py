@@ -78,6 +78,7 @@ class Logged(Struct, array_like=True, gc=False):
     cursor: Any
     up: bool = False
     resumable: bool = False
+    from_file: bool = False
 
     @classmethod
     def of(
@@ -86,7 +87,9 @@ class Logged(Struct, array_like=True, gc=False):
         """Its ticks are fit only for `framed`."""
         ticks: list[Any] = [_plain(ticks) for ticks in batch.ticks if len(ticks.times)]
         events = (batch.source, batch.now, batch.end, batch.down, batch.progress, batch.restart, batch.stored)
-        return cls(lineage, index, at, ticks, *events, origin, cursor, batch.up, batch.resumable)
+        return cls(
+            lineage, index, at, ticks, *events, origin, cursor, batch.up, batch.resumable, batch.from_file
+        )
 
     @property
     def count(self) -> int:
@@ -104,6 +107,7 @@ class Logged(Struct, array_like=True, gc=False):
             now=self.now,
             end=self.end,
             resumable=self.resumable,
+            from_file=self.from_file,
             up=self.up,
             restart=self.restart,
             stored=self.stored,

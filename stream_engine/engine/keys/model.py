@@ -2,12 +2,12 @@
 
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count, pairwise
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,8 @@ _WIDE = 16  # channels; a wider key that grows keeps spare ones, or each new fie
 # In values learnt. The kernels release the GIL, but below these, waking a thread costs more than it saves.
 _LEAST_PER_THREAD, _LEAST_PER_KEY = 2000, 16
 
+Foresee = Callable[[Any, Records], None]  # amends a lone record, given the learner that has just made it
+
 
 class Update(NamedTuple):
     """Consecutive steps of one key, as the arguments of `KeyModel.learn`."""
@@ -39,6 +41,7 @@ class Update(NamedTuple):
     inputs: Names
     first_seq: int
     revision: Revision | None
+    foresee: Foresee | None = None
 
 
 class KeyModel:
@@ -61,14 +64,20 @@ class KeyModel:
         self._rule = rule
 
     def learn(
-        self, steps: Steps, channels: Names, inputs: Names, first_seq: int, revision: Revision | None = None
+        self,
+        steps: Steps,
+        channels: Names,
+        inputs: Names,
+        first_seq: int,
+        revision: Revision | None = None,
+        foresee: Foresee | None = None,
     ) -> list[Records]:
         if revision:
             self.start_again([(0, revision.applied_to(self.window()))])
         if channels != self.channels or inputs != self.inputs:
             with self._naming:  # a new learner takes its width from its first steps
                 self.arrange(channels, inputs)
-                return self.learn(steps, channels, inputs, first_seq)
+                return self.learn(steps, channels, inputs, first_seq, None, foresee)
         if self._rule.periods:
             spacing = np.nan_to_num(steps.spacing)
             if len(ends := np.flatnonzero(np.diff(spacing)) + 1):
@@ -79,11 +88,11 @@ class KeyModel:
             self._step = float(spacing[0])
             self._follow_rule()
         if steps.gaps is None:
-            return [self._records(steps, first_seq)]
+            return [self._records(steps, first_seq, foresee)]
         records = []
         for start, gap, part in steps.between_gaps():
             self._bridge(gap, part.spacing[0])
-            records.append(self._records(part, first_seq + start))
+            records.append(self._records(part, first_seq + start, foresee))
         return records
 
     def history(self) -> Floats:
@@ -163,7 +172,7 @@ class KeyModel:
         )
         return forecast.cut(slice(None), slice(width))
 
-    def _records(self, steps: Steps, first_seq: int) -> Records:
+    def _records(self, steps: Steps, first_seq: int, foresee: Foresee | None) -> Records:
         times, values, last_seen, filled = steps.times, steps.values, steps.last_seen, steps.filled
         forecast, channels = self._update(values, steps.seconds, steps.held), self.channels
         observed = values[:, : len(channels)] if self.inputs else values
@@ -183,6 +192,8 @@ class KeyModel:
             filled=np.zeros(len(times), bool) if filled is None else filled,
             target_times=steps.targets if steps.scheduled is None else _target_times(steps, forecast),
         )
+        if foresee:
+            foresee(self.learner, records)
         for stage in self.stages.values():
             records = stage.process(records)
         return records

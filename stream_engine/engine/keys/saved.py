@@ -18,7 +18,7 @@ class Summary(msgspec.Struct):
     channels: tuple[str, ...]
     inputs: tuple[str, ...]
     step: float | None  # seconds, or units of a plain clock
-    awake: bool  # its bars close by the clock, so it must be in memory: see `Engine.wake`
+    awake: bool  # its bars close by the clock, or it lends inputs, so it must be in memory: see `Engine.wake`
 
 
 class SavedKey(Summary):
@@ -31,6 +31,7 @@ class SavedKey(Summary):
     clock: dict[str, Any] | None = None
     bars: dict[str, Any] | None = None
     stages: dict[str, bytes] | msgspec.UnsetType = msgspec.UNSET  # left out if it has none
+    known: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET  # only with `--future`
 
 
 def encode(saved: SavedKey) -> bytes:

@@ -17,6 +17,7 @@ from ..timing.bars import Bars
 from ..timing.clock import JITTER, Clock
 from ..timing.steps import OVERLAP, History, Revision, Steps
 from . import saved
+from .known import Known
 from .model import KeyModel, Update
 
 FORECASTS_AT_ONCE = 1_000_000  # steps x channels x horizon; one tick can close any number of bars
@@ -37,6 +38,7 @@ class Series:
         self.bars = Bars(rule.bars, beat or 0, self._zone) if rule.bars else None
         self.model = KeyModel(key, rule, stored)
         self._clocked = rule.clocked
+        self.known = Known.restore(key, stored.known) if stored and stored.known else Known()
 
     @property
     def width(self) -> int:
@@ -44,8 +46,13 @@ class Series:
 
     @property
     def awake(self) -> bool:
-        """Whether the wall clock will close a bar."""
-        return self.bars is not None and self.bars.due is not None
+        """Whether the wall clock will close a bar, or other keys may need this one."""
+        return (self.bars is not None and self.bars.due is not None) or self.lends
+
+    @property
+    def lends(self) -> bool:
+        """Whether it has nothing but the future of inputs, which is then for other keys."""
+        return not (self.channels or self.known.held) and bool(self.known.tables)
 
     @property
     def step(self) -> float | None:
@@ -71,7 +78,7 @@ class Series:
 
     @property
     def _most_steps(self) -> int:
-        return max(FORECASTS_AT_ONCE // (self.horizon * len(self.channels)), 1)
+        return max(FORECASTS_AT_ONCE // (self.horizon * (len(self.channels) or 1)), 1)
 
     def close_bars(self, batch: Batch, rows: Steps | None = None, own_times: bool = True) -> Iterator[Update]:
         if self.bars:
@@ -140,8 +147,9 @@ class Series:
                 unseen=model.unseen,
                 spare=model.spare,
                 clock=self.clock.save() if self.clock else None,
-                bars=self.bars.save() if self.bars else None,
+                bars=self.bars.save() if self.bars and self.channels else None,
                 stages={name: stage.to_bytes() for name, stage in model.stages.items()} or UNSET,
+                known=self.known.save() or UNSET,
             )
         )
 
@@ -156,7 +164,7 @@ class Series:
         series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
         if series.model.learner.rebuilt:
             remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
-        if (resampled := series._carry_on(clock, bars)) is not None:
+        if was.channels and (resampled := series._carry_on(clock, bars)) is not None:
             before = "ticks" if was.step is None else f"steps of {was.step:.10g}"
             now = f"now {series.describe_clock()}, so {_fate(resampled)}"
             remarks.note("restepped", f"Key {key!r} learnt its history in {before}; {now}.")
