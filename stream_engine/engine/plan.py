@@ -88,7 +88,7 @@ class Rule(Struct, frozen=True):
 
     def settings_for(self, channels: Iterable[str], step: float | None) -> Settings:
         """`settings`, with what depends on a key's channels and on its step, in seconds."""
-        settings = self.settings
+        settings, step = self.settings, self.bars.step / SECOND if self.bars else step
         if self.floors or self.ceilings:
             bounds = tuple(map(self.bounds, channels))
             settings = replace(settings, bounds=bounds[:1] if len(set(bounds)) == 1 else bounds)

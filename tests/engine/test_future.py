@@ -70,6 +70,13 @@ def test_a_files_last_rows_are_the_future_of_its_last_tick(tmp_path, clock):
     assert last.std == pytest.approx(wanted.std[:, 0])
 
 
+@pytest.mark.parametrize("options", [{}, {"every": "1h"}, {"every": "1h", "agg": "mean"}, {"every": "tick"}])
+def test_the_future_acts_on_its_own_step(tmp_path, options):
+    records = replayed(save(tmp_path, table(PAST)), **options)
+    assert len(records) == PAST
+    assert records[-1].channels["load"].value == pytest.approx(LOAD[PAST : PAST + AHEAD], abs=2)
+
+
 def test_gaps_in_a_file_are_ticks_as_they_are_for_any_input(tmp_path):
     path = save(tmp_path, table(80, gaps=(0, 40, 41, 78)))
     assert repr(replayed(path)[:-1]) == repr(replayed(path, future=(), input="heat")[:79])

@@ -56,6 +56,14 @@ def test_a_season_given_as_a_time_is_counted_in_each_keys_step_wherever_batches_
     assert settings_of(engine, "1m").season == (3, 144)
 
 
+def test_bounds_and_seasons_outlast_a_change_of_step():
+    ticks = [{"time": stamp(1440 * i), "a": i % 9} for i in range(200)]
+    options = {"horizon": 3, "min": ("a=0",), "season": ("12mo",)}
+    forecasts(ticks[:150], first := engine_for(every="1d", **options))
+    forecasts(ticks[150:], second := engine_for(dict(first.changes()).get, every="1mo", **options))
+    assert (settings_of(second).bounds, settings_of(second).season) == (((0, None),), (12,))
+
+
 def test_codes_are_missing_before_bars_are_made():
     rows = [(4, 0), (-999, 2), (0, -999), (float(np.float32(-99.9)), 4)]
     ticks = [{"time": stamp(i), "a": a, "B": b} for i, (a, b) in enumerate([*rows, (1, 1)])]

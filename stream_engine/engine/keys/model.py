@@ -115,7 +115,7 @@ class KeyModel:
 
     def start_again(self, history: Iterable[tuple[int, History]], step: float = np.nan) -> None:
         """Forget all, and learn these parts, each after its gap as in `Steps`."""
-        self.learner, width = self._rule.family(self._rule.settings), len(self.channels)
+        self.learner, width = self._rule.family(self._settings), len(self.channels)
         most = max(_RELEARNT_AT_ONCE // (self._rule.settings.horizon * max(width, 1)), 1)
         for gap, part in history:
             self._bridge(gap, step)
