@@ -1,5 +1,6 @@
 """What a forecaster has learnt, in the user's names."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,9 +13,14 @@ from .candidates import FIRST_SLOT, METHODS, TABLE
 from .candidates.contract import Names
 from .forecast import Forecast, Layout
 from .state import State
+from .summary import summarise
 from .transform import spell
 
 _LISTED = 6  # loadings of a factor
+# An equation is shown if it has most of the mix, or a fair share and few terms.
+_MOST_WEIGHT, _FAIR_WEIGHT, _FEW_TERMS = 0.5, 0.2, 6
+# Not a name, nor the origin that a variable is measured from, as in (x[t] - 1013.25), which needs its digits.
+_COEFFICIENT = re.compile(r"(?:(?<= = )|(?<= = -)|(?<= [-+] ))\d[\d.]*(?:e[-+]\d+)?(?=·| [-+] |$)")
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,10 @@ class ChannelExplanation:
     skill: float
     weights: dict[str, float]  # each method's share of the mix, largest first
     related: list[str] = field(default_factory=list)  # the channels and inputs that its readout uses
-    seasons: list[int] = field(default_factory=list)  # lags in ticks, if seasonal forecasts have weight
+    seasons: list[int] = field(default_factory=list)  # the lengths in ticks of the cycles that it repeats
     equation: str | None = None  # the RRC in service, whatever its weight
+    summary: str = ""  # what it does, in a few plain phrases
+    short_equation: str | None = None  # with few digits, and only if it carries weight
 
 
 @dataclass(frozen=True)
@@ -52,15 +60,15 @@ class Explanation:
             weights = ", ".join(
                 f"{name} {share:.0%}" for name, share in channel.weights.items() if share >= 0.005
             )
-            lines += ["", f"{channel.name}: skill {channel.skill:.3f}", f"  mix: {weights}"]
-            if channel.related:
-                lines.append(f"  helped by: {', '.join(channel.related)}")
-            if channel.seasons:
-                lines.append(f"  repeats after: {', '.join(map(str, channel.seasons))} ticks")
-            if channel.equation and (not self.basis or "rrc" in channel.weights):
-                lines.append(f"  rrc: {channel.equation}")
+            lines += [
+                "",
+                f"{channel.name}: {channel.summary}",
+                f"  skill {channel.skill:z.2f}; mix: {weights}",
+            ]
+            if channel.short_equation:
+                lines.append(f"  rrc: {channel.short_equation}")
         lines += _describe("factors now", self.factors)
-        if any("rrc" in channel.weights for channel in self.channels):
+        if any(channel.short_equation for channel in self.channels):
             lines += _describe("factors in the rrc's equations", self.basis)
         return "\n".join(lines)
 
@@ -108,4 +116,15 @@ def _explain_channel(state: State, names: list[str], c: int) -> ChannelExplanati
                 | facts
             )
     skill = float(Forecast(state.report[None], Layout(1), 0, c).skill)
-    return ChannelExplanation(names[c], skill, ranked, **facts)
+    summary, seasons = summarise(state, names, c, skill)
+    short = _shorten(facts.get("equation", ""), ranked.get("rrc", 0.0))
+    return ChannelExplanation(
+        names[c], skill, ranked, seasons=seasons, summary=summary, short_equation=short, **facts
+    )
+
+
+def _shorten(equation: str, weight: float) -> str | None:
+    short = _COEFFICIENT.sub(lambda number: f"{float(f'{float(number[0]):.3g}'):g}", equation)
+    few = len(_COEFFICIENT.findall(equation)) <= _FEW_TERMS
+    shown = equation and weight >= (_FAIR_WEIGHT if few else _MOST_WEIGHT)
+    return re.sub(r"(?<=[ -])1·", "", short) if shown else None

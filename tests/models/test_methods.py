@@ -69,7 +69,7 @@ def test_explain_names_the_mix_the_seasons_and_the_leaders():
     assert "outdoors" in follower.related
     assert sum(follower.weights.values()) == pytest.approx(1)
     assert next(iter(seasonal.weights)) == "seasonal"
-    assert seasonal.seasons[0] % 100 == 0
+    assert seasonal.seasons == [100]
 
 
 def test_explain_gives_a_wide_streams_factors():

@@ -5,7 +5,7 @@ nearest lags are the analogs. The lags that stay near on average are the seasons
 and whether or not their periods are whole numbers of ticks.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ...numerics.simd import WIDTH, Lanes, least_of_sixteen, load, repeat, rever
 from ...numerics.vectors import add_product, clip, median_of_five, scale
 from ..window import Window
 from ..window.history import History, mean_offset, past
-from .contract import Candidate, Context, Names, Shape, offer
+from .contract import Candidate, Context, Shape, offer
 from .linear import Linear
 from .linear.readout import OWN, write_own
 
@@ -216,11 +216,6 @@ def _follow(
     add_product(corrected, -1.0, analog.blend, coefficients, 0)
 
 
-def _explain(analog: Analog, c: int, names: Names, shares: Floats) -> dict[str, Any]:
-    seasons = list(dict.fromkeys(analog.match["seasons"][c].tolist()))[:3]
-    return {"seasons": seasons if shares[_SEASON:].sum() > 0.1 else []}
-
-
 ANALOG = Candidate(
     name="analog",
     slots=("analog", "analog", "analog", "seasonal", "seasonal"),
@@ -232,5 +227,5 @@ ANALOG = Candidate(
     propose=_propose,
     shift=None,  # shapes are mostly differences, and the rest is restated when the window slides
     restart=None,
-    explain=_explain,
+    explain=None,
 )

@@ -89,7 +89,7 @@ def _review(seasons: Seasons, own: Record, history: History, calendar: Calendar,
     elif clock.dated and clock.step <= DAY:
         multiple = 52
     own.dated = natural > 1 and seasons.hint in (0, natural, natural * multiple)
-    own.rhythm = _find_period(past(history, c)[: min(seen, history.window, _SPAN)], own.rhythm)
+    own.rhythm = find_period(past(history, c)[: min(seen, history.window, _SPAN)], own.rhythm)
     period, longer = seasons.hint, seasons.long_hint
     if own.dated and not clock.closes:
         period = natural
@@ -103,7 +103,7 @@ def _review(seasons: Seasons, own: Record, history: History, calendar: Calendar,
 
 
 @allocating
-def _find_period(values: Floats, held: int) -> int:
+def find_period(values: Floats, held: int) -> int:
     """The lag at which the variogram dips most below its level in mid-cycle, or 0.
 
     Noise makes dips of about 1 / √pairs, and a wandering level makes deep ones while there are few cycles.

@@ -98,18 +98,13 @@ function showLearnt(learnt) {
   const label = (method, share) => `${method === "naive" ? "last value" : method} ${percent(share)}`;
   $("weights").replaceChildren(...weights.flatMap((each) => [element("i", each[0]), label(...each)]));
 
-  const remarks = [
-    learnt?.related.length && `Helped by ${learnt.related.join(", ")}.`,
-    learnt?.seasons.length && `Repeats after ${learnt.seasons.join(", ")} steps.`,
-    learnt && !learnt.equation && "No equation has been fitted.",
-    learnt?.equation && !(learnt.weights.rrc >= 0.005) && "This equation has no weight in the mix at present.",
-  ];
-  put($("remarks"), remarks.filter(Boolean).join(" "));
-  const factors = (learnt?.equation ? explanation.basis : []).map(({ loadings }, index) => {
+  put($("remarks"), learnt?.summary ?? "");
+  const factors = (learnt?.short_equation ? explanation.basis : []).map(({ loadings }, index) => {
     const largest = Object.entries(loadings).slice(0, 6).map(([name, size]) => `${name} ${size.toFixed(2)}`);
     return `factor${index + 1} loads on ${largest.join(", ")}`;
   });
-  put($("equations"), [learnt?.equation ?? "", ...factors].join("\n"));
+  put($("equations"), [learnt?.short_equation ?? "", ...factors].join("\n"));
+  $("equations").hidden = !learnt?.short_equation;
 }
 
 addEventListener("hashchange", () => {
