@@ -95,7 +95,7 @@ def backtest(
     json: Annotated[bool, _JSON] = False,
     report: Annotated[Path | None, _REPORT] = None,
 ) -> None:
-    """Replay FILE, score every forecast, and say whether they beat the last value."""
+    """Replay FILE, score every forecast, and say whether they beat the last value or cycle."""
     from .backtest import run_backtest
 
     run_backtest(sources or [], options, model or [], json, report)

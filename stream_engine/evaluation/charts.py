@@ -19,7 +19,7 @@ from .trace import ROW, STEP, TIME, VALUE, Trace
 WIDE, HALF, THIRD = 1080, 530, 350
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 12, 10, 24
 
-_COLOURS = 8  # in the style sheet
+_COLOURS = 8  # in the style sheet, for models; each method has one by its name
 _MOST_RULES = 200
 _PERIODS = 40  # of the charts that show a share over time
 
@@ -198,15 +198,20 @@ def _overview(trace: Trace, close_ups: list[float]) -> str:
 def _errors(channel: ChannelResults) -> str:
     naive = np.array([score.naive_mae for score in channel.models[0].steps])
     errors = np.array([[score.mae for score in result.steps] for result in channel.models])
+    seasonal = np.array([score.seasonal_mae for score in channel.models[0].steps])
     ahead, top = np.arange(1, len(naive) + 1), np.minimum(errors, 3 * np.fmax.reduce(naive))
-    plot = Plot(THIRD, 200, [0.5, len(naive) + 0.5], [0, *naive, *top.ravel()])
+    plot = Plot(THIRD, 200, [0.5, len(naive) + 0.5], [0, *naive, *seasonal, *top.ravel()])
     plot.y_axis()
     plot.x_axis((step, f"{step:g}") for step in round_numbers(0.5, len(naive) + 0.5, 5) if step % 1 == 0)
     legend = [("c0 dashed", "last value")]
+    baselines = [naive]
+    if season := channel.models[0].season:
+        legend.append(("data dashed", season.removeprefix("the ")))
+        baselines.append(seasonal)
     legend += [
         (f"c{1 + place % (_COLOURS - 1)}", result.label) for place, result in enumerate(channel.models)
     ]
-    for (style, name), line in reversed([*zip(legend, [naive, *errors], strict=True)]):
+    for (style, name), line in reversed([*zip(legend, [*baselines, *errors], strict=True)]):
         plot.line(ahead, line, style + " dot" * (len(line) == 1), name)
     return _figure("third", "Error (MAE) by step ahead", plot, legend)
 
@@ -231,7 +236,7 @@ def _weights(channel: ChannelResults, trace: Trace) -> str:
     _time_axis(plot, trace, rows, times, rows, THIRD)
     below, legend, weights = np.zeros(len(rows)), [], channel.models[0].weights
     for place, method in enumerate(METHODS):
-        share, style = led[:, place], f"c{min(place, _COLOURS - 1)}"
+        share, style = led[:, place], method
         if share.any():
             plot.band(rows, below, below + share, f"{style} soft", method)
         if share.mean() >= 0.01 or weights.get(method, 0) >= 0.005:

@@ -34,6 +34,7 @@ class Detector:
         self._waiting = np.empty((0, 2))  # values, and the errors of their forecasts
         self._median = math.nan
         self._blocks = 0
+        self._size = math.inf  # the logarithm of the latest error
         self._usual_error = self._usual_move = 0.0  # mean squares
         self._restart()
 
@@ -63,7 +64,10 @@ class Detector:
         rate = 1 / min(self._blocks, _MEMORY)
         self._usual_move += rate * (move * move - self._usual_move)
         self._usual_error += rate * (error * error - self._usual_error)
-        self._errors.update(math.log(error + 0.25 * math.sqrt(self._usual_error) + floor))
+        size = math.log(error + 0.25 * math.sqrt(self._usual_error) + floor)
+        # On a ramp the floor itself grows, and that is no growth of the errors.
+        self._size = size if error > floor else min(size, self._size)
+        self._errors.update(self._size)
         if self._errors.drift_detected:
             return ERRORS_GREW
         return LEVEL_MOVED if self._moves.drift_detected else None

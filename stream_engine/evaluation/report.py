@@ -13,6 +13,7 @@ from .results import (
     Table,
     caption,
     comparison_table,
+    contest,
     figure,
     interval,
     owed_to_spikes,
@@ -26,9 +27,9 @@ from .trial import Name
 CHARTED = 24  # channels
 _LISTED = 2000
 _VERDICTS = {
-    "better": "beats the last value",
-    "worse": "worse than the last value",
-    "noise": "the difference is noise",
+    "better": "beats {}",
+    "worse": "worse than {}",
+    "noise": "no better than {}",
     "constant": "never changes",
     "too_few": "too few steps to tell",
 }
@@ -49,18 +50,20 @@ def render(found: Backtest, traces: Mapping[Name, Trace], sources: Sequence[str]
 
 
 def _summary(channels: list[ChannelResults]) -> str:
-    rows = [["series", "model", "verdict", "skill", f"{CONFIDENCE:.0%} interval", "MAE", "coverage"]]
+    rows = [
+        ["series", "model", "verdict", "skill", f"{CONFIDENCE:.0%} interval", "MAE", "pinball", "coverage"]
+    ]
     for place, channel in enumerate(channels[:_LISTED]):
         title = (
             f'<a href="#c{place}">{escape(channel.title)}</a>' if place < CHARTED else escape(channel.title)
         )
         for result in channel.models:
-            score = result.overall
+            score, against = result.overall, contest(result.overall)
             rows.append(
                 [
                     *(title if result is channel.models[0] else "", escape(result.label), _badge(result)),
-                    *(percent(score.skill, "+"), interval(score)),
-                    *(figure(score.mae), percent(score.coverage)),
+                    *(percent(against.skill, "+"), interval(against.interval)),
+                    *(figure(score.mae), figure(score.pinball), percent(score.coverage)),
                 ]
             )
     limits = f"Of {len(channels):,} channels, the first {CHARTED} have charts"
@@ -89,7 +92,9 @@ def _escaped(rows: Table) -> Table:
 
 def _badge(result: Result) -> str:
     text = "only ignores spikes" if owed_to_spikes(result.overall) else _VERDICTS[result.verdict]
-    return f'<span class="badge {result.verdict}">{text}</span>'
+    if result.verdict == "constant" and contest(result.overall).seasonal:
+        text = "repeats exactly"
+    return f'<span class="badge {result.verdict}">{text.format(result.baseline)}</span>'
 
 
 def _table(rows: Table, style: str = "") -> str:

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from ..engine.batch import Remarks
-from .scorecard import CONFIDENCE, Score, measure
+from .scorecard import CONFIDENCE, Interval, Score, Scorecard, find_season, measure
+from .seasonal import CYCLES
 from .trial import Name, Trial
 
 FORMAT = 1
@@ -21,6 +22,14 @@ Verdict = Literal["better", "worse", "noise", "constant", "too_few"]
 Table = list[list[str]]  # the first row is the heading
 
 _MOST_STEPS = 24
+
+LAST_VALUE = "the last value"
+_SEASONS = {
+    "day": "the same time yesterday",
+    "week": "the same time last week",
+    "year": "the same time last year",
+    "period": "the value {:,} steps earlier",
+}
 
 
 def figure(number: float) -> str:
@@ -37,8 +46,23 @@ def percent(share: float, sign: str = "") -> str:
     return f"{share:{sign}z.{2 if 0 < abs(share) < 0.001 else 1}%}"
 
 
-def interval(score: Score) -> str:
-    return " to ".join(percent(end, "+") for end in score.skill_interval or [math.nan])
+def interval(ends: Interval | None) -> str:
+    return " to ".join(percent(end, "+") for end in ends or [math.nan])
+
+
+class Contest(NamedTuple):
+    """A score against the better of its baselines."""
+
+    seasonal: bool
+    baseline_mae: float
+    skill: float
+    interval: Interval | None
+
+
+def contest(score: Score) -> Contest:
+    if score.seasonal_mae < score.naive_mae:
+        return Contest(True, score.seasonal_mae, score.seasonal_skill, score.seasonal_skill_interval)
+    return Contest(False, score.naive_mae, score.skill, score.skill_interval)
 
 
 class Result(Struct):
@@ -50,6 +74,8 @@ class Result(Struct):
     overall: Score
     steps: list[Score]
     weights: dict[str, float]  # of the mix, at the end
+    season: str | None  # the seasonal baseline, in words
+    baseline: str  # that or the last value: the one with less error, on which the verdict rests
 
     @property
     def label(self) -> str:
@@ -65,6 +91,7 @@ class ChannelResults(Struct):
     clock: str
     conclusion: str
     models: list[Result]
+    quantiles: tuple[float, ...]  # of the pinball loss
 
     @property
     def title(self) -> str:
@@ -90,30 +117,44 @@ def gather(trials: Sequence[Trial]) -> Backtest:
         }
         for name, card in trial.scorer.cards.items():
             overall, steps = measure(card)
-            result = Result(trial.model, trial.alone, judge(overall), overall, steps, weights.get(name, {}))
+            season, mix = _name_season(card), weights.get(name, {})
+            baseline = season if season and contest(overall).seasonal else LAST_VALUE
+            result = Result(trial.model, trial.alone, judge(overall), overall, steps, mix, season, baseline)
             found[trial.name(*name)].append(result)
     first, channels = trials[0], []
     for key, channel in first.scorer.cards:
         series, results = first.engine.keys.look(key, Remarks()), found[key, channel]
-        level = first.plan.rule(key).settings.level
+        settings = first.plan.rule(key).settings
         clock = series.describe_clock() if series else "a single record"
-        channels.append(ChannelResults(key, channel, level, clock, _conclude(results), results))
+        channels.append(
+            ChannelResults(
+                key, channel, settings.level, clock, _conclude(results), results, settings.quantiles
+            )
+        )
     return Backtest(FORMAT, CONFIDENCE, channels)
 
 
+def _name_season(card: Scorecard) -> str | None:
+    cycle = find_season(card)
+    return None if cycle is None else _SEASONS[CYCLES[cycle]].format(card.period)
+
+
 def judge(score: Score) -> Verdict:
-    if score.count and score.naive_mae == 0:
+    _, baseline_mae, skill, ends = contest(score)
+    if score.count and baseline_mae == 0:
         return "constant"
-    if score.skill_interval is None:
+    if ends is None:
         return "too_few"
-    low, high = score.skill_interval
-    if low <= 0 <= high or abs(score.skill) < _NEGLIGIBLE or owed_to_spikes(score):
+    low, high = ends
+    if low <= 0 <= high or abs(skill) < _NEGLIGIBLE or owed_to_spikes(score):
         return "noise"
     return "better" if low > 0 else "worse"
 
 
 def owed_to_spikes(score: Score) -> bool:
     """The last value repeats a spike, so merely ignoring spikes beats it, and that is no forecasting."""
+    if contest(score).seasonal:
+        return False
     if not (score.skill_interval and score.skill_interval[0] > 0 and score.skill >= _NEGLIGIBLE):
         return False
     rest, (low, _) = score.skill_without_spikes, score.skill_interval_without_spikes or (0, 0)
@@ -128,45 +169,54 @@ def _conclude(results: list[Result]) -> str:
         if result.verdict in ("constant", "too_few"):
             break
         if without := alone.get(result.model):
-            helped, unhelped = percent(result.overall.skill, "+"), percent(without.skill, "+")
+            helped, unhelped = (percent(_skill(each, result), "+") for each in (result.overall, without))
             sentences.append(f"Its skill is {helped} with the related series, and {unhelped} without.")
     return " ".join(sentences)
 
 
+def _skill(score: Score, result: Result) -> float:
+    """Against that result's baseline."""
+    return score.skill if result.baseline == LAST_VALUE else score.seasonal_skill
+
+
 def _sentence(subject: str, result: Result) -> str:
-    score = result.overall
+    score, baseline = result.overall, result.baseline
+    seasonal, _, skill, ends = contest(score)
     if result.verdict == "constant":
-        return "The value never changes, so nothing can beat the last value."
-    if score.skill_interval is None:
-        return "There are too few steps to tell whether the forecast beats the last value."
-    sure = f"{CONFIDENCE:.0%} interval"
-    low, high = score.skill_interval
-    if result.verdict == "better":
-        by = f"{percent(score.skill)} lower ({sure} {percent(low)} to {percent(high)})"
-        return f"{subject} beats the last value: its error is {by}."
-    if result.verdict == "worse":
-        by = f"{figure(1 - score.skill)} times as large ({sure} {figure(1 - high)} to {figure(1 - low)})"
-        return f"{subject} is worse than the last value: its error is {by}."
-    if owed_to_spikes(score):
-        skills = (
-            f"{percent(score.skill, '+')} in all, and {percent(score.skill_without_spikes, '+')} elsewhere"
+        return (
+            f"The value {'repeats exactly' if seasonal else 'never changes'}, so nothing can beat {baseline}."
         )
-        return f"{subject} is no better than the last value, except that it ignores spikes (skill {skills})."
-    skill = f"skill {percent(score.skill, '+')}, {sure} {interval(score)}"
+    if ends is None:
+        return f"There are too few steps to tell whether the forecast beats {baseline}."
+    sure = f"{CONFIDENCE:.0%} interval"
+    low, high = ends
+    if result.verdict == "better":
+        by = f"{percent(skill)} lower ({sure} {percent(low)} to {percent(high)})"
+        return f"{subject} beats {baseline}: its error is {by}."
+    if result.verdict == "worse":
+        by = f"{figure(1 - skill)} times as large ({sure} {figure(1 - high)} to {figure(1 - low)})"
+        return f"{subject} is worse than {baseline}: its error is {by}."
+    if owed_to_spikes(score):
+        skills = f"{percent(skill, '+')} in all, and {percent(score.skill_without_spikes, '+')} elsewhere"
+        return f"{subject} is no better than {baseline}, except that it ignores spikes (skill {skills})."
+    figures = f"skill {percent(skill, '+')}, {sure} {interval(ends)}"
     if high > _MODEST:
-        return f"{subject} cannot yet be told from the last value: the difference may be noise ({skill})."
-    return f"{subject} is no better than the last value: the difference is noise ({skill})."
+        return f"{subject} cannot yet be told from {baseline}: the difference may be noise ({figures})."
+    return f"{subject} is no better than {baseline}: the difference is noise ({figures})."
 
 
 def steps_table(result: Result) -> Table:
-    heading = ["ahead", "count", "MAE", "RMSE", "skill", f"{CONFIDENCE:.0%} interval"]
+    heading = ["ahead", "count", "MAE", "RMSE", "pinball", "skill", f"{CONFIDENCE:.0%} interval"]
+    heading += ["seasonal skill"] * bool(result.season)
     rows = [[*heading, "coverage", "width", "direction", "calls", "ties"]]
     for score in _shown(result):
         calls = score.direction
         rows.append(
             [
                 *(str(score.step or "all"), f"{score.count:,}", figure(score.mae), figure(score.rmse)),
-                *(percent(score.skill, "+"), interval(score), percent(score.coverage), figure(score.width)),
+                *(figure(score.pinball), percent(score.skill, "+"), interval(score.skill_interval)),
+                *[percent(score.seasonal_skill, "+")] * bool(result.season),
+                *(percent(score.coverage), figure(score.width)),
                 *(percent(calls.hit_rate), f"{calls.hits + calls.misses:,}", f"{calls.ties:,}"),
             ]
         )
@@ -182,7 +232,9 @@ def comparison_table(channel: ChannelResults) -> Table:
 
 
 def caption(channel: ChannelResults) -> str:
-    return f"{channel.clock}; intervals aim to cover {100 * channel.level:.6g}%"
+    season = channel.models[0].season
+    against = f"; seasonal skill is against {season}" if season else ""
+    return f"{channel.clock}; intervals aim to cover {100 * channel.level:.6g}%{against}"
 
 
 def _shown(result: Result) -> list[Score]:

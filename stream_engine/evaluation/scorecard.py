@@ -1,6 +1,7 @@
 """Matches one channel's forecasts with what came true, in bounded memory, and measures their errors."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -8,6 +9,7 @@ from scipy.special import stdtrit
 
 from ..numerics.arrays import Floats, Ints, Record, Records, records
 from ..numerics.compile import entry, kernel
+from .seasonal import CYCLES, PERIOD, look_back, new_past, remember, with_room
 
 # What a backtest keeps of a forecast for one step ahead, by the names that `Forecast` gives it.
 FAN_FIELDS = ("value", "lower", "upper")
@@ -15,6 +17,10 @@ FAN = np.dtype([(name, float) for name in FAN_FIELDS])
 
 # What is summed for each step ahead.
 COUNT, ERROR, NAIVE, SQUARE, NAIVE_SQUARE, BOUNDED, COVERED, WIDTH, HITS, MISSES, TIES, NO_CALLS = range(12)
+QUANTILED, PINBALL = 12, 13
+# What is summed for each stretch and step ahead: ERROR and NAIVE; the same two without the forecasts that
+# were made at a spike; and from here on, the error of each cycle's seasonal forecast.
+_SEASONAL = 4
 BLOCKS = 64
 ROUNDING = 1e-13  # a forecast this close to the last value, as a share of it, is the last value
 
@@ -27,17 +33,27 @@ CONFIDENCE = 0.95
 _FEWEST_STRETCHES, _MOST_STRETCHES = 4, 20
 _SHORTEST, _AMPLE = 2, 8  # a stretch's length, in multiples of the steps ahead
 
+# A cycle is a season if a value is nearer to the one a cycle ago than to the one half a cycle ago, by this
+# share and by this many standard errors.
+_LEAST_DIP, _DIP_PROOF = 0.1, 3.0
+_FEWEST_ROUNDS = 8  # of a period that was searched for, since a random walk has a few by luck
+_PLAINER = 1.02  # a cycle is passed over for a later one of `CYCLES` only if its error is this much larger
+
 Interval = tuple[float, float]
 
 
 class Scorecard:
     """The sums of one channel's errors at each step ahead, and the forecasts that are not yet due."""
 
-    def __init__(self, horizon: int) -> None:
-        self.sums = np.zeros((horizon, NO_CALLS + 1))
-        # ERROR and NAIVE over consecutive stretches, which double in length whenever they fill; then the same
-        # two without the forecasts that were made at a spike.
-        self._blocks = np.zeros((BLOCKS, horizon, 4))
+    def __init__(self, horizon: int, quantiles: Sequence[float] = (), period: int = 0) -> None:
+        """`period` is a season's length in steps, if the user gave one."""
+        self.sums = np.zeros((horizon, PINBALL + 1))
+        # Consecutive stretches, which double in length whenever they fill.
+        self._blocks = np.zeros((BLOCKS, horizon, _SEASONAL + len(CYCLES)))
+        self._past = new_past(period)
+        self.dips = np.zeros((len(CYCLES), 3))  # a count; distances to a cycle ago, and to half a cycle ago
+        self._levels = np.array(quantiles, float)
+        self._quantiles = np.empty((horizon, horizon, len(quantiles)))
         self._state = records(
             1, last=float, targets=int, block_length=int, calm=float, usual_move=float, moves=int, spike=int
         )
@@ -47,14 +63,34 @@ class Scorecard:
         self._open["step"] = np.iinfo(np.int64).min
         self._fans = np.empty((horizon, horizon), FAN)
 
-    def add(self, steps: Ints, observed: Floats, fans: Records) -> Floats:
-        """`fans` is (records, horizon) of `FAN`, NaN where no forecast was made.
+    def add(
+        self,
+        steps: Ints,
+        observed: Floats,
+        fans: Records,
+        quantiles: Floats | None = None,
+        times: Floats | None = None,
+    ) -> Floats:
+        """`fans` is (records, horizon) of `FAN`, NaN where no forecast was made. `quantiles` has one more
+        axis, and `times` are seconds on the local clock.
 
         Returns, for each record, how many intervals were due and how many of those held it.
         """
         held = np.zeros((len(steps), 2))
-        _score(self._state, self._open, self._fans, self.sums, self._blocks, steps, observed, fans, held)
+        quantiles = np.empty((*fans.shape, 0)) if quantiles is None else np.ascontiguousarray(quantiles)
+        times = np.full(len(steps), np.nan) if times is None else times
+        self._past = with_room(self._past, len(steps))
+        _score(
+            (self._state, self._open, self._fans, self._quantiles, self._levels, *self._past),
+            (self.sums, self._blocks, self.dips, held),
+            (steps, times, observed, fans, quantiles),
+        )
         return held
+
+    @property
+    def period(self) -> int:
+        """The latest that was found, in steps."""
+        return int(self._past.state["named"][0])
 
     @property
     def targets(self) -> int:
@@ -68,17 +104,15 @@ class Scorecard:
 
 @entry
 def _score(
-    state: Records,
-    origins: Records,
-    open_fans: Records,
-    sums: Floats,
-    blocks: Floats,
-    steps: Ints,
-    observed: Floats,
-    fans: Records,
-    held: Floats,
+    kept: tuple[Records, Records, Records, Floats, Floats, Floats, Records],
+    totals: tuple[Floats, Floats, Floats, Floats],
+    given: tuple[Ints, Floats, Floats, Records, Floats],
 ) -> None:
+    state, origins, open_fans, open_quantiles, levels, past, past_state = kept
+    sums, blocks, dips, held = totals
+    steps, times, observed, fans, quantiles = given
     card, horizon = state[0], len(origins)
+    guesses = np.empty((len(dips), horizon))
     for row in range(len(steps)):
         step, target = steps[row], observed[row]
         slot = step % horizon
@@ -86,6 +120,9 @@ def _score(
             if card.targets == BLOCKS * card.block_length:
                 _halve(blocks)
                 card.block_length *= 2
+            for cycle in range(len(dips)):
+                opposite = look_back(past, past_state[0], cycle, times[row], step, guesses[cycle])
+                _score_dip(dips[cycle], target, guesses[cycle, 0], opposite)
             block, scored, made = blocks[card.targets // card.block_length], False, slot
             for ahead in range(horizon):
                 made = made - 1 if made else horizon - 1
@@ -93,10 +130,16 @@ def _score(
                 if origins[made].step == step - 1 - ahead and math.isfinite(due.value + last):
                     _score_value(sums[ahead], block[ahead], target, due.value, origins[made])
                     _score_interval(sums[ahead], held[row], target, due.lower, due.upper)
+                    _score_quantiles(sums[ahead], target, open_quantiles[made, ahead], levels)
+                    _score_seasons(block[ahead], target, guesses[:, ahead], last)
                     scored = True
             card.targets += scored
             _follow(card, target)
+            remember(past, past_state[0], times[row], step, target)
         _enter(origins[slot], open_fans[slot], step, card, fans[row])
+        for ahead in range(horizon):
+            for k in range(len(levels)):
+                open_quantiles[slot, ahead, k] = quantiles[row, ahead, k]
 
 
 @kernel
@@ -145,6 +188,32 @@ def _score_interval(sums: Floats, held: Floats, target: float, lower: float, upp
 
 
 @kernel
+def _score_quantiles(sums: Floats, target: float, quantiles: Floats, levels: Floats) -> None:
+    loss = 0.0
+    for k in range(len(levels)):
+        miss = target - quantiles[k]
+        loss += miss * (levels[k] - (miss < 0))
+    if len(levels) and math.isfinite(loss):
+        sums[QUANTILED] += 1
+        sums[PINBALL] += loss / len(levels)
+
+
+@kernel
+def _score_seasons(block: Floats, target: float, guesses: Floats, last: float) -> None:
+    """A cycle with no value for this target falls back on the last value."""
+    for cycle in range(len(guesses)):
+        block[_SEASONAL + cycle] += abs(target - (last if math.isnan(guesses[cycle]) else guesses[cycle]))
+
+
+@kernel
+def _score_dip(dip: Floats, target: float, same: float, opposite: float) -> None:
+    if not math.isnan(same + opposite):
+        dip[0] += 1
+        dip[1] += abs(target - same)
+        dip[2] += abs(target - opposite)
+
+
+@kernel
 def _enter(origin: Record, place: Records, step: int, card: Record, fan: Records) -> None:
     origin.step, origin.last, origin.at_spike = step, card.last, card.spike > 0
     for ahead in range(len(fan)):
@@ -189,11 +258,31 @@ class Score(Struct):
     direction: Direction
     skill_without_spikes: float  # of the forecasts that were not made at a spike
     skill_interval_without_spikes: Interval | None
+    pinball: float  # the mean over the quantiles
+    seasonal_mae: float  # of the seasonal forecast, if there is a season
+    seasonal_skill: float
+    seasonal_skill_interval: Interval | None
+
+
+def find_season(card: Scorecard) -> int | None:
+    """Of the `CYCLES` that the values follow, the one whose seasonal forecast had the least error."""
+    blocks, best, least = card.blocks.sum(axis=1), None, math.inf
+    for cycle, (count, same, opposite) in enumerate(card.dips.tolist()):
+        dips = count and same < opposite * (1 - max(_LEAST_DIP, _DIP_PROOF / math.sqrt(count)))
+        dips = dips and (cycle != PERIOD or count >= _FEWEST_ROUNDS * card.period)
+        gain, _ = skill_interval(blocks[:, [_SEASONAL + cycle, 1]], card.targets, len(card.sums)) or (0, 0)
+        error = blocks[:, _SEASONAL + cycle].sum()
+        if (dips or gain > _LEAST_DIP) and _PLAINER * error < least:
+            best, least = cycle, error
+    return best
 
 
 def measure(card: Scorecard) -> tuple[Score, list[Score]]:
     """All steps ahead together, and each of them."""
-    horizon, blocks = len(card.sums), card.blocks
+    horizon, cycle = len(card.sums), find_season(card)
+    blocks = card.blocks[..., [*range(_SEASONAL), _SEASONAL + (cycle or 0)]]
+    if cycle is None:
+        blocks[..., _SEASONAL] = np.nan
     overall = _measures(None, card.sums.sum(axis=0), blocks.sum(axis=1), card.targets, horizon)
     return overall, [
         _measures(ahead, sums, blocks[:, ahead - 1], card.targets, ahead)
@@ -202,7 +291,7 @@ def measure(card: Scorecard) -> tuple[Score, list[Score]]:
 
 
 def skill_interval(blocks: Floats, targets: int, ahead: int) -> Interval | None:
-    """By batch means. `blocks` holds the forecast's and the last value's errors over consecutive targets.
+    """By batch means. `blocks` holds the forecast's and a baseline's errors over consecutive targets.
 
     Errors up to `ahead` steps apart share their shocks, so only stretches several times that long count as
     independent. The interval is for the logarithm of the errors' ratio, which one wild stretch skews less.
@@ -221,7 +310,10 @@ def skill_interval(blocks: Floats, targets: int, ahead: int) -> Interval | None:
 
 
 def _measures(step: int | None, sums: Floats, blocks: Floats, targets: int, ahead: int) -> Score:
-    count, error, naive, square, naive_square, bounded, covered, width, *calls = sums.tolist()
+    count, error, naive, square, naive_square, bounded, covered, width, *calls, quantiled, loss = (
+        sums.tolist()
+    )
+    seasonal = float(blocks[:, _SEASONAL].sum())
     hits, misses, ties, no_calls = map(int, calls)
     return Score(
         step,
@@ -235,8 +327,12 @@ def _measures(step: int | None, sums: Floats, blocks: Floats, targets: int, ahea
         coverage=_ratio(covered, bounded),
         width=_ratio(width, bounded),
         direction=Direction(_ratio(hits, hits + misses), hits, misses, ties, no_calls),
-        skill_without_spikes=1 - _ratio(*blocks[:, 2:].sum(axis=0).tolist()),
-        skill_interval_without_spikes=skill_interval(blocks[:, 2:], targets, ahead),
+        skill_without_spikes=1 - _ratio(*blocks[:, 2:4].sum(axis=0).tolist()),
+        skill_interval_without_spikes=skill_interval(blocks[:, 2:4], targets, ahead),
+        pinball=_ratio(loss, quantiled),
+        seasonal_mae=_ratio(seasonal, count),
+        seasonal_skill=1 - _ratio(error, seasonal),
+        seasonal_skill_interval=skill_interval(blocks[:, [0, _SEASONAL]], targets, ahead),
     )
 
 

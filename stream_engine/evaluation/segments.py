@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from ..engine.batch import Times, in_seconds
 from ..engine.records import Records, concatenated, shape
+from ..models.forecast import Layout
 from ..models.settings import LARGEST
+from ..models.times import as_local
 from ..numerics.arrays import Floats, Ints
 from .scorecard import FAN, FAN_FIELDS
 
@@ -26,6 +28,14 @@ class Segment(NamedTuple):
     observed: Floats
     fans: NDArray[np.void]  # (records, horizon) of `FAN`; NaN until ready
     leaders: NDArray[np.int8]  # indices into `METHODS`
+    quantiles: Floats  # (records, horizon, quantiles)
+    layout: Layout
+
+    @property
+    def local_times(self) -> Floats | None:
+        """In seconds, if the times are dates."""
+        dated = self.times.dtype.kind == "M"
+        return in_seconds(as_local(in_seconds(self.times), self.layout.zone)) if dated else None
 
 
 class _Place(NamedTuple):
@@ -61,9 +71,10 @@ class Segmenter:
         for name in FAN_FIELDS:
             fans[name] = getattr(forecast, name).transpose(2, 0, 1)
         fans[:, ~forecast.ready] = np.nan
-        leaders = forecast.model_index.T
+        leaders, quantiles = forecast.model_index.T, forecast.quantiles
         for c, channel in enumerate(records.channels):
-            yield Segment(key, channel, records.level, steps, times, observed[c], fans[c], leaders[c])
+            own = observed[c], fans[c], leaders[c], quantiles[:, :, c]
+            yield Segment(key, channel, records.level, steps, times, *own, forecast.layout)
 
     def _number(self, key: str, times: Times, spacings: Floats, targets: Times | None, horizon: int) -> Ints:
         """Go by the target times that were published: a record's own, or else multiples of its spacing."""

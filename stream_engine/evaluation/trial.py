@@ -20,6 +20,8 @@ from .scorecard import Scorecard
 from .segments import Segmenter
 from .trace import Trace
 
+DECILES = tuple(tenths / 10 for tenths in range(1, 10))
+
 Name = tuple[str, str]  # a key and a channel
 
 
@@ -28,11 +30,11 @@ class Scorer(Sink):
 
     label = "backtest"
 
-    def __init__(self, traced: int) -> None:
-        """The first `traced` channels also keep what their charts need."""
+    def __init__(self, traced: int, plan: Plan | None = None) -> None:
+        """The first `traced` channels also keep what their charts need. `plan` may name the seasons."""
         self.cards: dict[Name, Scorecard] = {}
         self.traces: dict[Name, Trace] = {}
-        self._traced = traced
+        self._traced, self._plan = traced, plan or Plan()
         self._segmenter = Segmenter()
 
     async def write(self, batch: Sequence[Records]) -> None:
@@ -41,10 +43,13 @@ class Scorer(Sink):
     def add(self, batch: Sequence[Records]) -> None:
         for segment in self._segmenter.split(batch):
             if (name := (segment.key, segment.channel)) not in self.cards:
-                self.cards[name] = Scorecard(horizon := segment.fans.shape[1])
+                horizon, seasons = segment.layout.horizon, self._plan.rule(segment.key).settings.season
+                self.cards[name] = Scorecard(horizon, segment.layout.quantiles, min(seasons, default=0))
                 if len(self.traces) < self._traced:
                     self.traces[name] = Trace(horizon)
-            held = self.cards[name].add(segment.steps, segment.observed, segment.fans)
+            held = self.cards[name].add(
+                segment.steps, segment.observed, segment.fans, segment.quantiles, segment.local_times
+            )
             if trace := self.traces.get(name):
                 trace.add(segment, held)
 
@@ -57,7 +62,7 @@ class Trial:
         self.model, self.alone = options.model, alone
         self.sources, self.plan = assemble([(file, options) for file in files], options)
         self.engine = _Alone(self.plan) if alone else Engine(self.plan)
-        self.scorer = Scorer(traced)
+        self.scorer = Scorer(traced, self.plan)
 
     def name(self, key: str, channel: str) -> Name:
         """What a channel of this trial is called when its key is joined."""
@@ -75,9 +80,17 @@ def trials(files: Sequence[str], options: BacktestOptions, models: Sequence[str]
     made: list[Trial] = []
     for model in dict.fromkeys(models or [options.model]):
         keys = [
-            (match, dataclasses.replace(own, model=model) if models else own) for match, own in options.keys
+            (
+                match,
+                dataclasses.replace(
+                    own, model=model if models else own.model, quantile=own.quantile or DECILES
+                ),
+            )
+            for match, own in options.keys
         ]
-        chosen = dataclasses.replace(options, model=model, keys=tuple(keys))
+        chosen = dataclasses.replace(
+            options, model=model, keys=tuple(keys), quantile=options.quantile or DECILES
+        )
         made.append(Trial(files, chosen, False, 0 if made else traced))
         if options.inputs or options.join:
             made.append(Trial(files, chosen, True, 0))

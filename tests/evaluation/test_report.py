@@ -19,7 +19,8 @@ def test_the_page_works_offline_and_names_stay_text(tmp_path, page):
     assert page.inner_text("h1") == "<b>.csv"
     assert page.inner_text("h2") == f"{MARKUP} / </svg><u>heat"
     assert page.locator("img, b, u, script").count() == 0
-    assert page.locator(".badge").all_inner_texts() == ["beats the last value", "the difference is noise"]
+    badges = [f"{verdict} the value 24 steps earlier" for verdict in ("beats", "worse than")]
+    assert page.locator(".badge").all_inner_texts() == badges
     for figure in page.locator("figure").all():
         assert any(mark.bounding_box()["width"] > 20 for mark in figure.locator(".line, .band").all())
     assert page.locator("figure").count() == 7

@@ -6,6 +6,7 @@ import pytest
 from histories import backtest, minutes, noisy_wave, saved
 from support.command import records_in, run
 
+from stream_engine import Forecaster
 from stream_engine.evaluation.results import judge
 from stream_engine.evaluation.scorecard import FAN, Scorecard, measure
 
@@ -91,7 +92,7 @@ def test_a_forecast_as_good_as_the_last_value_is_called_noise_at_the_nominal_rat
 def test_batches_do_not_change_the_scores():
     walk = np.random.default_rng(0).normal(size=3000).cumsum()
     forecasts = walk[:, None] + 0.1 * np.arange(1, 8)
-    assert scored(walk, forecasts) == scored(walk, forecasts, parts=777)
+    assert repr(scored(walk, forecasts)) == repr(scored(walk, forecasts, parts=777))  # NaN equals nothing
 
 
 def test_random_walks_are_not_said_to_be_beaten(tmp_path):
@@ -116,12 +117,13 @@ def test_ignoring_spikes_is_not_called_better(tmp_path, size, length):
         size < 100
         or "auto is no better than the last value, except that it ignores spikes" in walk.conclusion
     )
-    assert [result.verdict for result in wave.models[:2]] == ["noise", "better"]
+    last_value, auto, _ = wave.models
+    assert (last_value.verdict, auto.verdict) == ("worse" if last_value.season else "noise", "better")
 
 
 def test_foreseeing_spikes_is_called_better():
-    foreseen = 10.0 * ((np.arange(1000)[:, None] + np.arange(1, 4)) % 20 == 0)
-    pulses = 10.0 * (np.arange(1000) % 20 == 0)
+    pulses = 10.0 * (np.random.default_rng(0).random(1000) < 0.05)
+    foreseen = np.column_stack([np.roll(pulses, -ahead) for ahead in (1, 2, 3)])
     assert [judge(scored(pulses, ahead)[0]) for ahead in (foreseen, 0 * foreseen)] == ["better", "noise"]
 
 
@@ -132,7 +134,9 @@ def test_inputs_are_scored_with_and_without(tmp_path):
     helped, alone = channel.models
     assert (channel.channel, helped.alone, alone.alone) == ("level", False, True)
     assert helped.overall.skill > 0.8
-    assert alone.overall == backtest(path, value=("level",), horizon=1)[0].channels[0].models[0].overall
+    assert repr(alone.overall) == repr(
+        backtest(path, value=("level",), horizon=1)[0].channels[0].models[0].overall
+    )
     assert "with the related series" in channel.conclusion
 
 
@@ -144,13 +148,17 @@ def test_a_join_is_scored_against_its_keys_apart(tmp_path):
     _, follower = backtest(path, join=("pair=A[1],B",), **options)[0].channels
     assert (follower.key, follower.channel) == ("pair", "B.price")
     assert [result.verdict for result in follower.models] == ["better", "noise"]
-    assert follower.models[1].overall == backtest(path, **options)[0].channels[1].models[0].overall
+    assert repr(follower.models[1].overall) == repr(
+        backtest(path, **options)[0].channels[1].models[0].overall
+    )
 
 
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        (noisy_wave(600), "beats the last value"),
+        (noisy_wave(600), "beats the value 24 steps earlier"),
+        (np.random.default_rng(0).normal(size=600), "beats the last value"),
+        (np.resize([1.0, 5, 2, 9, 3], 600), "repeats exactly, so nothing can beat the value 5 steps earlier"),
         (noisy_wave(60), "too few steps"),
         (noisy_wave(3), "too few steps"),
         (np.full(300, 7.0), "never changes"),
@@ -158,3 +166,89 @@ def test_a_join_is_scored_against_its_keys_apart(tmp_path):
 )
 def test_the_conclusion_is_plain(tmp_path, values, words):
     assert words in backtest(saved(tmp_path, heat=values))[0].channels[0].conclusion
+
+
+@pytest.mark.parametrize("given", [(), (0.99, 0.25)])
+def test_the_pinball_loss_is_of_the_deciles_or_of_the_quantiles_given(tmp_path, given):
+    values, levels = noisy_wave(500).round(3), np.array(given or np.arange(1, 10) / 10)
+    (channel,) = backtest(saved(tmp_path, heat=values), horizon=3, quantile=given)[0].channels
+    made = Forecaster(horizon=3, quantiles=levels).update_many(values)
+    assert channel.quantiles == tuple(levels)
+    for ahead, score in enumerate(channel.models[0].steps, 1):
+        misses = (values[ahead:, None] - made.quantiles[:-ahead, ahead - 1])[made.ready[:-ahead]]
+        assert score.pinball == pytest.approx(np.maximum(levels * misses, (levels - 1) * misses).mean())
+
+
+def routine(times, seed=0):
+    """Busy by day and quiet at night."""
+    return 50 * np.isin(times.hour, range(8, 18)) + np.random.default_rng(seed).normal(0, 2, len(times))
+
+
+HOURS = pd.date_range("2026-03-02", periods=24 * 70, freq="h")
+BERLIN = pd.date_range("2026-03-15", periods=24 * 30, freq="h", tz="Europe/Berlin")
+MONTHS = pd.date_range("2000-01-01", periods=240, freq="MS")
+
+
+@pytest.mark.parametrize(
+    ("times", "values", "cycle", "words"),
+    [
+        (HOURS, routine(HOURS), {"days": 1}, "yesterday"),
+        (HOURS, routine(HOURS) * (HOURS.day_of_week < 5), {"days": 7}, "last week"),
+        (BERLIN, routine(BERLIN), {"days": 1}, "yesterday"),
+        (MONTHS, 10 * noisy_wave(480)[::2], {"years": 1}, "last year"),
+    ],
+)
+def test_the_seasonal_baseline_is_the_latest_like_time_that_was_known(tmp_path, times, values, cycle, words):
+    path = saved(tmp_path, time=times, load=values)
+    options = {"timezone": "Europe/Berlin"} if times.tz else {}
+    (channel,) = backtest(path, horizon=26, **options)[0].channels
+    (result,) = channel.models
+    assert result.season == result.baseline == f"the same time {words}"
+    assert result.baseline in channel.conclusion
+
+    local, values = times.tz_localize(None), np.asarray(values)
+    places = {time: place for place, time in enumerate(local)}
+    earlier = [[places.get(time, 10**9) for time in local - pd.DateOffset(**cycle) * n] for n in (1, 2, 3, 4)]
+    for score in (result.steps[0], result.steps[-1]):
+        errors = []
+        for target in range(len(values) - score.count, len(values)):
+            origin = target - score.step
+            source = next((each[target] for each in earlier if each[target] <= origin), origin)
+            errors.append(abs(values[target] - values[source]))
+        assert score.seasonal_mae == pytest.approx(np.mean(errors))
+        assert score.seasonal_skill == pytest.approx(1 - score.mae / np.mean(errors))
+
+
+def test_beating_only_the_last_value_is_not_better_where_there_is_a_season(tmp_path):
+    path = saved(tmp_path, time=HOURS, load=routine(HOURS))
+    (channel,) = backtest(path, "naive", horizon=12)[0].channels
+    assert channel.models[0].verdict == "worse"
+    assert "is worse than the same time yesterday" in channel.conclusion
+
+
+def test_the_last_value_stays_the_baseline_where_it_is_the_better_one(tmp_path):
+    values = noisy_wave(len(HOURS), noise=0) + np.random.default_rng(0).normal(0, 0.3, len(HOURS)).cumsum()
+    (result,) = backtest(saved(tmp_path, time=HOURS, load=values), horizon=1)[0].channels[0].models
+    assert (result.season, result.baseline) == ("the same time yesterday", "the last value")
+
+
+def test_walks_and_noise_have_no_season():
+    for seed in range(100):
+        noise = np.random.default_rng(seed).normal(size=200 + 20 * seed)
+        for values in (noise, noise.cumsum()):
+            card = Scorecard(1)
+            card.add(
+                np.arange(len(values)),
+                values,
+                np.zeros((len(values), 1), FAN),
+                None,
+                3600.0 * np.arange(len(values)),
+            )
+            assert np.isnan(measure(card)[0].seasonal_mae), seed
+
+
+def test_batches_do_not_change_the_seasonal_baseline_of_a_long_history():
+    wave = noisy_wave(40_000)
+    whole, parts = (scored(wave, np.zeros((len(wave), 2)), parts)[0] for parts in (1, 333))
+    assert repr(whole) == repr(parts)
+    assert whole.seasonal_mae == pytest.approx(np.abs(wave[24:] - wave[:-24]).mean(), rel=0.02)
