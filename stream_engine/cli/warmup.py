@@ -54,7 +54,7 @@ def warm_up() -> None:
 def _engine() -> None:
     ticks = Ticks("key", np.arange(len(_TIMES)), _TIMES, _VALUES, ("a", "b"))
     Forecaster().update(0.0)  # a young stream has a kernel of its own
-    for every in ("auto", "2s"):
+    for every in ("auto", "2s", "1mo"):
         engine = Engine(make_plan(EngineOptions(every=every)))
         for batch in (Batch([ticks]), Batch(down=True, end=True)):
             for records in engine.process(batch):
