@@ -230,7 +230,7 @@ class JsonLinesReader(FileReader):
         for option, name in (*(("--key", key) for key in reading.keys), ("--time", reading.time)):
             if name and name != names.NONE:
                 names.require(option, name, fields)
-        for option, wanted in (("--value", reading.values), ("--input", reading.inputs)):
+        for option, wanted in (("--value", reading.values), (reading.input_option, reading.inputs)):
             for name in wanted:
                 leaf = name.rpartition(".")[2].encode().lower()
                 if whole_file or not any(leaf in line.lower() for line in self._lines()):

@@ -47,7 +47,7 @@ def make_plan(table: Table, reading: Reading) -> Plan:
     kept = [name for name in by_name if not names.is_ignored(name, reading.ignored)]
     keys = chosen("--key", reading.keys or [names.find("key", kept)])
     clock = next(iter(chosen("--time", [reading.time])), None)
-    channels, inputs = chosen("--value", reading.values), chosen("--input", reading.inputs)
+    channels, inputs = chosen("--value", reading.values), chosen(reading.input_option, reading.inputs)
     free = [by_name[name] for name in kept if by_name[name] not in (*keys, clock, *channels, *inputs)]
 
     decimal = reading.decimal or _decimal_mark(table, channels or free, [*channels, *inputs])

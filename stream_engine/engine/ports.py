@@ -39,6 +39,11 @@ class Reading(Struct, frozen=True):
     beside: "tuple[tuple[tuple[str, ...], Reading], ...]" = ()  # files with other options, to merge by time
     batch_values: int = 32_768  # a batch holds about this many numbers at most
 
+    @property
+    def input_option(self) -> str:
+        """For messages about `inputs`."""
+        return "--future or --input" if self.future else "--input"
+
 
 class Writing(Struct, frozen=True):
     """How records are to be written."""

@@ -6,7 +6,7 @@ import pytest
 import trustme
 from support.brokers import KINDS, Broker, free_port
 from support.command import finish, records_in, run, started, wait_for_log
-from support.streams import save, sine_ticks
+from support.streams import save, sine_ticks, stamp
 
 
 @pytest.mark.parametrize(
@@ -108,3 +108,32 @@ def test_records_that_the_broker_refuses_are_in_the_totals(tmp_path):
     assert done.returncode == 0
     assert "3 x record not delivered: too large for the broker" in done.stderr
     assert "a record of 'longlong" in done.stderr
+
+
+def test_a_weather_forecast_on_a_topic_of_its_own_outlasts_a_restart(tmp_path):
+    heat = [i * i % 23 for i in range(205)]
+    weather = [{"time": stamp(60 * i), "heat": value, "wind": 1} for i, value in enumerate(heat)]
+    ticks = [{"time": stamp(60 * i), "load": 100 + 3 * heat[i], "heat": heat[i]} for i in range(201)]
+    with Broker("mosquitto", tmp_path) as broker, broker.client("forecasts/#") as client:
+        command = (
+            "run",
+            f"{broker.url}/home/#",
+            "--to",
+            f"{broker.url}/forecasts",
+            "--state",
+            tmp_path / "state",
+        )
+        options = "--value", "load", "--future", "heat", "--horizon", 4
+        with started(*command, *options) as process:
+            wait_for_log(process, "Subscribed")
+            client.publish("home/meter", ticks[:199])
+            client.publish("home/weather", [weather[200:]])
+            client.publish("home/meter", ticks[199:200])
+            client.receive(200)
+            assert "skipped" not in finish(process)
+        with started(*command, *options) as process:
+            wait_for_log(process, "Subscribed")
+            client.publish("home/meter", ticks[200:])
+            *_, (_, record) = client.receive(1)
+    assert record["seq"] == 201
+    assert record["channels"]["load"]["value"] == pytest.approx([100 + 3 * h for h in heat[201:]], abs=2)

@@ -77,6 +77,13 @@ def test_the_future_acts_on_its_own_step(tmp_path, options):
     assert records[-1].channels["load"].value == pytest.approx(LOAD[PAST : PAST + AHEAD], abs=2)
 
 
+def test_the_future_of_working_days_is_read_at_their_own_dates(tmp_path):
+    days = np.busday_offset("2024-01-01", np.arange(PAST + 9))
+    last = replayed(save(tmp_path, table(PAST - 2, clock=days.item)))[-1]
+    assert last.times == [f"{day}T00:00:00Z" for day in days[PAST - 2 : PAST + 2]]
+    assert last.channels["load"].value == pytest.approx(LOAD[PAST - 2 : PAST + 2], abs=2)
+
+
 def test_gaps_in_a_file_are_ticks_as_they_are_for_any_input(tmp_path):
     path = save(tmp_path, table(80, gaps=(0, 40, 41, 78)))
     assert repr(replayed(path)[:-1]) == repr(replayed(path, future=(), input="heat")[:79])
