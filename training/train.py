@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-FACTS, KNOTS, UPHEAVAL, VETO = 43, 8, 20, 6  # as in models/scoring/prior.py
+FACTS, KNOTS, UPHEAVAL, VETO = 45, 8, 20, 6  # as in models/scoring/prior.py
 HIDDEN, EPOCHS, BATCH = (48, 48), int(os.environ.get("EP", 8)), 1024
 SOFT = 4
 LEVELS = torch.tensor([0.5, 0.7, 0.9, 0.95, 0.99, 0.3, 0.1, 0.05, 0.01])

@@ -77,17 +77,16 @@ class Forecaster:
         self.rebuilt = False  # whether loading had to learn the stored window again
         self._stream: Stream | None = None
         self._channel_axis: int | slice = 0
+        self._tick = np.empty((1, 1))  # making an array for each would cost a tenth of an update
         self._lock = threading.Lock()  # the step runs without the GIL
 
     def update(self, value: ArrayLike | None, inputs: ArrayLike | None = None, time: Any = None) -> Forecast:
         """Learn one tick: a number, or a sequence with one for each channel. NaN or None is missing."""
         stream = self._stream
         if isinstance(value, float) and inputs is None and time is None and stream and stream.width == 1:
-            tick = np.empty((1, 1))
-            tick[0, 0] = value
             with self._lock:
-                self._channel_axis = 0
-                return stream.run(tick, 0, 0)
+                self._tick[0, 0], self._channel_axis = value, 0
+                return stream.run(self._tick, 0, 0)
         if value is None and stream and self._channel_axis == _ALL:
             value = np.full(stream.channels, np.nan)
         values, given = (

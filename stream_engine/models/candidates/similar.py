@@ -80,7 +80,7 @@ def _choose(own: Record, profile: Record, now: int, then: int, period: int) -> N
     least = whole = 0.0
     for k in range(_CHOSEN):
         best = 0
-        for lag in range(_LAGS):
+        for lag in range(min(_LAGS, (now - profile.first) // profile.cycle)):
             best = lag if distances[lag] < distances[best] else best
         least = least if k else distances[best]
         own.chosen[k], own.weights[k] = (

@@ -161,8 +161,9 @@ def _propose(states: Records, context: Context, c: int, slot: int) -> None:
         _take(own, _adjusted(own, past(history, c)[0], ticks), past_observed(history, c)[0])
     own.tick = ticks
     weights, holt, origin = _weights(own, 0), _weights(own, 2), own.levels[WIDTH - 1]
+    weights_theta = _weights(own, 1)
     simple = origin + total(weights * (load(own.levels, 0) - origin))
-    theta = origin + total(_weights(own, 1) * (load(own.levels, WIDTH) - origin))
+    theta = origin + total(weights_theta * (load(own.levels, WIDTH) - origin))
     level, slope = (
         origin + total(holt * (load(own.levels, 2 * WIDTH) - origin)),
         total(holt * load(own.slopes, 0)),
@@ -179,6 +180,8 @@ def _propose(states: Records, context: Context, c: int, slot: int) -> None:
         )
     for k in range(3):
         offer(context, slot + k)
+    plain, sloped = total(weights * load(own.losses, 0)), total(weights_theta * load(own.losses, WIDTH))
+    offers.drift, offers.gain = own.drift * min(own.count, _MEMORY) ** 0.5 / sloped, 1 - sloped / plain
     offers.alpha, offers.strength = total(weights * load(_ALPHAS, 0)), own.strength
 
 

@@ -24,10 +24,10 @@ from .scale import Scales
 
 _REWEIGH_YOUNG, _REWEIGH = 4, 16  # ticks; in a long record, weights move by a 256th at each
 _NEAR = 16  # steps. A longer horizon always has the prior, and a gap is forecast anew this often
-_YOUTH = 384  # values, for which any stream has it
+_YOUTH = 256  # values, for which any stream has it
 _AFTER_A_SHOCK = 96  # ticks
 _CYCLIC = 0.1  # of the errors' relative variance, if the place in the cycle explains that much
-_SHAPE_MEMORY = 128
+_SHAPE_MEMORY = 96
 
 
 class Proposals(NamedTuple):
@@ -51,6 +51,8 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
         evidence=float,  # for the prior: of the window's trend, and of the recent one, in standard errors
         recent_evidence=float,
         alpha=float,  # the likeliest rate of smoothing
+        drift=float,  # in standard errors of a random walk's; and how much less Theta errs than simple smoothing
+        gain=float,
         strength=float,  # of the season
         local=int,  # a bit for each slot that follows the local clock
         phased=bool,  # from the scoring: errors depend on the place in the cycle
@@ -114,12 +116,15 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
             _score_group(scoring, window, c, g, entry)
             last = np.uint64(queues.groups[g].delay - g * WIDTH - 1)  # the step that ends at this tick
             if queues.outcome[2, last]:
-                sizes, count = sizes + abs(queues.outcome[0, last] - entry.plain[last]) / entry.scale[last], count + 1
+                sizes, count = (
+                    sizes + abs(queues.outcome[0, last] - entry.plain[last]) / entry.scale[last],
+                    count + 1,
+                )
     # Errors in one place are alike, so only the first of a visit counts.
     cycle = window.seasons.channels[c]
     arrived = has_phases(cycle) and cycle.phase != cycle.phase_before
     if arrived and count:
-        scale.score_phase(scales, c, 1, cycle.phase, sizes / count)
+        scale.score_phase(scales, c, 1, cycle.phase, sizes / count, cycle.period)
 
     expected = scales.channels[c]
     if own.verdict == MISSING or is_filled(window.history, c) or not expected.open:
@@ -129,7 +134,7 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
     if own.verdict == OUTLIER:
         return rarity, False
     if arrived:
-        scale.score_phase(scales, c, 0, cycle.phase, abs(miss) * expected.stretch / expected.scale)
+        scale.score_phase(scales, c, 0, cycle.phase, abs(miss) * expected.stretch / expected.scale, cycle.period)
     broken = scale.note(scales, c, miss, value - expected.anchor)
     if broken or expected.strain > 0.3:
         scoring.shocks[c].until = ticks + _AFTER_A_SHOCK
@@ -146,7 +151,8 @@ def _score_group(scoring: Scoring, window: Window, c: int, g: int, entry: Record
     quantiles.score(tracked, record, entry, miss, real, usual)
     if len(scoring.quantiles.nodes.below):
         quantiles.score_mean(tracked, entry, miss, real, usual * load(entry.stretch, 0))
-    scale.score(own, (change - load(entry.plain, 0)) / load(entry.stretch, 0), rate * real)
+    shape = entry.consulted or queues.groups[g].phase < 0.125
+    scale.score(own, (change - load(entry.plain, 0)) / load(entry.stretch, 0), rate * real, shape)
 
 
 @inlined
@@ -164,7 +170,7 @@ def invite(
     offers = proposals.offers[0]
     offers.thorough, offers.logged, offers.informed = _is_thorough(scoring, window, c), logged, informed
     offers.active = offers.local = offers.regression = 0
-    offers.alpha = offers.strength = offers.cycles = 0.0
+    offers.alpha = offers.drift = offers.gain = offers.strength = offers.cycles = 0.0
     if not (offers.thorough or window.history.clock[0].ticks < scoring.shocks[c].until):
         return
     for step in range(0, proposals.spreads.size, WIDTH):
@@ -286,11 +292,19 @@ def combine(
             store(tracked.shape, k * WIDTH, shape + (seen - shape) * (1 / _SHAPE_MEMORY))
     store(entry.issued, 0, issued)
     store(entry.scale, 0, size)
+    entry.consulted = consulted
     extent, ahead = window.history.extent[c], load(scoring.scales.groups[c, g].ahead, 0)
     widest = (extent.high - extent.low) * root(ahead + float(own.gap))
     quantiles.calibrate(tracked, entry, widest, is_filled(window.history, c))
     if g == 0:
-        _expect(scoring, window, c, entry, room[0] if offers.phased else 1.0, offers.informed and window.status[0].present)
+        _expect(
+            scoring,
+            window,
+            c,
+            entry,
+            room[0] if offers.phased else 1.0,
+            offers.informed and window.status[0].present,
+        )
     if g * WIDTH < _NEAR and own.bridged == 0:
         store(window.bridges[c], g * WIDTH, own.last + issued)
     return entry

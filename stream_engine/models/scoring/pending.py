@@ -53,6 +53,7 @@ def new_pending(channels: int, horizon: int, slots: int) -> Pending:
         anchor=float,  # the last value at the time; forecasts are changes from it
         least=float,  # the changes that reach the channel's limits
         greatest=float,
+        consulted=bool,  # the prior was
         active=int,  # a bit for each candidate that took part
         mixed=lanes,  # the whole mix; as far as it is trusted; as the prior has it; and what was issued
         plain=lanes,

@@ -29,6 +29,7 @@ from ...numerics.simd import (
     with_sign,
     within,
 )
+from ...numerics.vectors import clip
 from ..window import Window
 from ..window.calendar import DAY
 from ..window.history import mean_offset, past
@@ -36,7 +37,7 @@ from .pending import KNOTS
 from .scale import Scales, roughness, upheaval
 
 SPREADS = 5  # that candidates give of the cycles that they have looked at
-FACTS = 43  # inputs that are not a candidate's. Each slot then has two: its forecast, and its record
+FACTS = 45  # inputs that are not a candidate's. Each slot then has two: its forecast, and its record
 SHARPNESS, GAPS = 0, 1  # outputs; each slot's preference follows the gaps
 PREFERENCES = GAPS + KNOTS
 _VETO = 6.0  # in calm times, no preference outweighs an error of several times the least
@@ -110,6 +111,7 @@ def describe_channel(window: Window, scales: Scales, offers: Record, c: int, fac
     facts[13], facts[14], facts[15] = mean_offset(history, c, 0, 4) / unit, own.signed / unit, season.dated
     facts[16], facts[17] = limits.floor > -math.inf and not offers.logged, limits.ceiling < math.inf
     facts[18], facts[19], facts[20] = 2 * gate.repeats, offers.strength, upheaval(scales, c)
+    facts[21], facts[22] = math.asinh(clip(offers.drift, -100.0, 100.0)), clip(4 * offers.gain, -2.0, 4.0)
     store(facts, 0, _size(load(facts, 0)))
     store(facts, WIDTH, _squash(within(load(facts, WIDTH), -1e3, 1e3)))
 
@@ -133,7 +135,7 @@ def describe_steps(
     (c, g), (scale, factor) = place, lanes
     group, history, gain, plain = scales.groups[c, g], window.history, 1.0 / scale, load(entry.plain, 0)
     ahead, extent, value = load(group.ahead, 0), history.extent[c], entry.anchor + load(entry.plain, 0)
-    for k in range(21):
+    for k in range(23):
         store(inputs, k * WIDTH, repeat(facts[k]))
     seen, period = window.gates[c].seen, window.seasons.channels[c].period
     least = load(record.loss, 0) * exp2(0.0 - load(record.rank, 0))
@@ -148,7 +150,7 @@ def describe_steps(
         least * gain + exp2(-20.0 * load(record.scored, 0)),
     )
     for k, size in enumerate(sizes):
-        store(inputs, (21 + k) * WIDTH, _size(size))
+        store(inputs, (23 + k) * WIDTH, _size(size))
     signed = (
         value - extent.low,
         extent.high - value,
@@ -158,13 +160,13 @@ def describe_steps(
         load(entry.mixed, 0) - plain,
     )
     for k, distance in enumerate(signed):
-        store(inputs, (29 + k) * WIDTH, _squash(distance * gain))
-    store(inputs, 35 * WIDTH, load(record.trust, 0))
-    store(inputs, 36 * WIDTH, within(2.0 * load(group.bias, 0), -2.0, 2.0))
-    store(inputs, 37 * WIDTH, within(8.0 * (load(group.bulk, 0) - 0.88), -4.0, 1.5))
+        store(inputs, (31 + k) * WIDTH, _squash(distance * gain))
+    store(inputs, 37 * WIDTH, load(record.trust, 0))
+    store(inputs, 38 * WIDTH, within(2.0 * load(group.bias, 0), -2.0, 2.0))
+    store(inputs, 39 * WIDTH, within(8.0 * (load(group.bulk, 0) - 0.88), -4.0, 1.5))
     for k in range(SPREADS):
         spread = load(spreads[k], g * WIDTH)
-        store(inputs, (38 + k) * WIDTH, _size(spread * gain) * exceeds(spread, -1.0))
+        store(inputs, (40 + k) * WIDTH, _size(spread * gain) * exceeds(spread, -1.0))
     for k in range(2 * len(record.rank) // WIDTH):
         store(inputs, (FACTS + k) * WIDTH, repeat(0.0))
     for k in set_bits(entry.active):

@@ -37,7 +37,7 @@ _HELD_OPEN = 0.95
 _HEAVIER = 0.35  # beyond the last knot, tails are taken to be heavier than they have been so far
 _NODES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the moments are summed
 MASSES = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
-_SKEW_PRIOR, _EDGE_PRIOR, _MEAN_MEMORY = 4.0, 15.0, 4096  # ridges toward 1 and 0, in errors; and errors
+_SKEW_PRIOR, _EDGE_PRIOR, _MEAN_MEMORY = 1.5, 15.0, 4096  # ridges toward 1 and 0, in errors; and errors
 _SYMMETRIC = 0.04  # of the standard deviation: a smaller skew is taken for noise
 
 

@@ -56,7 +56,8 @@ def new_scales(channels: int, groups: int, horizon: int) -> Scales:
     steps["ahead"], steps["bulk"] = np.arange(1, groups * WIDTH + 1).reshape(-1, WIDTH), 0.9
     own = records(
         channels,
-        belief=(float, (2, 2)),  # in each table: sums of its departures times the errors', and squared
+        # For each table: means of its departures times the errors', and squared; the mean error, and its count.
+        belief=(float, (2, 4)),
         open=bool,  # whether the next tick has a forecast:
         anchor=float,
         issued=float,
@@ -87,23 +88,25 @@ def start(scales: Scales, c: int, mean_step: float) -> None:
 
 
 @inlined
-def score(group: Record, miss: Lanes, rate: Lanes) -> None:
+def score(group: Record, miss: Lanes, rate: Lanes, shape: bool) -> None:
+    """The errors' `shape` is only for the prior."""
     usual, lasting, rate = load(group.error, 0), load(group.lasting, 0), min(rate, 1 / _PRIOR)
     store(group.error, 0, usual + rate * (abs(miss) + TINY - usual))
     store(group.lasting, 0, lasting + rate * 0.125 * (abs(miss) + TINY - lasting))
+    if not shape:
+        return
     size = within(miss / load(group.error, 0), -1e3, 1e3)
     store(group.bias, 0, load(group.bias, 0) + rate * (size + TINY - load(group.bias, 0)))
     store(group.bulk, 0, load(group.bulk, 0) + rate * (root(abs(size)) + TINY - load(group.bulk, 0)))
 
 
 @inlined
-def score_phase(scales: Scales, c: int, table: int, phase: int, size: float) -> None:
-    """`size` is an error over the usual at its step."""
-    place, sums, size = (
-        scales.phases[c, table, phase],
-        scales.channels[c].belief[table],
-        clip(size, 1e-9, 12.0),
-    )
+def score_phase(scales: Scales, c: int, table: int, phase: int, size: float, period: int) -> None:
+    """`size` is an error over its scale. Only how it differs from those at other places is learnt."""
+    place, sums = scales.phases[c, table, phase], scales.channels[c].belief[table]
+    sums[3] = min(sums[3] + 1, max(3 * min(period, PHASES), 64))
+    sums[2] += (clip(size, 1e-9, 12 * sums[2] + 1) - sums[2]) / sums[3]
+    size = clip(size / sums[2], 1e-9, 12.0)
     departure = place[0] - 1.0
     sums[0] += (departure * (size - 1) + TINY - sums[0]) * (1 / _BELIEF_MEMORY)
     sums[1] += (departure * departure + TINY - sums[1]) * (1 / _BELIEF_MEMORY)
