@@ -37,7 +37,7 @@ def rouse(forecaster):
 
 def proposals(candidate, model, series, ticks=60):
     """The second channel's at each of the last ticks, as (ticks, slots, steps), with NaN for none."""
-    forecaster, found = Forecaster(model=model), []
+    forecaster, found = Forecaster(24, model=model), []  # with a short horizon, some rest
     slots = FIRST_SLOT[candidate.name] + np.arange(len(candidate.slots))
     for part in np.array_split(series[:-ticks], 30):
         forecaster.update_many(part)
@@ -88,7 +88,7 @@ def test_restart_drops_a_law_that_has_broken(candidate, model):
 
 
 def test_explain_accounts_for_its_weight(candidate, model):
-    forecaster = Forecaster(model=model)
+    forecaster = Forecaster(24, model=model)
     forecaster.update_many(pair(1500))
     channel = forecaster.explain().channels[1]
     shares = forecaster._stream.state.scoring.mixer.channels["share"][1, FIRST_SLOT[candidate.name] :]

@@ -156,7 +156,11 @@ def _propose(states: Records, context: Context, c: int, slot: int) -> None:
     if not offers.thorough:
         return
     if ticks >= own.due or own.tick != ticks - 1:
+        period = own.period
         _fit(own, context, c)
+        if period == 1 < own.period:  # by sitting a tick out, it sheds the record that it had with no season
+            own.tick = ticks
+            return
     else:
         _take(own, _adjusted(own, past(history, c)[0], ticks), past_observed(history, c)[0])
     own.tick = ticks

@@ -134,7 +134,9 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
     if own.verdict == OUTLIER:
         return rarity, False
     if arrived:
-        scale.score_phase(scales, c, 0, cycle.phase, abs(miss) * expected.stretch / expected.scale, cycle.period)
+        scale.score_phase(
+            scales, c, 0, cycle.phase, abs(miss) * expected.stretch / expected.scale, cycle.period
+        )
     broken = scale.note(scales, c, miss, value - expected.anchor)
     if broken or expected.strain > 0.3:
         scoring.shocks[c].until = ticks + _AFTER_A_SHOCK
@@ -293,8 +295,9 @@ def combine(
     store(entry.issued, 0, issued)
     store(entry.scale, 0, size)
     entry.consulted = consulted
-    extent, ahead = window.history.extent[c], load(scoring.scales.groups[c, g].ahead, 0)
-    widest = (extent.high - extent.low) * root(ahead + float(own.gap))
+    extent, steps = window.history.extent[c], scoring.scales.groups[c]
+    growth = max(load(steps[g].usual, 0) * load(entry.stretch, 0) * (1 / steps[0].usual[0]), 1.0)
+    widest = (extent.high - extent.low) * min(growth, root(load(steps[g].ahead, 0) + float(own.gap)))
     quantiles.calibrate(tracked, entry, widest, is_filled(window.history, c))
     if g == 0:
         _expect(

@@ -30,6 +30,8 @@ _MEMORY = 256  # ticks
 _FEWEST_ERRORS = 64  # that a far step averages, however thinly it is sampled
 _TRUST_MEMORY = 4  # times as long
 _SHARPNESS = 16.0
+_UNTRIED = 0.4  # in log₂ of the error, for each group of steps at which a candidate has yet to be scored
+_HEDGE = 0.35  # the share that a long record of the mix keeps, since two good forecasts err apart
 _FAVOUR = 1.5  # in log₂ of the error
 _BIAS, _LUCK = 0.7, 0.1  # a and b above
 _FULL_TRUST = 0.04  # the gain over the last value at which the mix is used whole
@@ -167,9 +169,8 @@ def reweigh(mixer: Mixer, c: int, local: int) -> None:
         trust, trusted = smooth(group, max(within(gain * (1 / _FULL_TRUST), 0.0, 1.0), unproven), trusted)
         margin = _DOUBT * root(overlap) + _PRIOR_CREDIT * trust - _PRIOR_DEBT * (1.0 - trust)
         excess = load(group.refined, 0) / load(group.plain, 0) - 1.0
-        guard, guarded = smooth(
-            group, within(0.5 + (margin - excess) * (1 / _PRIOR_RANGE), 0.0, 1.0), guarded
-        )
+        most = 1.0 - _HEDGE * trust * scored / (scored + float(_FEWEST_ERRORS))
+        guard, guarded = smooth(group, within(0.5 + (margin - excess) * (1 / _PRIOR_RANGE), 0.0, most), guarded)
         if mixer.imposed and takes_part(channel.active, mixer.imposed):
             trust = used
             for k in range(len(channel.share)):
@@ -195,7 +196,8 @@ def _weigh(group: Record, channel: Record, favoured: int) -> None:
     for k in set_bits(channel.active):
         relative = log2(within(load(group.loss, k * WIDTH) * gain, 1e-30, 1e30))
         if group.ahead[0] > 1:  # a newcomer's far steps carry on from its near ones, until they are scored
-            relative = channel.carry[k] + min(1.25 * group.present[k], 1.0) * (relative - channel.carry[k])
+            known = min(1.25 * group.present[k], 1.0)
+            relative = (1 - known) * min(channel.carry[k] + _UNTRIED, max(channel.carry[k], 0.0)) + known * relative
         rank, channel.carry[k] = smooth(group, relative, channel.carry[k])
         rank = rank - _FAVOUR * (favoured >> k & 1)
         store(group.rank, k * WIDTH, rank)

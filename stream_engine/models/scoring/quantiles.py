@@ -146,7 +146,7 @@ def settle(groups: Records, records: Records) -> None:
 def calibrate(group: Record, entry: Record, widest: Lanes, filled: bool) -> None:
     """Turn the expected distances in `entry.offsets` into calibrated ones, which never cross.
 
-    None is further than for a random walk whose standard deviation is `widest`. A `filled` value is no news,
+    None is further than if the standard deviation were `widest`. A `filled` value is no news,
     so it brings none nearer.
     """
     inner = repeat(0.0)
