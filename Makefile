@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test kernels lint wheel lowest
+.PHONY: prior demo test kernels lint wheel lowest
 
 demo: .venv/demo/installed
 	.venv/demo/bin/stream-engine demo
@@ -23,6 +23,13 @@ wheel:
 lowest:
 	PYTHON=$(PYTHON) .ci/install lowest
 
+# Trains the prior anew, from the seeded generator alone.
+prior: .venv/training/installed
+	mkdir -p build
+	.venv/training/bin/python training/capture.py 24000 build/rows.npz
+	.venv/training/bin/python training/train.py build/rows.npz stream_engine/models/scoring/prior.npz
+
+.venv/training/installed: EXTRAS = [training]
 .venv/dev/installed: EXTRAS = [test,lint]
 .venv/%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/$*

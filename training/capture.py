@@ -10,14 +10,14 @@ from generator import Floats, make
 
 from stream_engine import Forecaster
 from stream_engine.models import scoring, state
-from stream_engine.models.candidates import SLOTS
+from stream_engine.models.candidates import SLOT_NAMES, SLOTS
 from stream_engine.models.scoring import prior
 from stream_engine.models.scoring.prior import FACTS
 from stream_engine.numerics.compile import Handle, entry, inlined, unbox
 from stream_engine.numerics.simd import WIDTH, load, store
 
 INPUTS = FACTS + 2 * SLOTS
-# A row is the inputs; and then each candidate's forecast, the limits and the outcome, in scales from the mix's.
+# A row is the inputs; and each candidate's forecast, the limits and the outcome, in scales from the mix's.
 CHANGES = INPUTS
 LEAST, GREATEST, OUTCOME, STEP, WIDE = range(INPUTS + SLOTS, INPUTS + SLOTS + 5)
 _ORIGINS, _GROUPS, _STEPS = 24, 3, 4  # forecasts of a series; groups of one; steps of a group
@@ -83,6 +83,5 @@ if __name__ == "__main__":
     count, target = int(sys.argv[1]), Path(sys.argv[2])
     capture(range(1))  # compiles, once for both workers
     with ProcessPoolExecutor(2) as pool:
-        np.save(
-            target, np.concatenate(list(pool.map(capture, [range(i, i + 100) for i in range(0, count, 100)])))
-        )
+        parts = list(pool.map(capture, [range(first, first + 100) for first in range(0, count, 100)]))
+    np.savez(target, rows=np.concatenate(parts), slots=SLOT_NAMES)

@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 
 Floats = NDArray[np.float64]
 DAY = 86_400
+SEED = 20_270_104
 
 
 class Series(NamedTuple):
@@ -25,7 +26,7 @@ def spread(rng: Generator, low: float, high: float) -> float:
 
 
 def shocks(rng: Generator, n: int) -> Floats:
-    """White noise of about unit size: normal, heavy-tailed or skewed, and perhaps in rough and calm spells."""
+    """White noise of about unit size: normal, heavy-tailed or skewed, perhaps in rough and calm spells."""
     kind = rng.random()
     if kind < 0.4:
         noise = rng.normal(size=n)
@@ -83,7 +84,7 @@ def clock(rng: Generator, n: int, step: int) -> Floats:
 
 
 def routine(rng: Generator) -> Series:
-    """Load, traffic, weather and the like: days, weekends and holidays, under noise on several time scales."""
+    """Load, traffic, weather and the like: days, weekends and holidays, under noise on many time scales."""
     step = int(rng.choice([3600, 1800, 900, 600, 300, 60], p=[0.5, 0.27, 0.1, 0.03, 0.09, 0.01]))
     per_day = DAY // step
     days = spread(rng, 3.5, 12) if rng.random() < 0.35 else spread(rng, 15, 160)
@@ -358,7 +359,7 @@ def intermittent(rng: Generator) -> Series:
 
 
 def disturb(rng: Generator, series: Series) -> Series:
-    """Perhaps add what happens to real sensors: a spike, a new level, an outage, a change of noise, a failure."""
+    """Perhaps add what happens to sensors: a spike, a new level, an outage, more noise, a failure."""
     values, n, events = series.values.copy(), len(series.values), []
     size, positive = np.std(values[: max(n // 3, 8)]) + 1e-9, values.min() >= 0
     for _ in range(rng.poisson(0.5 if n > 80 else 0.15)):
@@ -403,6 +404,6 @@ KINDS: dict[Callable[[Generator], Series], float] = {
 
 
 def make(seed: int) -> Series:
-    rng = np.random.default_rng([20_270_104, seed])
+    rng = np.random.default_rng([SEED, seed])
     kind = list(KINDS)[rng.choice(len(KINDS), p=list(KINDS.values()))]
     return disturb(rng, kind(rng))

@@ -1,17 +1,14 @@
-"""Fits the prior to captured rows, on the pinball loss of its median and knots.
+"""Fits the prior to captured rows, on the pinball loss of its median and knots: `make prior` runs it."""
 
-python training/train.py ROWS WEIGHTS SLOT_NAMES... See `make prior`.
-"""
-
-import os
 import sys
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import nn
 
 FACTS, KNOTS, UPHEAVAL, VETO = 45, 8, 20, 6  # as in models/scoring/prior.py
-HIDDEN, EPOCHS, BATCH = (48, 48), int(os.environ.get("EP", 8)), 1024
+HIDDEN, EPOCHS, BATCH = (48, 48), 8, 1024
 SOFT = 4
 LEVELS = torch.tensor([0.5, 0.7, 0.9, 0.95, 0.99, 0.3, 0.1, 0.05, 0.01])
 WEIGHTS = torch.tensor([3.0, 2, 1.5, 1.5, 2, 2, 1.5, 1.5, 2])  # the tails' losses are small by nature
@@ -39,14 +36,16 @@ def loss(network: nn.Module, rows: torch.Tensor, slots: int) -> torch.Tensor:
     return (SOFT * torch.log1p(pinball / unit / SOFT)).mean()
 
 
-def main(source: str, target: str, names: list[str]) -> None:
+def main(source: str, target: str) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    rows, slots = torch.from_numpy(np.load(source)), len(names)
+    with np.load(source) as captured:
+        rows, names = torch.from_numpy(captured["rows"]), captured["slots"]
+    slots = len(names)
     held, rows = rows[: len(rows) // 25], rows[len(rows) // 25 :]
     sizes = FACTS + 2 * slots, *HIDDEN, 1 + KNOTS + slots
-    layers = [nn.Linear(a, b) for a, b in zip(sizes, sizes[1:], strict=False)]
+    layers = [nn.Linear(a, b) for a, b in pairwise(sizes)]
     network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
     with torch.no_grad():
         layers[2].weight *= 0.1
@@ -70,4 +69,4 @@ def main(source: str, target: str, names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], sys.argv[3:])
+    main(sys.argv[1], sys.argv[2])

@@ -15,8 +15,8 @@ from .settings import Settings
 from .times import as_local
 
 _NAMES = np.array(METHODS)
-# A channel's report is these four, and then *runs* of one number for each step: the value, the lower and upper
-# bounds, each quantile, the mean and standard deviation if they were asked for, and the times if any were given.
+# A channel's report is these four, and then *runs* of one number for each step: the value, the lower and
+# upper bounds, each quantile, the mean and standard deviation if asked for, and the times if any were given.
 _READY, _SKILL, _SURPRISE, _MODEL, _SUMMARY = range(5)
 VALUE, LOWER, UPPER, _QUANTILES = range(4)
 
@@ -152,7 +152,7 @@ class Forecast:
 
     @property
     def seconds(self) -> Floats:
-        """The time of each step ahead since 1970 in UTC, with no axis of channels. NaN where it is unknown."""
+        """The time of each step ahead since 1970 in UTC, with no axis of channels. NaN where unknown."""
         last = self._reports[self._ticks, 0, self.layout.length - self.layout.horizon :]
         return last if self.layout.timed else np.full(last.shape, np.nan)
 

@@ -1,5 +1,6 @@
 """The public forecaster: checks what it is given, and hands it to the compiled step."""
 
+import copy
 import os
 import threading
 from collections.abc import Iterable, Sequence
@@ -150,9 +151,9 @@ class Forecaster:
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
         """The mix's weights, the RRC's equations and any factors. Name the channels, then the inputs."""
-        with self._lock:
-            stream = self._stream or Stream(self.settings, 1, 0)
-            return explain(stream.state, name_columns(names, stream.channels, stream.width - stream.channels))
+        with self._lock:  # a copy, so that a wide stream's ticks need not wait for its explanation
+            stream = copy.deepcopy(self._stream) or Stream(self.settings, 1, 0)
+        return explain(stream.state, name_columns(names, stream.channels, stream.shape.inputs))
 
     def equations(self, names: Sequence[str] | None = None) -> str:
         """The RRC in service, one line for each channel. Empty if there is none."""

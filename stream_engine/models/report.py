@@ -73,4 +73,6 @@ def write_summary(state: State, c: int, report: Floats) -> None:
         forecast.write_summary(report, ready, mixer.skill[c], state.methods[mixer.channels[c].top])
     else:
         last = transform.invert(c < state.logged, own.latest)
-        forecast.write_last_value(report, state.context.horizon, ready, last, own.seen < QUANTILES_AFTER)
+        asked = len(state.scoring.quantiles.asked.below) > 2 or len(state.scoring.quantiles.nodes.below) > 0
+        whole = own.seen < QUANTILES_AFTER or not (ready or asked)  # as if the stream had no state yet
+        forecast.write_last_value(report, state.context.horizon, ready, last, whole)

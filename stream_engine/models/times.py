@@ -43,6 +43,13 @@ def as_seconds(times: Any, zone: str | None, previous: float) -> Floats:
 
     `previous` is the time before the first, which tells the two passes through a repeated hour apart.
     """
+    if (
+        type(times) is np.ndarray
+        and times.dtype == np.float64
+        and len(times) == 1
+        and abs(times[0]) < _FARTHEST
+    ):
+        return times  # a live tick from the engine
     if getattr(getattr(times, "dtype", None), "tz", None):  # pandas
         return _since_epoch(np.asarray(times, "datetime64[us]"))
     if getattr(getattr(times, "dtype", None), "time_zone", None):  # polars

@@ -43,7 +43,7 @@ def mark(ticks: Floats, channels: int, times: Floats | None, filled: ArrayLike |
     if times is not None and times.shape != (len(ticks),):
         raise UsageError(f"got {len(ticks)} ticks but times of shape {times.shape}; give one time each")
     if filled is None:
-        return ticks if times is None else np.column_stack([ticks, times])
+        return ticks if times is None else np.concatenate((ticks, times[:, None]), axis=1)
     flags, width = np.asarray(filled, bool), ticks.shape[1]
     if flags.shape not in ((len(ticks),), (len(ticks), channels)):
         raise UsageError(f"filled must have a flag for each tick, or tick and channel, not {flags.shape}")

@@ -171,9 +171,13 @@ def store_first(_: Any, array: Any, index: Any, lanes: Any, count: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         count = builder.sitofp(arguments[3], ir.DoubleType())
-        mask = builder.fcmp_ordered("<", ir.Constant(_VECTOR, [*map(float, range(WIDTH))]), _spread(builder, count))
+        mask = builder.fcmp_ordered(
+            "<", ir.Constant(_VECTOR, [*map(float, range(WIDTH))]), _spread(builder, count)
+        )
         address = _address(context, builder, signature, arguments)
-        _call(builder, "masked.store.v8f64.p0", ir.VoidType(), arguments[2], address, cgutils.int32_t(8), mask)
+        _call(
+            builder, "masked.store.v8f64.p0", ir.VoidType(), arguments[2], address, cgutils.int32_t(8), mask
+        )
 
     return types.none(array, types.int64, _LANES, types.int64), build
 
@@ -221,7 +225,9 @@ def through_layers(_: Any, layers: Any, lanes: Any) -> Any:
             builder.bitcast(cgutils.alloca_once(builder, vector, room * WIDTH // 16), single.as_pointer())
             for _ in range(2)
         )
-        sums = {(s, k): cgutils.alloca_once(builder, vector) for s in range(WIDTH) for k in range(0, UNITS, 16)}
+        sums = {
+            (s, k): cgutils.alloca_once(builder, vector) for s in range(WIDTH) for k in range(0, UNITS, 16)
+        }
         strides = WIDTH, 1  # from one input to the next, and from one lane to the next
         for depth, layer in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
             weights = context.make_array(signature.args[0][depth])(context, builder, layer)
@@ -239,23 +245,31 @@ def through_layers(_: Any, layers: Any, lanes: Any) -> Any:
                     row = builder.gep(weights.data, [builder.mul(offset(loop.index, 1, 1), width)])
                     for (s, k), total in sums.items():
                         weight = builder.load(at(row, offset(block.index, UNITS, k), vector), align=4)
-                        x = builder.load(builder.gep(source, [offset(loop.index, strides[0], s * strides[1])]))
+                        x = builder.load(
+                            builder.gep(source, [offset(loop.index, strides[0], s * strides[1])])
+                        )
                         x = builder.insert_element(ir.Constant(vector, None), x, cgutils.int32_t(0))
-                        x = builder.shuffle_vector(x, x, ir.Constant(ir.VectorType(cgutils.int32_t, 16), None))
+                        x = builder.shuffle_vector(
+                            x, x, ir.Constant(ir.VectorType(cgutils.int32_t, 16), None)
+                        )
                         product = builder.fmul(weight, x, flags=_FUSED)
                         builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
                 for (s, k), total in sums.items():
                     value, zero = builder.load(total), ir.Constant(vector, None)
                     if depth < len(signature.args[0]) - 1:
                         value = builder.select(builder.fcmp_ordered(">", value, zero), value, zero)
-                    builder.store(value, at(target, offset(block.index, UNITS, s * room + k), vector), align=4)
+                    builder.store(
+                        value, at(target, offset(block.index, UNITS, s * room + k), vector), align=4
+                    )
             source, target, strides = target, source, (1, room)
         with cgutils.for_range(builder, width) as loop:
             column = ir.Constant(narrow, None)
             for s in range(WIDTH):
                 value = builder.load(builder.gep(source, [offset(loop.index, 1, s * room)]))
                 column = builder.insert_element(column, value, cgutils.int32_t(s))
-            builder.store(builder.fpext(column, _VECTOR), at(wide, offset(loop.index, WIDTH, 0), _VECTOR), align=8)
+            builder.store(
+                builder.fpext(column, _VECTOR), at(wide, offset(loop.index, WIDTH, 0), _VECTOR), align=8
+            )
 
     return types.none(layers, lanes), build
 

@@ -1,4 +1,4 @@
-"""Times: how they are read, which follow, and the routines that are learnt from them. pandas is the oracle."""
+"""Times: how they are read, which follow, and the routines learnt from them. pandas is the oracle."""
 
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -14,7 +14,7 @@ from stream_engine.models.settings import Settings
 
 def opening_hours(days):
     minutes = pd.date_range("2026-01-05", periods=days * 96, freq="15min")
-    return minutes[(minutes.weekday < 5) & (minutes.hour >= 9) & (minutes.hour < 17)]
+    return minutes[(minutes.day_of_week < 5) & (minutes.hour >= 9) & (minutes.hour < 17)]
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,18 @@ def opening_hours(days):
         pd.date_range("2026-03-26", periods=90, freq="h", tz="Europe/Rome"),
         pd.date_range("2026-08-20", periods=90, freq="D", tz="Europe/Rome"),
     ],
-    ids=["hours", "months", "month ends", "quarters", "years", "weeks", "weekdays", "opening", "summer", "days"],
+    ids=[
+        "hours",
+        "months",
+        "month ends",
+        "quarters",
+        "years",
+        "weeks",
+        "weekdays",
+        "opening",
+        "summer",
+        "days",
+    ],
 )
 def test_the_steps_ahead_follow_the_pattern_of_the_times(times):
     forecaster = Forecaster(horizon=40, timezone=times.tz and "Europe/Rome")
@@ -46,7 +57,9 @@ def test_a_holiday_is_no_habit():
 
 
 def test_times_mean_the_same_however_they_are_given():
-    aware = pd.date_range("2026-10-22", periods=200, freq="30min", tz="Europe/Rome")  # through the repeated hour
+    aware = pd.date_range(
+        "2026-10-22", periods=200, freq="30min", tz="Europe/Rome"
+    )  # through the repeated hour
     values, local = np.sin(aware.hour.to_numpy() / 4) + 0.1 * noise(200), aware.tz_localize(None)
     expected = Forecaster(timezone="Europe/Rome").update_many(values, times=aware)
     seconds = [time.timestamp() for time in aware]
@@ -55,13 +68,20 @@ def test_times_mean_the_same_however_they_are_given():
         assert_same([forecast], expected)
         np.testing.assert_array_equal(forecast.seconds, expected.seconds)
     singly = Forecaster(timezone="Europe/Rome")
-    ahead = [singly.update(value, time=time).seconds for value, time in zip(values, local.to_pydatetime(), strict=True)]
+    ahead = [
+        singly.update(value, time=time).seconds
+        for value, time in zip(values, local.to_pydatetime(), strict=True)
+    ]
     np.testing.assert_array_equal(ahead, expected.seconds)
 
 
 @pytest.mark.parametrize(
     ("times", "words"),
-    [(["soon", "later"], "times must be"), ([1.7e18, 1.8e18], "seconds since"), ([datetime(2026, 1, 1)], "one time each")],
+    [
+        (["soon", "later"], "times must be"),
+        ([1.7e18, 1.8e18], "seconds since"),
+        ([datetime(2026, 1, 1)], "one time each"),
+    ],
 )
 def test_bad_times_name_the_remedy(times, words):
     with pytest.raises(UsageError, match=words):
@@ -69,8 +89,10 @@ def test_bad_times_name_the_remedy(times, words):
 
 
 def office(start, days, freq, zone=None):
-    times = pd.date_range(start, pd.Timestamp(start) + pd.Timedelta(days=days), freq=freq, tz=zone, inclusive="left")
-    busy = (times.weekday < 5) & (times.hour >= 7) & (times.hour < 16)
+    times = pd.date_range(
+        start, pd.Timestamp(start) + pd.Timedelta(days=days), freq=freq, tz=zone, inclusive="left"
+    )
+    busy = (times.day_of_week < 5) & (times.hour >= 7) & (times.hour < 16)
     return times, 5 + 20.0 * busy + 0.5 * noise(len(times))
 
 
@@ -89,7 +111,9 @@ def test_profiles_survive_a_rebuild(change):
     forecaster, now = Forecaster(horizon=144, window=1024), 26 * 288
     forecaster.learn(values[:now], times=times[:now])
     if change == "settings":
-        forecaster = Forecaster.from_bytes(forecaster.to_bytes(), Settings(horizon=144, window=1024, level=0.8))
+        forecaster = Forecaster.from_bytes(
+            forecaster.to_bytes(), Settings(horizon=144, window=1024, level=0.8)
+        )
     else:
         forecaster.rearrange([0])
     assert forecaster.forecast().value.ravel()[130] < 15  # the window has no weekend in it
@@ -104,7 +128,7 @@ def test_a_routine_follows_the_local_clock_into_winter_time():
 
 def test_the_last_day_of_the_month_has_its_own_effect():
     times = pd.date_range("2023-01-01", "2026-02-28")
-    values = 50 + 40.0 * times.is_month_end + 10 * (times.weekday == 2) + 2 * noise(len(times))
+    values = 50 + 40.0 * times.is_month_end + 10 * (times.day_of_week == 2) + 2 * noise(len(times))
     forecaster = Forecaster(horizon=7)
     forecaster.learn(values[:-7], times=times[:-7])
     assert np.abs(forecaster.forecast().value - values[-7:]).max() < 9
@@ -116,4 +140,7 @@ def test_a_dated_forecaster_is_saved_exactly(cut):
     values, forecaster = np.sin(times.hour.to_numpy()) + 0.2 * noise(len(times)), Forecaster(horizon=30)
     forecaster.learn(values[:cut], times=times[:cut])
     loaded = Forecaster.from_bytes(forecaster.to_bytes())
-    assert_same([loaded.update_many(values[cut:], times=times[cut:])], forecaster.update_many(values[cut:], times=times[cut:]))
+    assert_same(
+        [loaded.update_many(values[cut:], times=times[cut:])],
+        forecaster.update_many(values[cut:], times=times[cut:]),
+    )

@@ -167,7 +167,11 @@ def test_the_mix_is_the_stated_weighting_of_each_candidates_errors():
         issued.append(forecaster.update(value).value[0])
         state = forecaster._stream.state
         proposed.append(
-            np.where(state.context.proposals.offers["active"] >> np.arange(SLOTS) & 1, paths_of(state)[:, 0], np.nan)
+            np.where(
+                state.context.proposals.offers["active"] >> np.arange(SLOTS) & 1,
+                paths_of(state)[:, 0],
+                np.nan,
+            )
         )
     steady = np.array(proposed[1000:])
     steady = steady[:, ~np.isnan(steady[-1])]

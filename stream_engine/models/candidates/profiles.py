@@ -153,7 +153,7 @@ def _rebuild(own: Record, cells: Singles, window: Window, c: int, scheme: float)
 
 @inlined
 def _likeness(own: Record, kind: int, weights: Floats) -> None:
-    """How much each of the days before counts for this weekday. At first, weekends are a kind of their own."""
+    """How much each of the days before counts for this weekday. At first, only weekends differ."""
     nearest = np.inf
     for back in range(own.multiple):
         if own.compared[kind, back] >= own.cycle / 4:

@@ -1,7 +1,7 @@
 """What followed the same moment on the earlier days that were most like today.
 
 For each whole number of cycles back, a running distance says how alike the last day or so has been, with half
-of any difference in level forgiven. It is raised for weekdays that are unlike the ones to come. So a holiday is
+of any difference in level forgiven. It is raised for weekdays that are unlike those to come. So a holiday is
 followed as earlier ones were, and a cold spell as the last one was.
 """
 

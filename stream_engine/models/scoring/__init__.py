@@ -51,8 +51,8 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
         evidence=float,  # for the prior: of the window's trend, and of the recent one, in standard errors
         recent_evidence=float,
         alpha=float,  # the likeliest rate of smoothing
-        drift=float,  # in standard errors of a random walk's; and how much less Theta errs than simple smoothing
-        gain=float,
+        drift=float,  # in standard errors of a random walk's
+        gain=float,  # how much less Theta errs than simple smoothing
         strength=float,  # of the season
         local=int,  # a bit for each slot that follows the local clock
         phased=bool,  # from the scoring: errors depend on the place in the cycle
@@ -159,7 +159,7 @@ def _score_group(scoring: Scoring, window: Window, c: int, g: int, entry: Record
 
 @inlined
 def _is_thorough(scoring: Scoring, window: Window, c: int) -> bool:
-    """The costlier candidates and the prior add little to a long record at a few steps, with no known cycle."""
+    """The costlier candidates and the prior add little to a long record of few steps and no known cycle."""
     known = window.seasons.channels[c].dated or window.seasons.hint > 0
     return bool(known or scoring.scales.horizon > _NEAR or window.gates[c].seen < _YOUTH)
 
@@ -186,6 +186,9 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     own, groups = window.gates[c], len(scoring.pending.groups)
     if own.seen < SETTLING:
         scale.start(scoring.scales, c, own.first_step)
+    joining = offers.active & ~mixer.channels[c].active
+    for place in range(scoring.pending.entries.shape[1] if joining else 0):
+        scoring.pending.entries[c, place].active &= ~joining  # what it said before it left is not its record
     mix.enlist(mixer, c, offers.active)
     if (
         mixer.channels[c].stale

@@ -11,8 +11,8 @@ overlap, so n of them are worth about n/h independent ones. On so few, the best 
 to beat the last value even on a random walk: a·h/n allows for that bias, and b·√(h/n) for the gain's
 standard error. a and b are about the least that keep a walk's error within 0.2% of the last value's.
 
-A step that has been scored little or never carries on from those before it, and far steps, which are scored on
-a sample, are smoothed likewise. The prior's forecast replaces this one as far as its own record allows.
+A step that has been scored little or never carries on from those before it, and far steps, which are scored
+on a sample, are smoothed likewise. The prior's forecast replaces this one as far as its record allows.
 """
 
 from typing import NamedTuple
@@ -132,7 +132,7 @@ def _average(means: Floats, at: int, errors: Lanes, rate: Lanes) -> None:
 
 @inlined
 def smooth(group: Record, lanes: Lanes, carry: float) -> tuple[Lanes, float]:
-    """A statistic of a group's steps, drawn toward a line from the groups before; and where that line ends."""
+    """A statistic of a group's steps, drawn toward a line from the groups before; and that line's end."""
     end = carry + group.pull * (total(load(group.pool, 0) * lanes) - carry)
     line = (end if group.ahead[0] == 1 else carry) * (1.0 - load(_RAMP, 0)) + end * load(_RAMP, 0)
     return line + load(group.alone, 0) * (lanes - line), end
@@ -170,7 +170,9 @@ def reweigh(mixer: Mixer, c: int, local: int) -> None:
         margin = _DOUBT * root(overlap) + _PRIOR_CREDIT * trust - _PRIOR_DEBT * (1.0 - trust)
         excess = load(group.refined, 0) / load(group.plain, 0) - 1.0
         most = 1.0 - _HEDGE * trust * scored / (scored + float(_FEWEST_ERRORS))
-        guard, guarded = smooth(group, within(0.5 + (margin - excess) * (1 / _PRIOR_RANGE), 0.0, most), guarded)
+        guard, guarded = smooth(
+            group, within(0.5 + (margin - excess) * (1 / _PRIOR_RANGE), 0.0, most), guarded
+        )
         if mixer.imposed and takes_part(channel.active, mixer.imposed):
             trust = used
             for k in range(len(channel.share)):
@@ -197,7 +199,9 @@ def _weigh(group: Record, channel: Record, favoured: int) -> None:
         relative = log2(within(load(group.loss, k * WIDTH) * gain, 1e-30, 1e30))
         if group.ahead[0] > 1:  # a newcomer's far steps carry on from its near ones, until they are scored
             known = min(1.25 * group.present[k], 1.0)
-            relative = (1 - known) * min(channel.carry[k] + _UNTRIED, max(channel.carry[k], 0.0)) + known * relative
+            relative = (1 - known) * min(
+                channel.carry[k] + _UNTRIED, max(channel.carry[k], 0.0)
+            ) + known * relative
         rank, channel.carry[k] = smooth(group, relative, channel.carry[k])
         rank = rank - _FAVOUR * (favoured >> k & 1)
         store(group.rank, k * WIDTH, rank)

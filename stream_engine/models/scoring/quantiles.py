@@ -12,7 +12,7 @@ less: hence the power of h. The weight is small where the distribution is unusua
 solar panel, which are never missed, would narrow its days.
 
 Other quantiles lie on straight lines between the knots, against the normal distribution's. The mean departs
-from the median by the distribution's skew and by the linear readout's edge, each as far as it has proved right.
+from the median by the distribution's skew and by the linear readout's edge, each as far as it proves right.
 """
 
 import math

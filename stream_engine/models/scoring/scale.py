@@ -56,7 +56,7 @@ def new_scales(channels: int, groups: int, horizon: int) -> Scales:
     steps["ahead"], steps["bulk"] = np.arange(1, groups * WIDTH + 1).reshape(-1, WIDTH), 0.9
     own = records(
         channels,
-        # For each table: means of its departures times the errors', and squared; the mean error, and its count.
+        # For each table: means of its departures times the errors', and squared; the mean error; its count.
         belief=(float, (2, 4)),
         open=bool,  # whether the next tick has a forecast:
         anchor=float,
@@ -160,7 +160,7 @@ def roughness(scales: Scales, c: int) -> float:
 
 @inlined
 def upheaval(scales: Scales, c: int) -> float:
-    """From 0 to 1, as errors stay far above the usual. Records are of ordinary times, and then count for less."""
+    """From 0 to 1, as errors stay far above the usual. Records of ordinary times then count for less."""
     return clip(4 * scales.channels[c].strain - 0.5, 0.0, 1.0)
 
 

@@ -1,6 +1,6 @@
 """The floor and the ceiling of each channel: those declared, or else those that its window shows.
 
-An extreme is a limit if values pile up on it, and have come back to it several times. That a value has not yet
+An extreme is a limit if values pile up on it, and have come back several times. That a value has not yet
 been passed shows nothing. Zero is also the floor of positive values whose long tail is on the other side.
 """
 

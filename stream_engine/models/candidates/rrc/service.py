@@ -18,6 +18,7 @@ from .structures import Structures
 HELD_BACK = 160  # ticks, at most
 _ORIGINS = 24
 NEARLY_EXACT = 1e-3
+_CLOSE = 0.1  # of the last value's error
 
 
 class Service(NamedTuple):
@@ -87,11 +88,13 @@ def read_run(service: Service, c: int, path: Floats) -> bool:
         return False
     for step in range(service.horizon):
         path[step] = predicted(service.model, service.path, c, step)
-    # A run that has met its bound would stall there, so it goes on at the pace at which it came.
-    axis, lags, last = service.model.axes[c], service.model.size[0].lags, service.horizon - 1
-    if not axis.low < service.path[lags + last, c] < axis.high:
-        met = 0
-        while axis.low < service.path[lags + met, c] < axis.high:
+    # A run would stall at its bound, and a rough curved law may do anything past the steps that it was tried
+    # on. From there it goes on at the pace at which it came.
+    axis, size, met = service.model.axes[c], service.model.size[0], 0
+    rough = size.degree > 1 and service.errors[0, c] > _CLOSE * service.errors[1, c]
+    sure = min(service.horizon, HELD_BACK // 3) if rough else service.horizon
+    if sure < service.horizon or not axis.low < service.path[size.lags + sure - 1, c] < axis.high:
+        while met < sure and axis.low < service.path[size.lags + met, c] < axis.high:
             met += 1
         pace = (path[met - 1] - path[0]) / (met - 1) if met > 1 else 0.0
         for step in range(max(met, 1), service.horizon):
