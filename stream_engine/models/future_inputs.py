@@ -196,7 +196,8 @@ def _choose_inputs(values: Floats, inputs: Floats) -> tuple[Floats, list[int], F
         scores = np.abs(likeness[: min(past // 8, _LONGEST_LAG)]) / math.sqrt(past)  # about normal, by chance
         # A smooth input is known some way into a gap, and a rough one is not.
         trust = np.exp(-(distance**2) * (np.diff(known) ** 2).mean() / (2 * known.var()))
-        found.append((-scores.max(), len(found), bridged, int(scores.argmax() * (scores.max() > 4)), trust))
+        lag = int(scores.argmax() * (scores.max() > 4))
+        found.append((-scores.max(), len(found), bridged, lag, _delay(trust, lag)))
     found = sorted(found)[: _RICH + _PLAIN]
     trust = np.prod([np.ones(inputs.shape[1]), *(each[4] for each in found)], axis=0)
     return np.array([each[2] for each in found]), [each[3] for each in found], trust

@@ -19,8 +19,11 @@ _NOT_A_TIME = float("nan")
 def write_group(state: State, c: int, g: int, entry: Record, report: Floats) -> None:
     window, asked, horizon = state.context.window, state.scoring.quantiles.asked, state.context.horizon
     own, limits, points, first = window.gates[c], window.limits[c], on_stack(9), g * WIDTH
-    moved, other = other_level(own, window.history.clock[0].ticks)
+    moved, apart = other_level(own, window.history.clock[0].ticks)
     median = own.last + load(entry.issued, 0) + moved
+    other = repeat(apart)
+    if own.suspect and not moved:  # the outlier may stay just where it is
+        other = max(other, own.latest - median) if apart > 0 else min(other, own.latest - median)
     offsets, widest = on_stack(KNOTS), state.scoring.quantiles.widest
     if state.context.proposals.offers[0].steady:
         fill(widest[: KNOTS * (g == 0)], 0.0)

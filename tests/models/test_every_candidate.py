@@ -29,15 +29,16 @@ def pair(length, other=False):
 
 
 def rouse(forecaster):
-    """An RRC rests while others do as well, and would then have nothing to check."""
+    """An RRC rests while others do as well, and waits for its budget. Neither is a hook's doing."""
     states = forecaster._stream.state.candidates
     for plan in (states.rrc.service.plan, states.own_rrc.plan):
         plan["awake"], plan["woke"] = True, forecaster._stream.ticks
+        plan["paid"], plan["due"] = 0, np.minimum(plan["due"], plan["woke"] + plan["wait"])
 
 
 def proposals(candidate, model, series, ticks=60):
     """The second channel's at each of the last ticks, as (ticks, slots, steps), with NaN for none."""
-    forecaster, found = Forecaster(24, model=model), []  # with a short horizon, some rest
+    forecaster, found = Forecaster(model=model, season=50), []  # with no season, some rest
     slots = FIRST_SLOT[candidate.name] + np.arange(len(candidate.slots))
     for part in np.array_split(series[:-ticks], 30):
         forecaster.update_many(part)
@@ -88,7 +89,7 @@ def test_restart_drops_a_law_that_has_broken(candidate, model):
 
 
 def test_explain_accounts_for_its_weight(candidate, model):
-    forecaster = Forecaster(24, model=model)
+    forecaster = Forecaster(model=model, season=50)
     forecaster.update_many(pair(1500))
     channel = forecaster.explain().channels[1]
     shares = forecaster._stream.state.scoring.mixer.channels["share"][1, FIRST_SLOT[candidate.name] :]

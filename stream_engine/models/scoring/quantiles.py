@@ -4,7 +4,7 @@ The *knots* are at 1, 5, 10 and 30% on each side. Each lies at its expected dist
 factor that is calibrated online. That is adaptive conformal inference (Gibbs and Candès), on a factor and not
 on the level:
 
-    log₂ factor ← log₂ factor + pace · weight · (passed − p)      pace = 0.008 / √(p · (1 − p)) / h^0.4
+    log₂ factor ← log₂ factor + pace · weight · (passed − p)      pace = 0.01 / √(p · (1 − p)) / h^0.4
 
 The factor is at rest only where a share p of the outcomes pass the knot. The root is the spread of that
 event, so that factors wander by the same few percent at any p. Misses far ahead come in runs, so each says
@@ -31,7 +31,7 @@ from .pending import KNOTS
 SIDE = KNOTS // 2
 TAILS = np.array([0.3, 0.1, 0.05, 0.01] * 2)
 NORMAL = np.array([NormalDist().inv_cdf(1 - tail) for tail in TAILS])
-_PACE, _OVERLAP = 0.008, 0.4
+_PACE, _OVERLAP = 0.01, 0.4
 _PACES = 1 / np.sqrt(TAILS * (1 - TAILS))
 _HELD_OPEN = 0.95
 _HEAVIER = 0.35  # beyond the last knot, tails are taken to be heavier than they have been so far
@@ -169,11 +169,11 @@ def hold_open(entry: Record, widest: Floats, offsets: Floats) -> None:
 
 
 @inlined
-def lay_out(offsets: Floats, median: Lanes, other: float, points: Floats) -> None:
+def lay_out(offsets: Floats, median: Lanes, other: Lanes, points: Floats) -> None:
     """Write the nine points. The outer three on one side also cover an outcome that is `other` away."""
     store(points, SIDE * WIDTH, median)
     for k in range(SIDE):
-        above, below = (max(other, 0.0), max(-other, 0.0)) if k else (0.0, 0.0)
+        above, below = (max(other, 0.0), max(0.0 - other, 0.0)) if k else (repeat(0.0), repeat(0.0))
         store(points, (SIDE + 1 + k) * WIDTH, median + (load(offsets, k * WIDTH) + above))
         store(points, (SIDE - 1 - k) * WIDTH, median - (load(offsets, (SIDE + k) * WIDTH) + below))
 

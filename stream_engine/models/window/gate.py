@@ -20,7 +20,7 @@ SETTLING = 16  # values that a channel needs before it has a scale
 MISSING, LEARNT, OUTLIER, SHIFTED = range(4)
 
 _PEAKS = 4.0
-_PEAK_DECAY = 1 - 1 / 1024
+_PEAK_TICKS, _PEAK_SECONDS = 1024, 14 * 86_400  # its memory: Monday's start is no outlier after a weekend
 _LONGEST_BURST = 256  # ticks within which a shift is undone if the old level returns
 _STICKY = 0.2  # a channel repeats itself if this share of its steps are zero
 _STUCK = 4  # ticks that make a repeated value a new level
@@ -104,7 +104,8 @@ def _judge(gate: Record, filtered: Record, value: float, span: float, seconds: f
             gate.suspect = gate.lasting = False
             gate.peak *= _PEAKS if abs(gate.jump) < _GLITCH * gate.peak else 1.0
         if step > 0:
-            gate.peak = max(gate.peak * _PEAK_DECAY, size, step if gate.gap == 0 else 0.0)
+            memory = max(_PEAK_TICKS, _PEAK_SECONDS / seconds if seconds >= 55 else 0)
+            gate.peak = max(gate.peak * (1 - 1 / memory), size, step if gate.gap == 0 else 0.0)
         return LEARNT
 
     confirmed = gate.suspect and innovation * gate.jump > 0
