@@ -6,6 +6,7 @@ from ..numerics.simd import WIDTH, Lanes, load, on_stack, repeat, root, within
 from ..numerics.vectors import fill
 from . import forecast, transform
 from .scoring import quantiles
+from .scoring.mix import NAIVE, takes_part
 from .scoring.pending import KNOTS
 from .scoring.quantiles import MASSES
 from .settings import QUANTILES_AFTER
@@ -48,7 +49,8 @@ def write_group(state: State, c: int, g: int, entry: Record, report: Floats) -> 
         spread = root(max(squares - skew * skew, 0.0))
         if not units[0]:  # the entry is scored on the model's scale
             offers = state.context.proposals.offers[0]
-            edge = load(entry.changes, offers.regression * WIDTH) - load(entry.issued, 0)
+            regression = offers.regression if takes_part(entry.active, offers.regression) else NAIVE
+            edge = load(entry.changes, regression * WIDTH) - load(entry.issued, 0)
             edge = within(edge, 0.0 - spread, spread)
             skew = quantiles.departure(state.scoring.quantiles.groups[c, g], entry, skew, edge, spread)
         forecast.write_steps(report, horizon, run, first, within(value + skew, limits.floor, limits.ceiling))

@@ -143,6 +143,13 @@ def test_a_line_goes_on_beyond_every_step_that_was_scored(slope):
     np.testing.assert_allclose(forecast.value - 7, slope * np.arange(50, 200), rtol=0.05)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_line_goes_on_beyond_the_forecasters_own_horizon(seed):
+    forecaster = Forecaster()
+    forecaster.learn(np.arange(100) + seed / 2 * noise(100, seed))
+    np.testing.assert_allclose(forecaster.forecast(200).value, np.arange(100, 300), rtol=0.15)
+
+
 def test_a_noisy_trend_is_followed_smoothly_with_a_band_that_grows():
     forecast = latest(np.cumsum(0.5 + 0.4 * noise(400)), 200)
     width = forecast.upper - forecast.lower

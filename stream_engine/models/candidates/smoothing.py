@@ -155,7 +155,7 @@ def _propose(states: Records, context: Context, c: int, slot: int) -> None:
     ticks = history.clock[0].ticks
     if not offers.thorough:
         return
-    if ticks >= own.due or own.tick != ticks - 1:
+    if (ticks >= own.due and context.window.gates[c].gap == 0) or own.tick != ticks - 1:
         period = own.period
         _fit(own, context, c)
         if period == 1 < own.period:  # by sitting a tick out, it sheds the record that it had with no season

@@ -25,6 +25,8 @@ from .scale import Scales
 _REWEIGH_YOUNG, _REWEIGH = 4, 16  # ticks; in a long record, weights move by a 256th at each
 _NEAR = 16  # steps. A longer horizon always has the prior, and a gap is forecast anew this often
 _YOUTH = 256  # values, for which any stream has it
+_ROUGH = 0.05  # the share of very large errors, from which weights move quickly
+_LONGEST_GAP = 32  # ticks; the prior has seen none longer
 _AFTER_A_SHOCK = 96  # ticks
 _CYCLIC = 0.1  # of the errors' relative variance, if the place in the cycle explains that much
 _SHAPE_MEMORY = 96
@@ -186,14 +188,17 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     own, groups = window.gates[c], len(scoring.pending.groups)
     if own.seen < SETTLING:
         scale.start(scoring.scales, c, own.first_step)
+    if own.gap and own.seen > SETTLING:  # one that joined now would have its weight with nothing to test it
+        offers.active &= mixer.channels[c].active
     joining = offers.active & ~mixer.channels[c].active
     for place in range(scoring.pending.entries.shape[1] if joining else 0):
         scoring.pending.entries[c, place].active &= ~joining  # what it said before it left is not its record
     mix.enlist(mixer, c, offers.active)
+    changing = own.seen < _YOUTH or scoring.scales.channels[c].strain > _ROUGH
     if (
         mixer.channels[c].stale
         or own.seen <= SETTLING
-        or ticks % (_REWEIGH_YOUNG if own.seen < _YOUTH else _REWEIGH) == 0
+        or ticks % (_REWEIGH_YOUNG if changing else _REWEIGH) == 0
     ):
         mix.reweigh(mixer, c, offers.local if offers.local and clocks_change(window.calendar) else 0)
         scale.settle(scoring.scales, c, mixer.groups[c])
@@ -204,6 +209,7 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     # Where nothing beats the last value, as on a price, there is nothing to weigh.
     idle = mixer.channels[c].share[NAIVE] > 0.95 and own.seen >= _YOUTH and scoring.scales.horizon <= _NEAR
     consulted = scoring.has_prior and ((offers.thorough and not idle) or ticks < scoring.shocks[c].until)
+    consulted &= own.gap <= _LONGEST_GAP
     cycle = window.seasons.channels[c]
     cyclic = cycle.rhythm > 0 and (
         own.seen >= 6 * cycle.rhythm or (cycle.dated and cycle.rhythm == cycle.period)

@@ -81,7 +81,7 @@ def clean(window: Window, c: int, value: float) -> tuple[float, bool]:
 def survey(window: Window, c: int, value: float) -> None:
     """Bring a channel's cycle and limits up to date. `value` is its newest, before any transform."""
     own = window.gates[c]
-    season.update(window.seasons, window.history, window.calendar, c, own.seen)
+    season.update(window.seasons, window.history, window.calendar, c, own)
     limits.update(window.limits[c], window.history, c, value, gate.is_learnt(own))
 
 

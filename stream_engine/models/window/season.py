@@ -42,11 +42,11 @@ def new_seasons(channels: int, horizon: int, hints: tuple[int, ...]) -> Seasons:
 
 
 @inlined
-def update(seasons: Seasons, history: History, calendar: Calendar, c: int, seen: int) -> None:
-    """Review the cycle when due, and note the newest tick's phase."""
+def update(seasons: Seasons, history: History, calendar: Calendar, c: int, gate: Record) -> None:
+    """Review the cycle when due, but not in a gap, and note the newest tick's phase."""
     own, clock, ticks = seasons.channels[c], calendar.clock[0], history.clock[0].ticks
-    if ticks >= own.due or clock.step != own.step or clock.closes != own.closes:
-        _review(seasons, own, history, calendar, c, seen)
+    if (ticks >= own.due and gate.gap == 0) or clock.step != own.step or clock.closes != own.closes:
+        _review(seasons, own, history, calendar, c, gate.seen)
     place(seasons, calendar, c, ticks, 0)
     own.phase_before, own.phase = own.phase, seasons.phases[0]
 

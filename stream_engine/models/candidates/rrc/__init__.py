@@ -94,7 +94,7 @@ def _observe(joint: Joint, context: Context, slot: int) -> None:
 @inlined
 def _propose(joint: Joint, context: Context, c: int, slot: int) -> None:
     lost = not joint.alone and inputs_are_lost(context.window)
-    if not lost and read_run(joint.service, c, context.proposals.paths[slot]):
+    if not lost and read_run(joint.service, c, context.proposals.paths[slot], joint.alone):
         offer(context, slot)
 
 
@@ -180,7 +180,7 @@ def _observe_own(stack: Service, context: Context, slot: int) -> None:
 
 @inlined
 def _propose_own(stack: Service, context: Context, c: int, slot: int) -> None:
-    if read_run(_service_of(stack, c), 0, context.proposals.paths[slot]):
+    if read_run(_service_of(stack, c), 0, context.proposals.paths[slot], False):
         offer(context, slot)
 
 

@@ -82,8 +82,8 @@ def predicted(model: Rrc, path: Floats, c: int, step: int) -> float:
 
 
 @inlined
-def read_run(service: Service, c: int, path: Floats) -> bool:
-    """Write a channel's latest run, if there is one."""
+def read_run(service: Service, c: int, path: Floats, alone: bool) -> bool:
+    """Write a channel's latest run, if there is one. Unless it is `alone`, one that cannot move is none."""
     if not (service.plan[0].awake and service.plan[0].accepted):
         return False
     for step in range(service.horizon):
@@ -96,6 +96,8 @@ def read_run(service: Service, c: int, path: Floats) -> bool:
     if sure < service.horizon or not axis.low < service.path[size.lags + sure - 1, c] < axis.high:
         while met < sure and axis.low < service.path[size.lags + met, c] < axis.high:
             met += 1
+        if met < min(2, sure) and not alone:
+            return False
         pace = (path[met - 1] - path[0]) / (met - 1) if met > 1 else 0.0
         for step in range(max(met, 1), service.horizon):
             path[step] = path[step - 1] + pace
