@@ -158,7 +158,11 @@ def reweigh(mixer: Mixer, c: int, local: int) -> None:
         ahead, scored = load(group.ahead, 0), load(group.scored, 0)
         count, used = total(scored), min(ahead, 1.0)
         store(group.pool, 0, scored * (1 / max(count, 1.0)))
-        store(group.alone, 0, within(2.0 - ahead * (1 / _NEAR), 0.0, 1.0) * scored / (scored + 2.0))
+        store(
+            group.alone,
+            0,
+            within(2.0 - ahead * (1 / _NEAR), 0.0, 1.0) * min(1.05 * scored / (scored + 2.0), 1.0),
+        )
         group.pull = count / (count + 8 * WIDTH * (g > 0) + TINY) * (0.5 if g * WIDTH >= 2 * _NEAR else 1.0)
         _weigh(group, channel, favoured)
 
