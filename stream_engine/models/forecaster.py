@@ -19,11 +19,9 @@ from .explanation import Explanation, explain
 from .forecast import Forecast
 from .future_inputs import forecast_with_inputs
 from .settings import MAX_LOOKAHEAD, Bounds, Settings, check_count
-from .stream import Stream, grown_bytes, rearranged
+from .stream import Stream, rearranged
 from .times import as_seconds
 from .values import as_floats, mark, name_columns
-
-__all__ = ["Forecaster", "grown_bytes"]
 
 _ALL = slice(None)
 _LONGEST_BRIDGE = 256

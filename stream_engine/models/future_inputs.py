@@ -26,6 +26,7 @@ from ..numerics.arrays import Flags, Floats, Ints, Record
 from ..numerics.compile import entry
 from ..numerics.vectors import STRIP, TINY, padded
 from .forecast import LOWER, UPPER, VALUE, Forecast, Layout
+from .scoring.quantiles import MASSES, NODES
 from .settings import LARGEST, Settings
 from .stream import Stream
 from .times import as_local
@@ -41,8 +42,6 @@ _RECENT = 48  # ticks
 _SPANS = (1, 4, 16)  # the effect has to explain changes over these many ticks
 _DECISIVE = 16  # weight = 1 - (error with / error without)^this: a tenth less error earns four fifths
 _CHUNK, _RUN_UP = 4096, 512  # steps whose features are held at once, and earlier ones that they depend on
-_SCORES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the distribution is carried
-_MASSES = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
 _TRIALS, _TRIAL_STEPS = 6, 24  # of the free run's backtest
 _CLEARLY = 0.7  # of the other forecasts' error, which the free run has to stay under
 _DYNAMIC = ("rrc", "linear", "esn", "hammerstein")  # the candidates that read the inputs
@@ -416,13 +415,13 @@ def _smooth(series: Floats, span: int) -> Floats:
 
 def _distribution(effect: _Effect, marks: Floats, settings: Settings, limits: Record) -> Floats:
     """A channel's runs, but for the times. `marks` are each tick's time, and whether it was filled in."""
-    nodes, floor, ceiling = tuple(map(_NORMAL.cdf, _SCORES.tolist())), limits["floor"], limits["ceiling"]
+    nodes, floor, ceiling = tuple(map(_NORMAL.cdf, NODES.tolist())), limits["floor"], limits["ceiling"]
     plain = Settings(settings.horizon, quantiles=nodes, season=settings.season, timezone=settings.timezone)
     stream = Stream(plain, 1, 0)
     stream.learn(np.column_stack([effect.rest, marks]))
     points = stream.look_ahead(len(effect.ahead), 0).quantiles.T
     median = points[len(points) // 2]
-    widening = np.sqrt(1 + effect.variance / (_times(_MASSES, (points - median) ** 2) + TINY))
+    widening = np.sqrt(1 + effect.variance / (_times(MASSES, (points - median) ** 2) + TINY))
     points = effect.ahead + median + widening * (points - median)
     points = np.clip(effect.scale.invert(points), floor, ceiling)
     asked = np.array(
@@ -433,11 +432,11 @@ def _distribution(effect: _Effect, marks: Floats, settings: Settings, limits: Re
             )
         ]
     )
-    below = np.clip(np.searchsorted(_SCORES, asked) - 1, 0, len(_SCORES) - 2)
-    share = ((asked - _SCORES[below]) / np.diff(_SCORES)[below])[:, None]
+    below = np.clip(np.searchsorted(NODES, asked) - 1, 0, len(NODES) - 2)
+    share = ((asked - NODES[below]) / np.diff(NODES)[below])[:, None]
     runs = np.clip(points[below] + share * (points[below + 1] - points[below]), floor, ceiling)
-    mean = _times(_MASSES, points)
-    return np.vstack([runs, *[mean, np.sqrt(_times(_MASSES, (points - mean) ** 2))] * settings.moments])
+    mean = _times(MASSES, points)
+    return np.vstack([runs, *[mean, np.sqrt(_times(MASSES, (points - mean) ** 2))] * settings.moments])
 
 
 def _widths(runs: Floats) -> Floats:

@@ -209,7 +209,7 @@ class KeyCache:
 
 @functools.lru_cache(maxsize=1024)
 def _grown_bytes(settings: Settings, channels: int, inputs: int) -> int:
-    from ...models.forecaster import grown_bytes  # and with it numba
+    from ...models.stream import grown_bytes  # and with it numba
 
     return grown_bytes(settings, channels, inputs)
 

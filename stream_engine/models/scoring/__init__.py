@@ -36,9 +36,9 @@ class Proposals(NamedTuple):
     """What the candidates say of the channel in hand."""
 
     paths: Floats  # (slots, padded horizon)
-    spreads: (
-        Floats  # (3, padded horizon) how far the profiles' cycles lay below and above; and the rhythm's apart
-    )
+    # (SPREADS, padded horizon) how far earlier cycles lay below and above the profile, apart in the rhythm,
+    # and below and above the similar days. Negative where there are none.
+    spreads: Floats
     offers: Records  # (1,)
 
 

@@ -35,8 +35,8 @@ _PACE, _OVERLAP = 0.01, 0.4
 _PACES = 1 / np.sqrt(TAILS * (1 - TAILS))
 _HELD_OPEN = 0.95
 _HEAVIER = 0.35  # beyond the last knot, tails are taken to be heavier than they have been so far
-_NODES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the moments are summed
-MASSES = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
+NODES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the moments are summed
+MASSES = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
 _SKEW_PRIOR, _EDGE_PRIOR, _MEAN_MEMORY = 1.5, 15.0, 4096  # ridges toward 1 and 0, in errors; and errors
 _SYMMETRIC = 0.04  # of the standard deviation: a smaller skew is taken for noise
 
@@ -86,7 +86,7 @@ def new_quantiles(
     steps["width"] = 1
     steps["shape"] = np.repeat(NORMAL * math.sqrt(math.pi / 2), WIDTH)
     scores = [NormalDist().inv_cdf(p) for p in ((1 - level) / 2, (1 + level) / 2, *asked)]
-    return Quantiles(steps, points_at(scores), np.zeros(KNOTS), points_at(_NODES.tolist() if moments else []))
+    return Quantiles(steps, points_at(scores), np.zeros(KNOTS), points_at(NODES.tolist() if moments else []))
 
 
 @inlined

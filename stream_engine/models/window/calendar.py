@@ -19,7 +19,7 @@ YEAR = 365.2425 * DAY
 PHASES = 288  # places in a cycle that have an error of their own. One more is for the first after a closure
 MOST_CELLS = 144  # in a cycle of the profiles
 
-_SHORTEST_STEP = 55.0
+SHORTEST_STEP = 55.0
 _JITTER = 0.12  # of the step; February is 10% shorter than January
 _ROUND_UNITS = (DAY, 3600.0, 900.0, 300.0, 60.0, 10.0, 1.0)
 _FIRST_PROOF, _NEW_PROOF, _LOST = (
@@ -61,7 +61,7 @@ def new_calendar(window: int, horizon: int, zone: str | None) -> Calendar:
         head=int,
         planned=bool,  # the targets are not those of the previous tick, moved on by one
     )
-    clock["now"], steps, slots = np.nan, padded(horizon), math.ceil(DAY / _SHORTEST_STEP) + 1
+    clock["now"], steps, slots = np.nan, padded(horizon), math.ceil(DAY / SHORTEST_STEP) + 1
     room = 2 * steps + 2
     return Calendar(
         clock,
@@ -142,7 +142,7 @@ def _adopt(clock: Record, step: float) -> None:
             step = nearest
             break
     clock.step = clock.months * YEAR / 12 if monthly else step
-    clock.dated, clock.closes, clock.odd, clock.run = step >= _SHORTEST_STEP, False, 0, 0
+    clock.dated, clock.closes, clock.odd, clock.run = step >= SHORTEST_STEP, False, 0, 0
     span = DAY if clock.step <= DAY / 2 else WEEK if clock.step <= DAY else YEAR
     clock.cycle = int(min(span / clock.step + 0.5, MOST_CELLS)) if clock.dated else 0
 

@@ -14,6 +14,7 @@ from ...numerics.compile import allocating, inlined
 from ...numerics.vectors import median
 from ..settings import LARGEST
 from . import filter as filtering
+from .calendar import SHORTEST_STEP
 from .history import History, past, past_observed, restate
 
 SETTLING = 16  # values that a channel needs before it has a scale
@@ -104,7 +105,7 @@ def _judge(gate: Record, filtered: Record, value: float, span: float, seconds: f
             gate.suspect = gate.lasting = False
             gate.peak *= _PEAKS if abs(gate.jump) < _GLITCH * gate.peak else 1.0
         if step > 0:
-            memory = max(_PEAK_TICKS, _PEAK_SECONDS / seconds if seconds >= 55 else 0)
+            memory = max(_PEAK_TICKS, _PEAK_SECONDS / seconds if seconds >= SHORTEST_STEP else 0)
             gate.peak = max(gate.peak * (1 - 1 / memory), size, step if gate.gap == 0 else 0.0)
         return LEARNT
 
