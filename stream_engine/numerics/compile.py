@@ -8,6 +8,7 @@ import functools
 import hashlib
 import logging
 import pickle
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ from numba.extending import intrinsic, register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
+
+_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 class _Bitcode(JITCodeLibrary):  # type: ignore[misc]
@@ -115,13 +118,23 @@ def fan_out(calls: Sequence[tuple[int, Callable[..., Any], Sequence[int], Sequen
 
 
 @functools.cache
+def _imported_by(source: Path) -> list[Path]:
+    """Our own modules that it names. They are always imported relatively; parsing would slow each start."""
+    found = []
+    for dots, module, names in _IMPORT.findall(source.read_text("utf-8")):
+        base = source.parents[len(dots) - 1].joinpath(*module.split("."))
+        for stem in (base, *(base / name for name in re.findall(r"\w+", names))):
+            found += [path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()]
+    return found
+
+
+@functools.cache
 def _sources_digest(source: Path) -> bytes:
-    """Of every file that an entry in `source` may compile in: imports run one way, down to the numerics."""
-    numerics = Path(__file__).parent
-    folder = next((folder for folder in source.parents if folder.parent == numerics.parent), source.parent)
-    folders = {numerics} if folder == numerics else {numerics, numerics.with_name("models"), folder}
-    paths = sorted(path for each in folders for path in each.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+    """Of every file that an entry in `source` may compile in: those that it imports, however indirectly."""
+    paths = [source]
+    for path in paths:
+        paths += set(_imported_by(path)).difference(paths)
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).digest()
 
 
 @functools.cache

@@ -69,6 +69,12 @@ def test_a_callee_edited_in_a_subfolder_is_recompiled(package):
         assert ask(package) == (answer, True)
 
 
+def test_an_edit_to_a_file_that_is_not_imported_compiles_nothing(package):
+    ask(package)
+    (package / "other.py").write_text(CALLEE.format(2))
+    assert ask(package) == (1, False)
+
+
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 def test_a_cache_file_cut_short_is_recompiled(package, suffix):
     ask(package)
