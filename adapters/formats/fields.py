@@ -1,12 +1,12 @@
 """The fields of a record. `Record` and `Channel` are the one table of them, from which every format is made.
 
 To add a field, give `Records` or `Forecast` its array, and add a line at the end of one of the two classes.
-Those with a default are left out of a record that has none: see `extras` and `Group.times`.
+Those with a default are left out of a record that has none: see `extras`, `Total` and `Group.times`.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import repeat
+from itertools import islice, repeat
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from stream_engine.engine.batch import Times
 from stream_engine.engine.durations import SECOND
 from stream_engine.engine.ports import extra_names
-from stream_engine.engine.records import Records, concatenated, source_order
+from stream_engine.engine.records import PERIODS, Records, concatenated, source_order
 from stream_engine.models.candidates import METHODS
 from stream_engine.models.forecast import Forecast
 
@@ -36,6 +36,16 @@ class From(NamedTuple):
     shared: bool = False  # it is no array, but one value for all of a key's records
 
 
+class Total(Struct, gc=False):
+    """A channel's sum from `start` to `end`. Its arrays have an axis of periods in the place of steps."""
+
+    start: Annotated[Time, From("totals.start")]
+    end: Annotated[Time, From("totals.end")]
+    value: Annotated[float, From("totals.value")]
+    lower: Annotated[float, From("totals.lower")]
+    upper: Annotated[float, From("totals.upper")]
+
+
 class Channel(Struct, gc=False, omit_defaults=True):
     """One channel's part of a record: its value at this tick, and its forecast."""
 
@@ -49,6 +59,7 @@ class Channel(Struct, gc=False, omit_defaults=True):
     quantiles: dict[str, list[float]] | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
+    totals: list[Total] | None = None
 
 
 class Record(Struct, gc=False, omit_defaults=True):
@@ -85,6 +96,10 @@ FIELDS = {
     for holder in (Record, Channel)
     for name, hint in get_type_hints(holder, include_extras=True).items()
     if get_origin(hint) is Annotated
+}
+TOTAL_FIELDS = {  # as columns name them
+    f"total_{name}": Field(name, Total, *get_args(hint))
+    for name, hint in get_type_hints(Total, include_extras=True).items()
 }
 _ALWAYS = {form: [field.name for field in fields(form) if field.required] for form in (Record, Channel)}
 
@@ -134,6 +149,17 @@ class Group:
             return None
         return np.stack([array.swapaxes(1, 2) for array in extras(self.whole.forecast).values()], axis=2)
 
+    def totals(self) -> list[Column]:
+        """Each of `TOTAL_FIELDS` as (records, channels, periods), with times as text, if there are any."""
+        if self.whole.totals is None:
+            return []
+        return [
+            time_text(self.array(field))[:, None].repeat(self.width, axis=1)
+            if field.kind is Time
+            else self.array(field).swapaxes(1, 2)
+            for field in TOTAL_FIELDS.values()
+        ]
+
     def times(self) -> Iterable[tuple[int, list[Time]]]:
         """Each record that must list its targets' times, by its row, and those times as text."""
         if (times := self.whole.target_times) is None:
@@ -148,7 +174,7 @@ def groups(batch: Sequence[Records], most: float = np.inf) -> list[Group]:
     sizes: dict[object, int] = defaultdict(int)
     for records in batch:
         value = records.forecast.value
-        kind = value.shape[2], records.forecast.layout, records.times.dtype.kind
+        kind = value.shape[2], records.forecast.layout, records.times.dtype.kind, records.totals is None
         if sizes[kind] > most:
             found[kind].append([])
             sizes[kind] = 0
@@ -211,6 +237,11 @@ def _objects(group: Group) -> list[Record]:
     records = list(map(Record, *map(cells, _ALWAYS[Record])))
     for row, times in group.times():
         records[row].times = times
+    if columns := group.totals():
+        totals = map(Total, *(column.ravel().tolist() for column in columns))
+        for record in records:
+            for channel in record.channels.values():
+                channel.totals = list(islice(totals, PERIODS))
     return records
 
 

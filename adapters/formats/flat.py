@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_engine.engine.batch import Positions, Times
-from stream_engine.engine.records import Records
+from stream_engine.engine.records import PERIODS, Records
 
-from .fields import FIELDS, Column, Group, Time, extras, groups, starts, time_text
+from .fields import FIELDS, TOTAL_FIELDS, Column, Group, Time, extras, groups, starts, time_text
 
 # Every file of ours starts with these, and then these for each step. Other fields follow in the order of the
 # table, so no column moves for a program that reads by position.
 _FIRST = ("key", "seq", "time", "step", "level", "ready", "channel", "observed", "skill", "surprise", "model")
 _FIRST_AHEAD = ("time", "value", "lower", "upper")
-_FIRST_EXTRA = re.compile(r"(q\d[\d.e-]*|mean|std)_1")
+_FIRST_EXTRA = re.compile(r"(q\d[\d.e-]*|mean|std|total(?=_value))(?:_value)?_1")
 _LAST_NANOSECOND = 9.22337e18  # datetime64[ns] ends in 2262
 
 
@@ -36,7 +36,8 @@ def layout(horizon: int, extras: tuple[str, ...] = ()) -> dict[str, tuple[str, i
     for name, field in FIELDS.items():
         if name not in _FIRST + _FIRST_AHEAD:
             places += [(name, step) for step in steps] if field.per == "step" else [(name, None)]
-    places += [(name, step) for name in extras for step in steps]
+    places += [(name, step) for name in extras if name != "total" for step in steps]
+    places += [(name, period) for period in range(PERIODS) for name in TOTAL_FIELDS if "total" in extras]
     return {name if step is None else f"{name}_{step + 1}": (name, step) for name, step in places}
 
 
@@ -46,7 +47,8 @@ def extras_in(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def kind_of(field: str) -> Any:
-    return str if field == "channel" else FIELDS[field].kind if field in FIELDS else float
+    known = FIELDS.get(field) or TOTAL_FIELDS.get(field)
+    return str if field == "channel" else known.kind if known else float
 
 
 def horizon_of(names: Sequence[str]) -> int | None:
@@ -108,7 +110,9 @@ def _block(
         return ahead.reshape(horizon, -1)
 
     own = extras(group.whole.forecast) if wanted else {}
-    block = {name: by_step(own.get(name)) for name in wanted}
+    block = {name: by_step(own.get(name)) for name in wanted if name != "total"}
+    if "total" in wanted:
+        block |= _totals(group, convert)
     for name, field in FIELDS.items():
         if field.per == "step":
             block[name] = by_step(group.array(field))
@@ -123,6 +127,22 @@ def _block(
     return (
         block | {field.name: times[row] for row, field in enumerate(timed)} | {"targets": times[len(timed) :]}
     )
+
+
+def _totals(group: Group, convert: Callable[[Times], Column]) -> dict[str, Column]:
+    """Each of `TOTAL_FIELDS` as (periods, rows)."""
+    whole, block = group.whole, {}
+    for name, field in TOTAL_FIELDS.items():
+        if field.kind is Time:
+            none = np.full((len(whole.times), PERIODS), None, whole.times.dtype)
+            block[name] = convert((group.array(field) if whole.totals else none).T).repeat(
+                group.width, axis=1
+            )
+        elif whole.totals:
+            block[name] = group.array(field).swapaxes(0, 1).reshape(PERIODS, -1)
+        else:
+            block[name] = np.full((PERIODS, whole.observed.size), np.nan)
+    return block
 
 
 def _targets(records: Records, horizon: int, reach: int) -> Times:

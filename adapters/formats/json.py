@@ -12,12 +12,12 @@ import orjson
 from numpy.typing import NDArray
 
 from stream_engine.engine.ports import Format, extra_names
-from stream_engine.engine.records import Records
+from stream_engine.engine.records import PERIODS, Records
 from stream_engine.models.forecast import Layout
 from stream_engine.numerics.arrays import Ints
 from stream_engine.numerics.compile import entry
 
-from .fields import FIELDS, Channel, Group, Record, groups, in_order
+from .fields import FIELDS, Channel, Group, Record, Total, groups, in_order
 from .flat import horizon_of, layout, python_columns
 
 _NUMBERS_AT_ONCE = 16_384  # whose text stays in the processor's cache
@@ -54,12 +54,12 @@ def is_record(found: object) -> bool:
 
 def _flat(batch: Sequence[Records]) -> list[Any]:
     """Each row has the columns of its own key, whichever keys share its batch."""
-    layouts = {records.key: records.forecast.layout for records in batch}
-    types = {own: _row_type(own) for own in dict.fromkeys(layouts.values())}
+    layouts = {records.key: (records.forecast.layout, records.totals is not None) for records in batch}
+    types = {own: _row_type(*own) for own in dict.fromkeys(layouts.values())}
     names = list(dict.fromkeys(name for form in types.values() for name in form.__struct_encode_fields__))
-    columns = python_columns(batch, max(own.horizon for own in types), names)
+    columns = python_columns(batch, max(own.horizon for own, _ in types), names)
     if len(types) == 1:
-        return list(map(types[batch[0].forecast.layout], *columns))
+        return list(map(types[layouts[batch[0].key]], *columns))
     place = {name: index for index, name in enumerate(names)}
     kept = {own: [place[name] for name in form.__struct_encode_fields__] for own, form in types.items()}
     return [
@@ -68,8 +68,8 @@ def _flat(batch: Sequence[Records]) -> list[Any]:
 
 
 @cache
-def _row_type(own: Layout) -> type[msgspec.Struct]:
-    columns = layout(own.horizon, extra_names(own.quantiles, own.moments))
+def _row_type(own: Layout, totals: bool) -> type[msgspec.Struct]:
+    columns = layout(own.horizon, extra_names(own.quantiles, own.moments, totals))
     names = {name if name.isidentifier() else f"_{place}": name for place, name in enumerate(columns)}
     return msgspec.defstruct("Row", list(names), rename=names, gc=False)
 
@@ -86,11 +86,13 @@ def _spell(group: Group) -> list[bytes]:
     if (extras := group.extras()) is not None:
         columns.append(extras.ravel())
         counts.append(group.horizon)
+    totals = [column.ravel() for column in group.totals()]
+    columns, counts = columns + totals, counts + [1] * len(totals)
     arrays = [
         orjson.dumps(column.tolist() if column.dtype.hasobject else column, option=orjson.OPT_SERIALIZE_NUMPY)
         for column in columns
     ]
-    channel = _channel(group.layout)
+    channel = _channel(group.layout, bool(totals))
     lines = fill([_template(channel, *_shared(part)) for part in group.parts], group.lengths, arrays, counts)
     for row, times in group.times():
         lines[row] = b'%b,"times":%b}' % (lines[row][:-1], _encode(times))
@@ -105,10 +107,13 @@ def _template(channel: bytes, channels: tuple[str, ...], *shared: object) -> byt
 
 
 @cache
-def _channel(own: Layout) -> bytes:
-    """All extras come from one array, in turn."""
+def _channel(own: Layout, totals: bool) -> bytes:
+    """All extras come from one array, in turn. The arrays of any totals follow it."""
     extra = b"[%c]" % len(_VARYING)
     given = {"quantiles": _object(dict.fromkeys(map(str, own.quantiles), extra))} if own.quantiles else {}
+    if totals:
+        places = enumerate(Total.__struct_fields__, len(_VARYING) + bool(own.quantiles or own.moments))
+        given["totals"] = b"[%b]" % b",".join([_object({name: b"%c" % k for k, name in places})] * PERIODS)
     return _struct(Channel, _PLACES | given | dict.fromkeys(("mean", "std") * own.moments, extra))
 
 

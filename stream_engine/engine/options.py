@@ -69,6 +69,7 @@ class KeyOptions:
     level: float = _option("P", "The intervals' coverage.", _SETTINGS.level)
     quantile: tuple[float, ...] = _option("P", "A quantile to forecast too, such as 0.99.", ())
     moments: bool = _option("", "Forecast the mean and the standard deviation too.", False)
+    total: str | None = _option("day|DURATION", "Forecast the sums of the rest of today and of tomorrow too.")
     min: tuple[str, ...] = _option("[COL=]X", "The least possible value.", ())
     max: tuple[str, ...] = _option("[COL=]X", "The greatest possible value.", ())
     missing: tuple[str, ...] = _option("[COL=]X", "A code that stands for no value, such as -999.", ())

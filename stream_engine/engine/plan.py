@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 from importlib.metadata import entry_points
 from typing import Any, Self, TypeVar
 
@@ -134,7 +135,8 @@ class Plan(Struct, frozen=True):
     def extras(self) -> tuple[str, ...]:
         """Those of any key."""
         quantiles = dict.fromkeys(p for rule in self.rules for p in rule.settings.quantiles)
-        return extra_names(quantiles, any(rule.settings.moments for rule in self.rules))
+        moments = any(rule.settings.moments for rule in self.rules)
+        return extra_names(quantiles, moments, any("totals" in rule.stages for rule in self.rules))
 
     @property
     def chooses_step(self) -> bool:
@@ -213,6 +215,12 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
             raise UsageError(
                 f"--min {low:g} is not below --max {high:g}{name and f' for {name!r}'}; change one."
             )
+    if options.total is not None:
+        from .totals import TotalStage, period_of  # it imports numba
+
+        period = period_of(options.total, bars.step if bars else None)
+        stage = partial(TotalStage, period, settings, bars is not None, rule.bounds)
+        rule = replace(rule, stages={"totals": stage, **rule.stages})
     return rule
 
 

@@ -57,9 +57,9 @@ class Writing(Struct, frozen=True):
     )
 
 
-def extra_names(quantiles: Iterable[float], moments: bool) -> tuple[str, ...]:
-    """The forecasts that records have only when asked, as columns name them: q0.01, …, mean, std."""
-    return (*(f"q{p}" for p in quantiles), *("mean", "std") * moments)
+def extra_names(quantiles: Iterable[float], moments: bool, totals: bool = False) -> tuple[str, ...]:
+    """The forecasts that records have only when asked, as columns name them: q0.01, …, mean, std, total."""
+    return (*(f"q{p}" for p in quantiles), *("mean", "std") * moments, *("total",) * totals)
 
 
 class Port:

@@ -1,6 +1,7 @@
 """What the engine hands to sinks: records in columns, grouped by key."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -9,6 +10,18 @@ from msgspec.structs import replace
 from ..models.forecast import Forecast
 from ..numerics.arrays import Flags, Floats
 from .batch import Positions, Times
+
+PERIODS = 2  # that have totals: the rest of the one that holds a record's time, and the next
+
+
+class Totals(NamedTuple):
+    """The sums that `--total` asks for. What is unknown is NaN or NaT."""
+
+    start: Times  # (records, PERIODS), on the clock of the records' times
+    end: Times
+    value: Floats  # (records, PERIODS, channels)
+    lower: Floats
+    upper: Floats
 
 
 class Records(Struct, frozen=True):
@@ -28,6 +41,7 @@ class Records(Struct, frozen=True):
     # (records, horizon) datetime64[ns]. A record's row is NaT if `times` and `steps` give its targets' times,
     # or nothing does. None stands for all NaT.
     target_times: Times | None = None
+    totals: Totals | None = None
 
     @property
     def seqs(self) -> range:
@@ -49,24 +63,27 @@ def newest(records: Records, position: int) -> Records:
         first_seq=records.seqs[-1],
         forecast=records.forecast.cut(slice(-1, None), slice(None)),
         target_times=None if records.target_times is None else records.target_times[-1:].copy(),
+        totals=records.totals and Totals(*(array[-1:].copy() for array in records.totals)),
         **{name: getattr(records, name)[-1:].copy() for name in _ARRAYS},
     )
 
 
 def shape(records: Records) -> object:
     """Equal for a key's records that can be `concatenated`."""
-    return records.channels, records.times.dtype, records.forecast.layout
+    return records.channels, records.times.dtype, records.forecast.layout, records.totals is None
 
 
 def concatenated(parts: Sequence[Records]) -> Records:
     """Records with one shape and kind of time as one, under the key and first `seq` of the first."""
     if len(parts) == 1:
         return parts[0]
+    totals = [part.totals for part in parts if part.totals]
     return replace(
         parts[0],
         positions=np.arange(count(parts)),
         forecast=Forecast.concatenate([part.forecast for part in parts]),
         target_times=_all_target_times(parts),
+        totals=Totals(*map(np.concatenate, zip(*totals, strict=True))) if totals else None,
         **{name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS},
     )
 
