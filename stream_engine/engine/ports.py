@@ -152,6 +152,7 @@ class Sink(Port, ABC):
     """Takes records. Only `write` must be written."""
 
     watcher = False  # it only observes: it keeps no run going, and no checkpoint waits for it
+    recalls = False  # it shows the present, so a run with state first writes it each stored key's last record
     remarks: "Remarks | None" = None  # left by a write, for the run to log and count
 
     async def start(self) -> None:

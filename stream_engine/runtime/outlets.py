@@ -80,6 +80,10 @@ class Outlets:
         self._changes = Changes()
         self._undelivered: deque[tuple[int, int, float]] = deque()  # entries' index, ticks and `taken`
         self._closed = False
+        # The keys that have had a record, for as long as `recall` is still to come.
+        self.fresh: set[str] | None = None
+        if stats.recovering and any(sink.recalls for sink in sinks):
+            self.fresh = set()
 
     @property
     def delivered(self) -> int:
@@ -94,6 +98,8 @@ class Outlets:
     async def send(self, records: list[Records], finished: Sequence[Entry]) -> None:
         """These are the last records of the `finished` entries."""
         await self._changes.until(lambda: all(len(outlet) < QUEUE_BATCHES for outlet in self._all))
+        if self.fresh is not None:
+            self.fresh.update(one.key for one in records)
         for entry in finished:
             self.sent = entry.index
             if entry.ticks and self._outputs and not entry.published:
@@ -101,6 +107,15 @@ class Outlets:
         for outlet in self._all:
             outlet.add(records, self.sent)
         self._changes.announce()
+
+    async def recall(self, records: list[Records]) -> None:
+        """Records of an earlier run, for the sinks that want them. Returns once watchers have them."""
+        outlets = [outlet for outlet in self._all if outlet.sink.recalls]
+        await self._changes.until(lambda: all(len(outlet) < QUEUE_BATCHES for outlet in outlets))
+        for outlet in outlets:
+            outlet.add(records, self.sent)
+        self._changes.announce()
+        await self._changes.until(lambda: not any(len(outlet) for outlet in outlets if outlet.sink.watcher))
 
     async def drain(self) -> None:
         await self._changes.until(lambda: self.delivered == self.sent or self.broken)

@@ -25,7 +25,7 @@ from ..engine.batch import Batch, Remarks, merge
 from ..engine.core import Engine
 from ..engine.plan import Recipe
 from ..engine.ports import Sink, Source
-from ..engine.records import Records, count
+from ..engine.records import Records, count, newest
 from ..errors import StreamEngineError, UsageError
 from ..state.recording import Recorder
 from .intake import Entry, Intake, MemoryQueue, groups
@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 LOST = "tick lost: its source cannot wait, and the backlog is full; see --spill"
 CONFIRM_EVERY = 5.0  # seconds; about this much is published twice after a crash
+_RECALLED_AT_ONCE = 256  # keys
 _WAKING = 0.0005  # seconds that a lone small batch costs, and one of many merged ones does not
 
 
@@ -69,6 +70,7 @@ class Pipeline:
         self._journal, self._recorder = journal, recorder
         self._queue = journal or MemoryQueue(sources)
         self._acknowledge_at_once = acknowledge and not journal
+        stats.recovering = journal is not None
         self._outlets = Outlets(sinks, latest, stats, self.stop)
         self._worker = Worker()  # the engine's, so that neither numerics nor compiling hold up the event loop
         self._checkpoints = CheckpointPace()
@@ -173,7 +175,11 @@ class Pipeline:
         recipe = Recipe.of(self._engine.plan)
         if not await self._recover(journal, recipe):
             return
-        while await self._step():
+        while True:
+            if self._stats.recovering and not journal.recovering:
+                await self._recall(journal)
+            if not await self._step():
+                break
             if self._checkpoints.due(self._engine.crowded, journal.replay_bytes):
                 await self._checkpoint(journal, recipe)
         if journal.replay_bytes:
@@ -295,6 +301,23 @@ class Pipeline:
         engine.unfinished.update(directory.head.unfinished)
         await self._worker.run(lambda: engine.wake(directory.store.names(awake=True), remarks))
         self._stats.add(remarks)
+
+    async def _recall(self, journal: Journal) -> None:
+        """Give the sinks that show the present the last record of each key that has had none in this run."""
+        keys, fresh = self._engine.keys, self._outlets.fresh
+        self._outlets.fresh = None
+
+        def last_records(names: Sequence[str]) -> list[Records]:
+            found = filter(None, map(keys.last_record, names))
+            return [newest(records, position) for position, records in enumerate(found)]
+
+        if fresh is not None:
+            names = sorted({*await self._worker.run(journal.directory.store.names), *keys} - fresh)
+            for start in range(0, len(names), _RECALLED_AT_ONCE):
+                if not journal.stopping:
+                    part = names[start : start + _RECALLED_AT_ONCE]
+                    await self._outlets.recall(await self._worker.run(last_records, part))
+        self._stats.recovering = False
 
     def _use(self, engine: Engine) -> None:
         self._engine, self._horizon, self._merges = engine, engine.plan.horizon, engine.plan.merges

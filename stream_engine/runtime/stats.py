@@ -18,6 +18,7 @@ class RunStats:
 
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self.started = False  # every source and sink has been opened
+        self.recovering = False  # what an earlier run left has yet to reach the watchers
         self.ticks = 0  # that the engine has processed
         self.records = 0
         self.drifts = 0

@@ -78,7 +78,7 @@ def host_of(header: str) -> str:
 class Monitor(Sink):
     """A sink that serves the live page, the metrics and the latest forecasts over HTTP."""
 
-    watcher = True
+    watcher = recalls = True
     label = "http"
 
     def __init__(self, address: str, stats: RunStats, ports: Sequence[Port], engine: Engine) -> None:

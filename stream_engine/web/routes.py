@@ -21,6 +21,7 @@ _FILES = {
     "/page.css": ("page.css", "text/css"),
     **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "keys", "chart", "parts")},
 }
+_RECOVERY_SECONDS = 5.0
 _RECORDS_AT_ONCE = 50  # between two turns of the event loop
 
 
@@ -60,6 +61,7 @@ class Routes:
         return web.Response(body=scrape.text(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _forecasts(self, _: web.Request) -> web.Response:
+        await self._recovered()
         latest = [history.latest for history in await self._cache.histories()]
         records: list[object] = []
         for start in range(0, len(latest), _RECORDS_AT_ONCE):
@@ -68,7 +70,14 @@ class Routes:
         return _json(records)
 
     async def _forecast(self, request: web.Request) -> web.Response:
+        await self._recovered()
         return _json(_record(self._history(request.match_info["key"])))
+
+    async def _recovered(self) -> None:
+        """Just after a restart, a late answer is better than one that lacks keys."""
+        deadline = time.monotonic() + _RECOVERY_SECONDS
+        while self._stats.recovering and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
 
     async def _keys(self, _: web.Request) -> web.Response:
         return _json(

@@ -13,7 +13,8 @@ from ..batch import Remarks, Ticks
 from ..learner import own_family
 from ..limits import MAX_NAME_LENGTH, MIB, Capacity
 from ..plan import Plan
-from .saved import summarise
+from ..records import Records, newest
+from .saved import decode, decode_record, summarise
 from .series import Series
 
 Load = Callable[[str], bytes | None]
@@ -97,6 +98,15 @@ class KeyCache:
         except StreamEngineError as error:
             raise StreamEngineError(f"Key {key!r}: {error}, or reset the key with `state reset`.") from None
 
+    def last_record(self, key: str) -> Records | None:
+        """That of a known key, whose model is not loaded for it."""
+        if series := self.resident.get(key):
+            last = series.model.last
+        else:
+            data = self._packed.get(key) or (self._load and self._load(key))
+            last = (decode(data).last or None) if data else None
+        return decode_record(last) if isinstance(last, bytes) else last and newest(last, 0)
+
     def refusal(self, key: str) -> str | None:
         """Why a new key cannot be taken."""
         capacity = self._plan.capacity
@@ -145,6 +155,7 @@ class KeyCache:
 
     def reserve(self, series: Series) -> None:
         """The key is about to learn, which may give it its full size. `trim` finds out whether it did."""
+        series.model.keeps_last = self._load is not None
         if self._grown.get(key := series.key) != series.width:
             self._growing.add(key)
             self._charge(key, self._full_size(key, series.width, len(series.inputs)))

@@ -18,13 +18,14 @@ from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Flags, Floats
 from ..batch import NO_TIME, Names, Times
 from ..plan import Rule
-from ..records import Records
+from ..records import Records, newest
 from ..timing.steps import History, Revision, Steps
 from .saved import SavedKey
 
 STALE_STEPS = 100  # a channel that has been missing for longer has no forecast
 _RELEARNT_AT_ONCE = 100_000  # steps x channels x horizon
 _LEAST_CLOCK_CHANGE, _LAST_SECOND = 1800, 9.2e9  # a datetime64[ns] ends in 2262
+_FEW_RECORDS = 16  # are cheaper to hold until the next checkpoint than to copy the last of
 _WIDE = 16  # channels; a wider key that grows keeps spare ones, or each new field would cost a rebuild
 
 # In values learnt. The kernels release the GIL, but below these, waking a thread costs more than it saves.
@@ -59,6 +60,9 @@ class KeyModel:
         self.unseen: list[int] = []  # steps since each channel had a value; empty if all have just had one
         if saved:
             (self.channels, self.inputs), self.spare, self.unseen = saved.learnt, saved.spare, saved.unseen
+        # Its last record, as it was made or as it was stored. Only a run that stores keys has a use for it.
+        self.last: Records | bytes | None = (saved.last or None) if saved else None
+        self.keeps_last = False
         self._key = key
         self._naming = Lock()  # held while the names are not the learner's, as `explain` is for any thread
         self._rule = rule
@@ -196,6 +200,8 @@ class KeyModel:
             foresee(self.learner, records)
         for stage in self.stages.values():
             records = stage.process(records)
+        if self.keeps_last:
+            self.last = records if len(times) < _FEW_RECORDS else newest(records, 0)
         return records
 
     def _blank_stale(self, observed: Floats, forecast: Forecast) -> None:

@@ -1,13 +1,19 @@
 """The stored form of one key: `SavedKey` in MessagePack."""
 
 import math
+import zlib
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ...errors import StreamEngineError
+from ...models.candidates import METHODS
+from ...models.forecast import Forecast, Layout
+from ..records import Records, newest
 
 FORMAT = 2
+_METHODS = zlib.crc32(" ".join(METHODS).encode())  # a record names its model by an index into them
 
 
 class Summary(msgspec.Struct):
@@ -32,6 +38,7 @@ class SavedKey(Summary):
     bars: dict[str, Any] | None = None
     stages: dict[str, bytes] | msgspec.UnsetType = msgspec.UNSET  # left out if it has none
     known: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET  # only with `--future`
+    last: bytes | msgspec.UnsetType = msgspec.UNSET  # its last record: see `encode_record`
 
 
 def encode(saved: SavedKey) -> bytes:
@@ -63,6 +70,40 @@ def _decode(data: bytes, form: type[Summary]) -> Any:
         return msgspec.msgpack.decode(data, type=form)
     except msgspec.DecodeError as error:
         raise StreamEngineError(f"this stored key is damaged ({error}); restore a backup") from None
+
+
+def encode_record(records: Records) -> bytes:
+    """The last of these records."""
+    return zlib.compress(msgspec.msgpack.encode((_METHODS, newest(records, 0)), enc_hook=_to_plain), 1)
+
+
+def decode_record(data: bytes) -> Records | None:
+    """None if another release laid it out differently. The key's next tick brings a new one."""
+    try:
+        methods, records = msgspec.msgpack.decode(
+            zlib.decompress(data), type=tuple[int, Records], dec_hook=_from_plain
+        )
+    except msgspec.ValidationError:
+        return None
+    return records if methods == _METHODS else None
+
+
+def _to_plain(value: Any) -> object:
+    if isinstance(value, Forecast):
+        return value._reports, value.layout
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.dtype.str, value.shape, value.tobytes()
+
+
+def _from_plain(kind: type, plain: Any) -> object:
+    if kind is not Forecast:
+        dtype, shape, data = plain
+        return np.frombuffer(data, dtype).reshape(shape).copy()
+    reports, layout = _from_plain(np.ndarray, plain[0]), msgspec.convert(plain[1], Layout)
+    if not isinstance(reports, np.ndarray) or reports.shape[-1] < layout.length:
+        raise ValueError("another layout")
+    return Forecast(reports, layout, slice(None), slice(None))
 
 
 class _Versioned(msgspec.Struct):

@@ -13,6 +13,7 @@ from ...numerics.arrays import Floats
 from ..batch import Batch, Names, Remarks, Ticks, Times, in_seconds
 from ..durations import DAY, MONTH, SECOND, duration_text
 from ..plan import Plan, Rule, choose_step, spellings
+from ..records import Records
 from ..timing.bars import Bars
 from ..timing.clock import JITTER, Clock
 from ..timing.steps import OVERLAP, History, Revision, Steps
@@ -139,6 +140,8 @@ class Series:
 
     def to_bytes(self) -> bytes:
         model = self.model
+        if isinstance(model.last, Records):
+            model.last = saved.encode_record(model.last)
         return saved.encode(
             saved.SavedKey(
                 *(saved.FORMAT, self.seq, self.channels, self.inputs, self.step, self.awake),
@@ -150,6 +153,7 @@ class Series:
                 bars=self.bars.save() if self.bars and self.channels else None,
                 stages={name: stage.to_bytes() for name, stage in model.stages.items()} or UNSET,
                 known=self.known.save() or UNSET,
+                last=model.last or UNSET,
             )
         )
 
