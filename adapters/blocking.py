@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Port, Sink, Source
 from stream_engine.engine.records import Records
@@ -67,6 +68,14 @@ class BlockingSink(BlockingPort, Sink):
     async def write(self, batch: Sequence[Records]) -> None:
         with self._explained():
             await self._worker.run(self.put, batch)
+
+    def put_events(self, events: Sequence[Event]) -> None:
+        """Like `notify`."""
+        raise NotImplementedError
+
+    async def notify(self, events: Sequence[Event]) -> None:
+        with self._explained():
+            await self._worker.run(self.put_events, events)
 
     def flush(self) -> None:
         """Like `sync`."""

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.records import Records
 from stream_engine.errors import UsageError, quoted
@@ -22,7 +23,7 @@ from stream_engine.state.output import FullDiskRetry, OutputFile, lock
 
 from ..blocking import BlockingSink
 from ..formats.flat import extras_in, horizon_of, layout, python_columns
-from ..formats.json import is_record, texts
+from ..formats.json import event_text, is_record, texts
 
 log = logging.getLogger(__name__)
 
@@ -209,6 +210,10 @@ class JsonLinesSink(ByteSink):
         count = _BYTES_AT_ONCE // len(lines[0]) + 1
         for start in range(0, len(lines), count):
             self.send(b"\n".join([*lines[start : start + count], b""]))
+
+    def put_events(self, events: Sequence[Event]) -> None:
+        self.put([])
+        self.send(b"\n".join([*map(event_text, events), b""]))
 
 
 def _decoded(line: bytes) -> object:

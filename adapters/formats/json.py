@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.ports import Format, extra_names
 from stream_engine.engine.records import PERIODS, Records
 from stream_engine.models.forecast import Layout
@@ -43,6 +44,10 @@ def keyed_texts(batch: Sequence[Records], format: Format) -> Iterator[tuple[str,
         return ((row.key, _encode(row)) for row in _flat(batch))
     keys = list(chain.from_iterable(repeat(records.key, len(records.times)) for records in batch))
     return zip(in_order(keys, batch), _nested(batch), strict=True)
+
+
+def event_text(event: Event) -> bytes:
+    return _encode(event)
 
 
 def is_record(found: object) -> bool:

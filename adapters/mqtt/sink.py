@@ -8,11 +8,12 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import cycle, islice
 
+from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.ports import Sink, Writing
 from stream_engine.engine.records import Records, count
 from stream_engine.errors import StreamEngineError
 
-from ..formats.json import keyed_texts
+from ..formats.json import event_text, keyed_texts
 from ..network import PATIENCE, Refusals
 from .address import Address, check_prefix, topic_for
 from .connection import Connection, MqttPort
@@ -84,7 +85,13 @@ class MqttSink(MqttPort, Sink):
 
     async def write(self, batch: Sequence[Records]) -> None:
         few = count(batch) <= _FEW
-        self._waiting += self._encode(batch) if few else await asyncio.to_thread(self._encode, batch)
+        await self._publish(self._encode(batch) if few else await asyncio.to_thread(self._encode, batch))
+
+    async def notify(self, events: Sequence[Event]) -> None:
+        await self._publish([(event.key, event_text(event)) for event in events])
+
+    async def _publish(self, publications: list[Publication]) -> None:
+        self._waiting += publications
         self._written += len(self._waiting)
         self._done.clear()
         self._notice(self._connection.link)

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..models.explanation import Explanation
+from .alerts.events import Event
 from .batch import Batch, Remarks, Ticks
 from .future import FutureInputs
 from .keys.cache import KeyCache, Load
@@ -40,6 +41,7 @@ class Engine:
         self.plan = plan
         self._load = load
         self._coded = any(rule.codes for rule in plan.rules)
+        self._events: list[Event] = []
         self._begin()
 
     def _begin(self) -> None:
@@ -69,16 +71,28 @@ class Engine:
                     note_absent(self.plan, series.key, update.channels + update.inputs, batch.remarks)
                 size += update.steps.values.size * series.horizon + _UPDATE_WEIGHT
                 if size > FORECASTS_AT_ONCE:
-                    yield records + learn_all(updates)
+                    yield records + self._learn(updates)
                     updates, records, size = [], [], 0
             elif len(resident) > crowd or self.keys.full:
-                records += learn_all(updates)
+                records += self._learn(updates)
                 self.keys.trim()
                 updates, crowd = [], len(resident) + _ARRIVALS_AT_ONCE
-        records += learn_all(updates)
+        records += self._learn(updates)
         self.keys.trim()
         if records:
             yield records
+
+    def _learn(self, updates: list[tuple[KeyModel, Update]]) -> list[Records]:
+        records = learn_all(updates)
+        for model, _ in updates if self.plan.alerts else ():
+            self._events += model.events
+            model.events.clear()
+        return records
+
+    def take_events(self) -> list[Event]:
+        """Those of the batches that have been processed since this was last called."""
+        events, self._events = self._events, []
+        return events
 
     def place(self, batch: Batch) -> Iterator[tuple[Series, Update] | None]:
         """The half of `process` that finds keys, channels and clocks; a dry run needs no more.

@@ -92,6 +92,24 @@ class KeyOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AlertOptions:
+    """Those that each alert can have."""
+
+    name: str | None = _option("TEXT", "What events call it; by default its rule.")
+    match: str = _option("PATTERN", "The keys that it watches.", "*")
+    probability: float | None = _option("P", "How likely a crossing must be; by default 0.5.")
+    hold: str | None = _option("DURATION", "How long it must hold before it fires. Users write `for`.")
+    clear: float | None = _option("X", "The level at which it ends.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoutedAlertOptions(AlertOptions):
+    """With its sinks, whose addresses may hold secrets, and so are never stored."""
+
+    to: tuple[str, ...] = _option("SINK", "Where its events go, in place of --alert-to.", ())
+
+
+@dataclass(frozen=True, kw_only=True)
 class EngineOptions(KeyOptions):
     """All that decides the forecasts, given the ticks."""
 
@@ -101,6 +119,12 @@ class EngineOptions(KeyOptions):
     max_channels: int = _option("N", "The most channels held in memory, over all keys.", _CAPACITY.channels)
     max_memory: int | None = _option("MIB", "The most memory for keys; by default half of what there is.")
     keys: tuple[tuple[str, KeyOptions], ...] = ()  # by key pattern; the first match wins
+    alert: tuple[str, ...] = _option("RULE", "'used > 95 within 14d', anomaly, silent or 'silent 1h'.", ())
+    alerts: tuple[tuple[str, AlertOptions], ...] = ()  # those with options of their own, by rule
+
+    @property
+    def all_alerts(self) -> tuple[tuple[str, AlertOptions], ...]:
+        return (*self.alerts, *((rule, AlertOptions()) for rule in self.alert))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +152,7 @@ class RunOptions(SinkOptions, EngineOptions, SourceOptions):
     """Those of `run`, and of `forecasts` in Python."""
 
     to: tuple[str, ...] = _option("SINK", "A .jsonl, .csv or .parquet file, a broker's address, or -.", ())
+    alert_to: tuple[str, ...] = _option("SINK", "Where alerts' events go; by default to the log.", ())
     state: str | None = _option("DIR", f"Where state is kept; for a live source, ./{DEFAULT_STATE}.")
     no_state: bool = _option("", "Keep no state.", False)
     commit_interval: str | None = _option("DURATION", "The time between two commits; by default up to 1s.")

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ..errors import UsageError
 from ..models.settings import MAX_HORIZON, MAX_WINDOW, Bounds, Settings, check_choice, check_count
+from .alerts.rules import Alert, parse_alerts
 from .durations import DAY, HOUR, MINUTE, MONTH, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
@@ -118,6 +119,7 @@ class Plan(Struct, frozen=True):
     columns: frozenset[str] | None = None  # all that may be channels or inputs, if the user named them
     options: EngineOptions = field(default_factory=EngineOptions)  # with `spacing`, what it was made from
     spacing: int | None = None
+    alerts: tuple[Alert, ...] = ()  # in the order of `options.all_alerts`
 
     def rule(self, key: str) -> Rule:
         return next((rule for pattern, rule in self.patterns if fnmatchcase(key, pattern)), self.default)
@@ -171,6 +173,7 @@ def make_plan(
         None if columns is None else frozenset(name.casefold() for name in columns),
         options,
         spacing,
+        parse_alerts(options.all_alerts),
     )
     if name := next((name for name in plan.joins.values() if not plan.rule(name).bars), None):
         raise UsageError(f"--join {name} needs a step that its keys share; add --every, such as --every 1s.")

@@ -11,6 +11,8 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 if TYPE_CHECKING:
+    from .alerts.events import Event
+    from .alerts.rules import Alert
     from .batch import Batch, Remarks
     from .records import Records
 
@@ -55,6 +57,7 @@ class Writing(Struct, frozen=True):
     chosen: bool = (
         False  # the horizon's steps follow from a step that we chose; a stored key may keep another
     )
+    events: bool = False  # it is named by `--alert-to` alone, so it gets events and no records
 
 
 def extra_names(quantiles: Iterable[float], moments: bool, totals: bool = False) -> tuple[str, ...]:
@@ -154,6 +157,8 @@ class Sink(Port, ABC):
     watcher = False  # it only observes: it keeps no run going, and no checkpoint waits for it
     recalls = False  # it shows the present, so a run with state first writes it each stored key's last record
     remarks: "Remarks | None" = None  # left by a write, for the run to log and count
+    alerts: Sequence["Alert"] = ()  # all of the run's, which are set before `open`
+    follows_alerts = False  # it is notified of every alert's events, though `--alert-to` does not name it
 
     async def start(self) -> None:
         """Every port of the run is open. Until now, a sink must have changed nothing that it writes to."""
@@ -161,6 +166,10 @@ class Sink(Port, ABC):
     @abstractmethod
     async def write(self, batch: Sequence["Records"]) -> None:
         """Return once the records are delivered. Raise `BrokenPipeError` if they are no longer wanted."""
+
+    async def notify(self, events: Sequence["Event"]) -> None:
+        """Like `write`, for alerts' events. They come after their records, and never during a write."""
+        raise NotImplementedError
 
     async def sync(self) -> None:
         """Make what has been written survive a power cut. Called, between writes, if state is kept."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..models.forecast import Forecast
 from ..numerics.arrays import Flags, Floats
+from .alerts.events import Standing
 from .batch import Positions, Times
 
 PERIODS = 2  # that have totals: the rest of the one that holds a record's time, and the next
@@ -41,6 +42,9 @@ class Records(Struct, frozen=True):
     # (records, horizon) datetime64[ns]. A record's row is NaT if `times` and `steps` give its targets' times,
     # or nothing does. None stands for all NaT.
     target_times: Times | None = None
+    standings: tuple[
+        Standing, ...
+    ] = ()  # of each alert that watches the key, as of the last of these records
     totals: Totals | None = None
 
     @property
@@ -83,6 +87,7 @@ def concatenated(parts: Sequence[Records]) -> Records:
         positions=np.arange(count(parts)),
         forecast=Forecast.concatenate([part.forecast for part in parts]),
         target_times=_all_target_times(parts),
+        standings=parts[-1].standings,
         totals=Totals(*map(np.concatenate, zip(*totals, strict=True))) if totals else None,
         **{name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS},
     )

@@ -106,8 +106,11 @@ class Job:
             )
             for to, own in self.outputs
         ]
-        _check_files(sources, self.sinks, recording_path(options))
-        for port, other in combinations([*sources, *self.sinks], 2):
+        self._notified = [
+            sink_for(to, Writing(plan.horizon, live=lasting, events=True)) for to in options.alert_to
+        ]
+        _check_files(sources, [*self.sinks, *self._notified], recording_path(options))
+        for port, other in combinations([*sources, *self.sinks, *self._notified], 2):
             port.check_beside(other)
         self._sources, self._plan, self._options = sources, plan, options
 
@@ -138,6 +141,7 @@ class Job:
             [*sinks, *_watchers(self._options, stats, [*sources, *sinks], self.engine)],
             stats,
             latest=self.latest,
+            routes=dict.fromkeys(self._notified, bool),
             journal=self.journal,
             recorder=recorder,
             on_ready=on_ready,

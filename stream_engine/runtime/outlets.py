@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+from ..engine.alerts.events import Event
 from ..engine.ports import Sink
 from ..engine.records import Records, count, newest
 from ..errors import StreamEngineError
@@ -15,6 +16,8 @@ from .waiting import Changes
 # While ticks wait, a sink that wants only the latest records rests after a write, and leaves them the CPU.
 _REST, _LONGEST_REST = 4, 0.25  # times as long as the write took; seconds
 
+Route = Callable[[Event], bool]  # whether an event is for a sink
+
 
 class Outlet:
     """One sink's queue, which delivers every record."""
@@ -24,15 +27,15 @@ class Outlet:
         self.delivered = 0  # the index of the last entry whose records the sink has confirmed
         self.state = "open"  # or "left", if its reader has seen enough, or "failed"
         self.busy = asyncio.Lock()
-        self._parts: deque[tuple[list[Records], int]] = deque()
+        self._parts: deque[tuple[list[Records], list[Event], int]] = deque()
 
     def __len__(self) -> int:
         return len(self._parts)
 
-    def add(self, records: list[Records], through: int) -> None:
-        self._parts.append((records, through))
+    def add(self, records: list[Records], events: list[Event], through: int) -> None:
+        self._parts.append((records, events, through))
 
-    def take(self) -> tuple[list[Records], int]:
+    def take(self) -> tuple[list[Records], list[Event], int]:
         return self._parts.popleft()
 
     async def rest(self, worked: float) -> None:
@@ -40,40 +43,61 @@ class Outlet:
 
 
 class LatestOutlet(Outlet):
-    """Keeps only each key's newest record, so it is never full."""
+    """Keeps only each key's newest record, so it is never full. It keeps every event."""
 
     def __init__(self, sink: Sink) -> None:
         super().__init__(sink)
         self._latest: dict[str, Records] = {}
+        self._events: list[Event] = []
         self._through: int | None = None
 
     def __len__(self) -> int:
         return self._through is not None
 
-    def add(self, records: list[Records], through: int) -> None:
+    def add(self, records: list[Records], events: list[Event], through: int) -> None:
         self._latest.update((one.key, one) for one in records)
+        self._events += events
         self._through = through
 
-    def take(self) -> tuple[list[Records], int]:
+    def take(self) -> tuple[list[Records], list[Event], int]:
+        events, self._events = self._events, []
         latest, through, self._latest, self._through = self._latest, self._through or 0, {}, None
-        return [newest(records, position) for position, records in enumerate(latest.values())], through
+        return (
+            [newest(records, position) for position, records in enumerate(latest.values())],
+            events,
+            through,
+        )
 
     async def rest(self, worked: float) -> None:
         if not self.sink.stopping:
             await asyncio.sleep(min(_REST * worked, _LONGEST_REST))
 
 
+class EventOutlet(Outlet):
+    """That of a sink which takes no records."""
+
+    def add(self, records: list[Records], events: list[Event], through: int) -> None:
+        super().add([], events, through)
+
+
 class Outlets:
     """The queues of all of a run's sinks."""
 
     def __init__(
-        self, sinks: Sequence[Sink], latest: Collection[Sink], stats: RunStats, stop: Callable[[], None]
+        self,
+        sinks: Sequence[Sink],
+        latest: Collection[Sink],
+        stats: RunStats,
+        stop: Callable[[], None],
+        routes: Mapping[Sink, Route],
     ) -> None:
         """`stop` is called when a sink fails, or the last one that is no watcher has left."""
         self.failures: list[StreamEngineError] = []
         self.written: Counter[Sink] = Counter()  # records
         self.sent = 0  # the index of the last entry whose records have all been given to `send`
         self._all = [(LatestOutlet if sink in latest else Outlet)(sink) for sink in sinks]
+        self._all += [EventOutlet(sink) for sink in routes if sink not in sinks]
+        self._routes = routes
         self._outputs = [outlet for outlet in self._all if not outlet.sink.watcher]
         self._stats = stats
         self._stop = stop
@@ -95,7 +119,7 @@ class Outlets:
         """Whether `delivered` has stopped for good."""
         return any(outlet.state != "open" for outlet in self._outputs)
 
-    async def send(self, records: list[Records], finished: Sequence[Entry]) -> None:
+    async def send(self, records: list[Records], finished: Sequence[Entry], events: list[Event]) -> None:
         """These are the last records of the `finished` entries."""
         await self._changes.until(lambda: all(len(outlet) < QUEUE_BATCHES for outlet in self._all))
         if self.fresh is not None:
@@ -105,15 +129,20 @@ class Outlets:
             if entry.ticks and self._outputs and not entry.published:
                 self._undelivered.append((entry.index, entry.ticks, entry.taken))
         for outlet in self._all:
-            outlet.add(records, self.sent)
+            outlet.add(records, events and self._routed(outlet.sink, events), self.sent)
         self._changes.announce()
+
+    def _routed(self, sink: Sink, events: list[Event]) -> list[Event]:
+        if sink.follows_alerts:
+            return events
+        return list(filter(self._routes[sink], events)) if sink in self._routes else []
 
     async def recall(self, records: list[Records]) -> None:
         """Records of an earlier run, for the sinks that want them. Returns once watchers have them."""
         outlets = [outlet for outlet in self._all if outlet.sink.recalls]
         await self._changes.until(lambda: all(len(outlet) < QUEUE_BATCHES for outlet in outlets))
         for outlet in outlets:
-            outlet.add(records, self.sent)
+            outlet.add(records, [], self.sent)
         self._changes.announce()
         await self._changes.until(lambda: not any(len(outlet) for outlet in outlets if outlet.sink.watcher))
 
@@ -146,21 +175,26 @@ class Outlets:
             await self._changes.until(lambda: len(outlet) or self._closed)
             if not len(outlet):
                 break
-            records, through = outlet.take()
+            records, events, through = outlet.take()
             self._changes.announce()
             if outlet.state == "open":
-                failure = await self._write(outlet, records, through)
+                failure = await self._write(outlet, records, events, through)
             lost += count(records) if failure else 0
         if failure:
             self.failures.append(StreamEngineError(f"{failure} Up to {lost:,} records were not delivered."))
 
-    async def _write(self, outlet: Outlet, records: list[Records], through: int) -> StreamEngineError | None:
+    async def _write(
+        self, outlet: Outlet, records: list[Records], events: list[Event], through: int
+    ) -> StreamEngineError | None:
         sink, began = outlet.sink, time.monotonic()
         try:
-            if records:
+            if records or events:
                 self._stats.writing_since[sink.label] = began
                 async with outlet.busy:
-                    await sink.write(records)
+                    if records:
+                        await sink.write(records)
+                    if events:
+                        await sink.notify(events)
                 self.written[sink] += count(records)
         except BrokenPipeError:
             # A reader such as `head` has seen enough. That ends the run only if nobody else listens.

@@ -17,7 +17,7 @@ The steps overlap, and the bounded queues between them pass back-pressure upstre
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, closing
 from functools import partial
 
@@ -30,7 +30,7 @@ from ..errors import StreamEngineError, UsageError
 from ..state.recording import Recorder
 from .intake import Entry, Intake, MemoryQueue, groups
 from .journal import RETRY, Journal
-from .outlets import Outlets
+from .outlets import Outlets, Route
 from .pace import CheckpointPace
 from .stats import RunStats
 from .waiting import Worker
@@ -54,6 +54,7 @@ class Pipeline:
         stats: RunStats,
         *,
         latest: Collection[Sink] = (),
+        routes: Mapping[Sink, Route] | None = None,
         journal: Journal | None = None,
         recorder: Recorder | None = None,
         acknowledge: bool = True,
@@ -62,16 +63,19 @@ class Pipeline:
     ) -> None:
         """Sinks in `latest` get only each key's newest record. A dry run does not `acknowledge`.
 
+        `routes` say which events are for which sink. One that is not among `sinks` gets no records.
         `on_ready` hears that all ports are open, and `on_end`, which may raise, that they will now close.
         """
-        self._sources, self._sinks, self._stats = sources, sinks, stats
+        self._sources, self._sinks, self._stats = sources, [*dict.fromkeys([*sinks, *(routes or ())])], stats
+        for sink in self._sinks:
+            sink.alerts = engine.plan.alerts
         self._use(engine)
         self._beat = engine.plan.beat
         self._journal, self._recorder = journal, recorder
         self._queue = journal or MemoryQueue(sources)
         self._acknowledge_at_once = acknowledge and not journal
         stats.recovering = journal is not None
-        self._outlets = Outlets(sinks, latest, stats, self.stop)
+        self._outlets = Outlets(sinks, latest, stats, self.stop, routes or {})
         self._worker = Worker()  # the engine's, so that neither numerics nor compiling hold up the event loop
         self._checkpoints = CheckpointPace()
         self._on_ready, self._on_end = on_ready, on_end
@@ -214,7 +218,7 @@ class Pipeline:
             stats.records += count(records)
             if ahead is None:
                 break
-            await self._outlets.send(records, ())
+            await self._outlets.send(records, (), [])
         for entry in group:
             stats.waiting -= entry.ticks
             stats.ticks += entry.ticks * fresh
@@ -222,7 +226,8 @@ class Pipeline:
         self._processed = group[-1].index
         if fresh:
             stats.add(group[0].batch.remarks)
-        await self._outlets.send(records, group)
+        events = self._engine.take_events()
+        await self._outlets.send(records, group, events if fresh else [])
 
     def _parts(self, group: Sequence[Entry]) -> Iterator[list[Records]]:
         """The group's records, in lists of bounded size. It runs on the worker."""

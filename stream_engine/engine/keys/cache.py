@@ -141,7 +141,7 @@ class KeyCache:
     def add(self, key: str) -> Series:
         self._changed[key] = self._newcomers[key] = None
         self._charge(key, _KEY_BYTES)
-        return self.resident.setdefault(key, Series(key, self._plan.rule(key), self._plan.beat))
+        return self.resident.setdefault(key, Series(key, self._plan.rule(key), self._plan))
 
     def adopt(self, key: str, data: bytes) -> bool:
         """Take in a key that was stored elsewhere, unless it is known. Returns whether it must be woken."""

@@ -10,12 +10,16 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import force_setattr
 
 from ...models import storage
 from ...models.explanation import Explanation
 from ...models.forecast import Forecast
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Flags, Floats
+from ..alerts.events import Event
+from ..alerts.key_alerts import KeyAlerts
+from ..alerts.rules import Alert, for_key
 from ..batch import NO_TIME, Names, Times
 from ..plan import Rule
 from ..records import Records, newest
@@ -48,12 +52,16 @@ class Update(NamedTuple):
 class KeyModel:
     """A key's learner, its columns' names and its stages. It touches nothing that another key can."""
 
-    def __init__(self, key: str, rule: Rule, saved: SavedKey | None = None) -> None:
+    def __init__(
+        self, key: str, rule: Rule, saved: SavedKey | None = None, alerts: Sequence[Alert] = ()
+    ) -> None:
         self._step = saved.step if saved else None  # for which the seasons were counted
         self._settings = rule.settings_for(saved.learnt[0] if saved else (), self._step)
         self.learner = rule.family(self._settings, saved.model if saved else None)
         stored = (saved.stages if saved else None) or {}
         self.stages = {name: make(stored.get(name)) for name, make in rule.stages.items()}
+        self.alerts = KeyAlerts(key, own, rule) if (own := for_key(alerts, key)) else None
+        self.events: list[Event] = []  # for the engine to take
         self.channels: Names = ()
         self.inputs: Names = ()
         self.spare = 0  # channels of the learner, after those, that have never had a value
@@ -200,6 +208,9 @@ class KeyModel:
             foresee(self.learner, records)
         for stage in self.stages.values():
             records = stage.process(records)
+        if self.alerts:
+            self.events += self.alerts.judge(records)
+            force_setattr(records, "standings", self.alerts.standings)  # nothing else has seen them yet
         if self.keeps_last:
             self.last = records if len(times) < _FEW_RECORDS else newest(records, 0)
         return records

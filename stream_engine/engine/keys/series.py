@@ -28,7 +28,7 @@ _LONG_GAP = 16  # the fewest steps that `Forecaster.skip` cuts a gap down to
 class Series:
     """A key's columns, its clock or bars, and its model. `place` says what the model is to learn."""
 
-    def __init__(self, key: str, rule: Rule, beat: int | None, stored: saved.SavedKey | None = None) -> None:
+    def __init__(self, key: str, rule: Rule, plan: Plan, stored: saved.SavedKey | None = None) -> None:
         self.key = key
         self.channels: Names = ()
         self.inputs: Names = ()
@@ -36,8 +36,8 @@ class Series:
         self.horizon = rule.settings.horizon
         self.clock: Clock | None = None
         self._zone = rule.settings.timezone
-        self.bars = Bars(rule.bars, beat or 0, self._zone) if rule.bars else None
-        self.model = KeyModel(key, rule, stored)
+        self.bars = Bars(rule.bars, plan.beat or 0, self._zone) if rule.bars else None
+        self.model = KeyModel(key, rule, stored, plan.alerts)
         self._clocked = rule.clocked
         self.known = Known.restore(key, stored.known) if stored and stored.known else Known()
 
@@ -164,7 +164,7 @@ class Series:
         clock = Clock.restore(was.clock, plan.rule(key).settings.timezone) if was.clock else None
         bars = Bars.restore(was.bars, plan.beat or 0) if was.bars else None
         rule = _rule_for_history(plan, key, clock, bars)
-        series = cls(key, rule, plan.beat, was)
+        series = cls(key, rule, plan, was)
         series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
         if series.model.learner.rebuilt:
             remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
