@@ -206,7 +206,7 @@ class JsonLinesSink(ByteSink):
         return is_zeroed(line) or (opens and _decoded(line) is None)
 
     def add(self, batch: Sequence[Records]) -> None:
-        lines = texts(batch, self.writing.format)
+        lines = texts(batch, self.writing.format, self.writing.digits)
         count = _BYTES_AT_ONCE // len(lines[0]) + 1
         for start in range(0, len(lines), count):
             self.send(b"\n".join([*lines[start : start + count], b""]))
@@ -257,7 +257,9 @@ class CsvSink(ByteSink):
 
     def add(self, batch: Sequence[Records]) -> None:
         """A JSON array without its brackets is a row, and msgspec spells numbers faster than CSV writers."""
-        columns = python_columns(batch, self.writing.horizon, self._names, _cell, msgspec.Raw(b""))
+        columns = python_columns(
+            batch, self.writing.horizon, self._names, self.writing.digits, _cell, msgspec.Raw(b"")
+        )
         self.send(b"\n".join([*(_encode(row)[1:-1] for row in zip(*columns, strict=True)), b""]))
 
 

@@ -12,12 +12,12 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, ge
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import fields
+from msgspec.structs import fields, replace
 from numpy.typing import NDArray
 
 from stream_engine.engine.batch import Times
 from stream_engine.engine.durations import SECOND
-from stream_engine.engine.ports import extra_names
+from stream_engine.engine.ports import Digits, extra_names
 from stream_engine.engine.records import PERIODS, Records, concatenated, source_order
 from stream_engine.models.candidates import METHODS
 from stream_engine.models.forecast import Forecast
@@ -25,6 +25,7 @@ from stream_engine.models.forecast import Forecast
 Column = NDArray[Any]
 Time = str | float | None  # RFC 3339, the number of a plain clock, or unknown
 
+_MOST_DIGITS = 10  # with `auto`, where there is no interval or it has no width
 _FEW_TIMES = 16  # are formatted sooner than their repeats are found
 
 
@@ -112,13 +113,47 @@ def extras(forecast: Forecast) -> dict[str, Column]:
     return dict(zip(extra_names(layout.quantiles, layout.moments), arrays, strict=True))
 
 
+def rounded(records: Records, digits: Digits) -> Records:
+    """A copy whose numbers are short as text.
+
+    With `auto`, each forecast is rounded to between a hundredth and a thousandth of its interval's width, so
+    a price of 104,321.5 and a humidity of 48.27 both keep what is known of them.
+    """
+    if digits == "all":
+        return records
+    forecast, observed = records.forecast.cut(slice(None), slice(None)), records.observed
+    width = forecast.upper - forecast.lower
+    for steps in (forecast.value, forecast.lower, forecast.upper, *extras(forecast).values()):
+        steps[:] = _round(steps, digits, width)
+    for score in (forecast.skill, forecast.surprise):
+        score[:] = _round(score, digits, np.ones(1))
+    if totals := records.totals:
+        sums = {name: getattr(totals, name) for name in ("value", "lower", "upper")}
+        span = totals.upper - totals.lower
+        totals = totals._replace(**{name: _round(array, digits, span) for name, array in sums.items()})
+    return replace(records, forecast=forecast, observed=_round(observed, digits, width[:, 0]), totals=totals)
+
+
+def _round(values: Column, digits: Digits, width: Column) -> Column:
+    with np.errstate(all="ignore"):
+        leading = np.floor(np.log10(np.abs(values)))
+        if isinstance(digits, int):
+            decimals = digits - 1 - leading
+        else:
+            decimals = np.fmin(2 - np.floor(np.log10(width)), _MOST_DIGITS - 1 - leading)
+        # Only a power of ten that is whole is exact, so only then is the result the nearest double.
+        power = 10 ** np.abs(decimals)
+        short = np.where(decimals < 0, np.rint(values / power) * power, np.rint(values * power) / power)
+        return np.where(np.isfinite(short), short + 0.0, values)
+
+
 class Group:
     """Records whose arrays have one shape. They are spelt together, since a key may have only one or two."""
 
-    def __init__(self, parts: Sequence[Records]) -> None:
+    def __init__(self, parts: Sequence[Records], digits: Digits = "all") -> None:
         self.parts = parts
         self.lengths = [len(records.times) for records in parts]
-        self.whole = concatenated(parts)
+        self.whole = rounded(concatenated(parts), digits)
         _, self.horizon, self.width = self.whole.forecast.value.shape
         self.layout = self.whole.forecast.layout
         self._texts: dict[bytes, Column] = {}  # a tick's `last_seen` is its `time`, which is spelt only once
@@ -168,7 +203,7 @@ class Group:
         return zip(rows.tolist(), time_text(times[rows]).tolist(), strict=True)
 
 
-def groups(batch: Sequence[Records], most: float = np.inf) -> list[Group]:
+def groups(batch: Sequence[Records], digits: Digits = "all", most: float = np.inf) -> list[Group]:
     """A group takes no more keys once it holds `most` forecasts."""
     found: dict[object, list[list[Records]]] = defaultdict(lambda: [[]])
     sizes: dict[object, int] = defaultdict(int)
@@ -180,7 +215,7 @@ def groups(batch: Sequence[Records], most: float = np.inf) -> list[Group]:
             sizes[kind] = 0
         found[kind][-1].append(records)
         sizes[kind] += value.size
-    return [Group(parts) for alike in found.values() for parts in alike]
+    return [Group(parts, digits) for alike in found.values() for parts in alike]
 
 
 def starts(lengths: Sequence[int]) -> Column:

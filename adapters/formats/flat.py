@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_engine.engine.batch import Positions, Times
+from stream_engine.engine.ports import Digits
 from stream_engine.engine.records import PERIODS, Records
 
 from .fields import FIELDS, TOTAL_FIELDS, Column, Group, Time, extras, groups, starts, time_text
@@ -60,13 +61,17 @@ def horizon_of(names: Sequence[str]) -> int | None:
 
 
 def columns(
-    batch: Sequence[Records], horizon: int, names: Sequence[str], convert: Callable[[Times], Column]
+    batch: Sequence[Records],
+    horizon: int,
+    names: Sequence[str],
+    convert: Callable[[Times], Column],
+    digits: Digits = "all",
 ) -> list[Column | Labels]:
     """The batch in the order of its ticks. Steps past a key's horizon, and extras that it lacks, are empty.
 
     `convert` gives times of either kind as the format holds them.
     """
-    alike, wanted = groups(batch), extras_in(tuple(names))
+    alike, wanted = groups(batch, digits), extras_in(tuple(names))
     parts = [records for group in alike for records in group.parts]
     blocks = [_block(group, horizon, wanted, convert) for group in alike]
     lengths, widths = [len(part.times) for part in parts], [len(part.channels) for part in parts]
@@ -163,12 +168,13 @@ def python_columns(
     batch: Sequence[Records],
     horizon: int,
     names: Sequence[str],
+    digits: Digits,
     label: Callable[[str], object] = str,
     empty: object = None,
 ) -> list[list[Any]]:
     """The columns as lists for a text format, with `empty` wherever nothing is known."""
     lists = []
-    for column in columns(batch, horizon, names, time_text):
+    for column in columns(batch, horizon, names, time_text, digits):
         if isinstance(column, Labels):
             column = np.fromiter(map(label, column.texts), object)[column.codes]
         cells = column.tolist()

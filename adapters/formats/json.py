@@ -12,7 +12,7 @@ import orjson
 from numpy.typing import NDArray
 
 from stream_engine.engine.alerts.events import Event
-from stream_engine.engine.ports import Format, extra_names
+from stream_engine.engine.ports import Digits, Format, extra_names
 from stream_engine.engine.records import PERIODS, Records
 from stream_engine.models.forecast import Layout
 from stream_engine.numerics.arrays import Ints
@@ -34,16 +34,18 @@ _shared = attrgetter("channels", *(field.path for field in _SHARED))
 _COMMA, _BRACKET = b",]"
 
 
-def texts(batch: Sequence[Records], format: Format) -> list[bytes]:
+def texts(batch: Sequence[Records], format: Format, digits: Digits = "all") -> list[bytes]:
     """The batch in the order of its ticks."""
-    return list(map(_encode, _flat(batch))) if format == "flat" else _nested(batch)
+    return list(map(_encode, _flat(batch, digits))) if format == "flat" else _nested(batch, digits)
 
 
-def keyed_texts(batch: Sequence[Records], format: Format) -> Iterator[tuple[str, bytes]]:
+def keyed_texts(
+    batch: Sequence[Records], format: Format, digits: Digits = "all"
+) -> Iterator[tuple[str, bytes]]:
     if format == "flat":
-        return ((row.key, _encode(row)) for row in _flat(batch))
+        return ((row.key, _encode(row)) for row in _flat(batch, digits))
     keys = list(chain.from_iterable(repeat(records.key, len(records.times)) for records in batch))
-    return zip(in_order(keys, batch), _nested(batch), strict=True)
+    return zip(in_order(keys, batch), _nested(batch, digits), strict=True)
 
 
 def event_text(event: Event) -> bytes:
@@ -57,12 +59,12 @@ def is_record(found: object) -> bool:
     return {*_FIRST} <= found.keys() <= {*Record.__struct_fields__} or horizon_of([*found]) is not None
 
 
-def _flat(batch: Sequence[Records]) -> list[Any]:
+def _flat(batch: Sequence[Records], digits: Digits) -> list[Any]:
     """Each row has the columns of its own key, whichever keys share its batch."""
     layouts = {records.key: (records.forecast.layout, records.totals is not None) for records in batch}
     types = {own: _row_type(*own) for own in dict.fromkeys(layouts.values())}
     names = list(dict.fromkeys(name for form in types.values() for name in form.__struct_encode_fields__))
-    columns = python_columns(batch, max(own.horizon for own, _ in types), names)
+    columns = python_columns(batch, max(own.horizon for own, _ in types), names, digits)
     if len(types) == 1:
         return list(map(types[layouts[batch[0].key]], *columns))
     place = {name: index for index, name in enumerate(names)}
@@ -79,8 +81,8 @@ def _row_type(own: Layout, totals: bool) -> type[msgspec.Struct]:
     return msgspec.defstruct("Row", list(names), rename=names, gc=False)
 
 
-def _nested(batch: Sequence[Records]) -> list[bytes]:
-    alike = groups(batch, _NUMBERS_AT_ONCE)
+def _nested(batch: Sequence[Records], digits: Digits) -> list[bytes]:
+    alike = groups(batch, digits, _NUMBERS_AT_ONCE)
     lines = list(chain.from_iterable(map(_spell, alike)))
     return in_order(lines, [records for group in alike for records in group.parts])
 

@@ -49,7 +49,7 @@ class KafkaSink(BlockingSink):
             self._refusals.check(self._written)
 
     def put(self, batch: Sequence[Records]) -> None:
-        for key, text in keyed_texts(batch, self._writing.format):
+        for key, text in keyed_texts(batch, self._writing.format, self._writing.digits):
             self._produce(key, text)
             self._written += 1
         self._flush()

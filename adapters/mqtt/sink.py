@@ -101,7 +101,7 @@ class MqttSink(MqttPort, Sink):
             self.remarks = self._refusals.take()
 
     def _encode(self, batch: Sequence[Records]) -> list[Publication]:
-        return list(keyed_texts(batch, self._writing.format))
+        return list(keyed_texts(batch, self._writing.format, self._writing.digits))
 
     async def _delivered(self) -> None:
         stalled = 0.0

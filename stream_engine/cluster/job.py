@@ -69,7 +69,7 @@ def _topics(addresses: Sequence[str], options: ClusterOptions) -> tuple[Address,
         names = [field.name for field in fields(ColumnOptions)]
         options = replace(options, **{name: getattr(reading, name) for name in names})
     for _, writing in options.sinks:
-        options = replace(options, format=writing.format, publish=writing.publish)
+        options = replace(options, format=writing.format, digits=writing.digits, publish=writing.publish)
     if options.publish != "every":
         raise UsageError(
             "--publish latest cannot work in a cluster, which publishes every record; leave it out."

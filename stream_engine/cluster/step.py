@@ -16,7 +16,7 @@ from ..adapters.formats.json import keyed_texts
 from ..adapters.kafka.messages import PartitionCheck, message
 from ..adapters.messages.decoder import Decoder, Message
 from ..engine.batch import Batch
-from ..engine.options import StepOptions, from_keywords
+from ..engine.options import StepOptions, digits_of, from_keywords
 from ..engine.plan import Plan, make_plan
 from ..engine.records import count
 from ..errors import UsageError
@@ -48,6 +48,7 @@ def plan_for(options: StepOptions) -> Plan:
             "--join cannot work in a cluster, where its keys may be with different workers; "
             "send their values as the fields of one key, or use `stream-engine run`."
         )
+    digits_of(options.digits)
     plan = make_plan(options, options.named_columns)
     reading_for(options, plan)
     return plan
@@ -73,6 +74,7 @@ class _Step(StreamFunction):
         self._decoder = Decoder(reading_for(options, plan))
         self._shards = Shards(frame, store, plan)
         self._format, self._stats = options.format or "nested", stats
+        self._digits = digits_of(options.digits)
         self._partitioned = any(topic.broker_config.num_partitions != 1 for topic in frame.topics)
         self._partition_check = PartitionCheck("and each partition makes a series of its own from its part")
         self._count = self._counted = 0
@@ -119,7 +121,7 @@ class _Step(StreamFunction):
                 self._partition_check.check(ticks.key, partition)
             for records in shard.engine.process(batch):
                 self._stats.records += count(records)
-                for key, text in keyed_texts(records, self._format):
+                for key, text in keyed_texts(records, self._format, self._digits):
                     self._pass_on(text, key, timestamp, None)
             self._stats.add(batch.remarks)
 

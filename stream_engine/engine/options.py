@@ -15,6 +15,7 @@ DEFAULT_STATE = "stream-engine-state"
 _COMMAND_LINE_ONLY = {"dry_run", "no_state", "sources", "sinks"}
 _SETTINGS, _CAPACITY = Settings(), Capacity()
 _FORMAT = "nested|flat", "The shape of JSON records; by default nested."
+_DIGITS = "N|auto|all", "Significant digits in text; auto keeps as many as the interval warrants.", "all"
 _ZONE = "ZONE", "The zone of routines, of days, and of times that name none, such as Europe/Rome."
 _FUTURE = "COL", "An input whose future is given, in rows with nothing to forecast.", ()
 
@@ -132,6 +133,7 @@ class SinkOptions:
     """Those that each sink can have of its own."""
 
     format: Literal["nested", "flat"] | None = _option(*_FORMAT)
+    digits: int | str = _option(*_DIGITS)
     publish: Literal["every", "latest"] = _option(
         "every|latest", "latest sends only each key's newest forecast when the sink is behind.", "every"
     )
@@ -177,6 +179,7 @@ class StepOptions(EngineOptions, ColumnOptions):
     """Those of the step in a Quix Streams application."""
 
     format: Literal["nested", "flat"] | None = _option(*_FORMAT)
+    digits: int | str = _option(*_DIGITS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,6 +191,14 @@ class ClusterOptions(SinkOptions, StepOptions):
     commit_interval: str = _option("DURATION", "The time between two commits of the changed keys.", "30s")
     sources: tuple[tuple[str, SourceOptions], ...] = ()
     sinks: tuple[tuple[str, SinkOptions], ...] = ()
+
+
+def digits_of(given: int | str) -> int | Literal["auto", "all"]:
+    if (text := str(given).lower()) in ("auto", "all"):
+        return "auto" if text == "auto" else "all"
+    if text not in map(str, range(1, 16)):
+        raise UsageError(f"--digits {given!r} is not valid; give a number from 1 to 15, auto or all.")
+    return int(text)
 
 
 Form = TypeVar("Form", bound=KeyOptions)

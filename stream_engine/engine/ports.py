@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .records import Records
 
 Format = Literal["nested", "flat"]
+Digits = int | Literal["auto", "all"]  # significant ones; or as many as the interval warrants
 
 
 class Reading(Struct, frozen=True):
@@ -58,6 +59,7 @@ class Writing(Struct, frozen=True):
         False  # the horizon's steps follow from a step that we chose; a stored key may keep another
     )
     events: bool = False  # it is named by `--alert-to` alone, so it gets events and no records
+    digits: Digits = "all"  # of numbers in text
 
 
 def extra_names(quantiles: Iterable[float], moments: bool, totals: bool = False) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from ..adapters.iterators import IteratorSink, IteratorSource
 from ..engine.core import Engine
 from ..engine.durations import SECOND, parse_duration
 from ..engine.learner import own_family
-from ..engine.options import DEFAULT_STATE, RunOptions, SinkOptions, from_keywords
+from ..engine.options import DEFAULT_STATE, RunOptions, SinkOptions, digits_of, from_keywords
 from ..engine.plan import Plan, Recipe, make_plan
 from ..engine.ports import Port, Sink, Source, Writing, path_of
 from ..errors import UsageError, needs_extra
@@ -102,7 +102,15 @@ class Job:
         self.outputs: list[tuple[str, SinkOptions]] = named or ([(default, options)] if default else [])
         self.sinks = [
             sink_for(
-                to, Writing(plan.horizon, own.format or "nested", lasting, plan.extras, plan.chooses_step)
+                to,
+                Writing(
+                    plan.horizon,
+                    own.format or "nested",
+                    lasting,
+                    plan.extras,
+                    plan.chooses_step,
+                    digits=digits_of(own.digits),
+                ),
             )
             for to, own in self.outputs
         ]

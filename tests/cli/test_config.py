@@ -17,7 +17,14 @@ from stream_engine.cli.config import load_options
 from stream_engine.engine.options import BacktestOptions, RunOptions
 
 FIELDS = [field for field in dataclasses.fields(RunOptions) if field.metadata]
-CHOICES = {"decimal": ",", "fill": "zero", "format": "flat", "publish": "latest", "horizon": "2h"}
+CHOICES = {
+    "digits": "auto",
+    "decimal": ",",
+    "fill": "zero",
+    "format": "flat",
+    "publish": "latest",
+    "horizon": "2h",
+}
 CHOICES |= {"quantile": [0.1, 0.5]}
 
 

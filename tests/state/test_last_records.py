@@ -9,6 +9,7 @@ from support.streams import sine_ticks
 from stream_engine.runtime import pipeline
 
 TICKS = sine_ticks(60, ["a", "b", "c"])
+OPTIONS = {"quantile": (0.1,), "moments": True, "total": "1h"}
 
 
 class Showing(Collector):
@@ -26,10 +27,10 @@ def last_by_key(records):
 
 @pytest.mark.parametrize("size", [1, 180])
 async def test_a_sink_that_recalls_gets_the_last_records_and_others_get_none(size):
-    async with running(Feed(TICKS, size), quantile=(0.1,), moments=True) as run:
+    async with running(Feed(TICKS, size), **OPTIONS) as run:
         before = await run.finish()
     for sink, expected in [(Collector(), []), (Showing(), last_by_key(before))]:
-        async with running(Feed(TICKS), sink, quantile=(0.1,), moments=True) as run:
+        async with running(Feed(TICKS), sink, **OPTIONS) as run:
             await run.until(lambda: not run.stats.recovering)
             assert await run.finish() == expected
 
