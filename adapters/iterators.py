@@ -32,7 +32,7 @@ class IteratorSource(Source):
     def __init__(self, items: AsyncIterable[object], reading: Reading) -> None:
         self.failure: Exception | None = None  # what the iterator raised
         self._items = items
-        self._key = reading.name or "stream"
+        self.default_key: str = reading.name or "stream"
         self._decoder = Decoder(
             reading, live=False, remembers=True
         )  # a program means the times that it gives
@@ -71,7 +71,7 @@ class IteratorSource(Source):
     async def _read(self) -> None:
         try:
             async for item in self._items:
-                self._messages.append(Message(_payload(item), self._key, time.time_ns()))
+                self._messages.append(Message(_payload(item), self.default_key, time.time_ns()))
                 self._changes.announce()
                 if len(self._messages) >= _READ_AHEAD:
                     await self._changes.until(lambda: not self._messages)

@@ -47,7 +47,7 @@ class StdinSource(BlockingSource):
         super().__init__("read standard input")
         if sys.stdin is None:  # its descriptor would by now belong to something else
             raise UsageError("Standard input is closed; pipe ticks into it, or give a file.")
-        self._key = reading.name or "stdin"
+        self.default_key: str = reading.name or "stdin"
         self._reading = reading
         self._decoder = Decoder(reading, live=False, remembers=True)
         self._present = False
@@ -79,7 +79,7 @@ class StdinSource(BlockingSource):
         for lines in split_lines(chunks):
             arrival = time.time_ns() if self._reading.needs_times else None
             self.holding = True
-            for batch in self._decoder.decode(map(Message, lines, repeat(self._key), repeat(arrival))):
+            for batch in self._decoder.decode(map(Message, lines, repeat(self.default_key), repeat(arrival))):
                 if arrival and not self._present:
                     self._present = any(_ends_at(ticks, arrival) for ticks in batch.ticks)
                 yield batch
@@ -97,7 +97,7 @@ class StdinSource(BlockingSource):
             if self.stopping:
                 return
             try:
-                replay = FileReplay([str(path)], replace(self._reading, name=self._key))
+                replay = FileReplay([str(path)], replace(self._reading, name=self.default_key))
                 replay.prepare(resources)
                 yield from takewhile(lambda _: not self.stopping, replay.read())
             except StreamEngineError as error:

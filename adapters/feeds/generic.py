@@ -32,7 +32,7 @@ class WebsocketSource(Websocket[Message]):
         self.label = f"{self.server} ({zlib.crc32(ascii((url, reading.subscribe)).encode()) % 65536:04x})"
         self._given_silence = seconds(parse_options(fragment, "silence").get("silence"))
         self.silence = self._given_silence or FIRST_SILENCE
-        self._key = reading.name or urlsplit(url).hostname or ""
+        self.default_key: str = reading.name or urlsplit(url).hostname or ""
         self._decoder = Decoder(reading, remembers=True)
         self._heard = 0
 
@@ -45,7 +45,7 @@ class WebsocketSource(Websocket[Message]):
 
     def receive(self, payload: bytes, arrival: int) -> bool:
         self._heard += 1
-        self.offer(Message(payload, self._key, arrival), len(payload), arrival)
+        self.offer(Message(payload, self.default_key, arrival), len(payload), arrival)
         return False
 
     def fell_silent(self) -> None:

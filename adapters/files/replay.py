@@ -159,6 +159,7 @@ class FileReplay(BlockingSource):
         self.files = [*self._own, *(file for other in self._beside for file in other.files)]
         # A pattern gives the same key while it matches one file as it will when it matches many.
         self._several = len(self._own) > 1 or paths.is_pattern(addresses[0])
+        self.default_key: str = reading.name or paths.without_suffixes(Path(self.files[0].name))
         self._reading = reading
         self._bookmarks: Bookmarks | None = None
         self._growing: GrowingFiles | None = None
@@ -205,8 +206,7 @@ class FileReplay(BlockingSource):
         return batches
 
     def _replay(self, read: ReadFile, resources: ExitStack) -> Callable[[], Generator[Batch]]:
-        reading, path = self._reading, self.files[0]
-        key = reading.name or paths.without_suffixes(Path(path.name))
+        reading, path, key = self._reading, self.files[0], self.default_key
         if not (self._several or reading.joined or reading.keys == (BY_FILE,)):
             return partial(read, path, key, reading)
         merger = Merger(self._own, reading if self._several else replace(reading, name=key), resources)

@@ -196,6 +196,7 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
             else f"{self._address}/{self._filter}"
         )
         self.can_wait = options.qos > 0
+        self.default_key = None if {"+", "#"} & {*self._filter} else self._filter
         self._session = Session(lasting=options.client_id is not None)
         self._connection = Connection(self._address, self._notice)
         self._reading = reading

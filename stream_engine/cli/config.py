@@ -15,7 +15,9 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from ..engine.options import (
+    FOR_HISTORY,
     EngineOptions,
+    HistoryOptions,
     KeyOptions,
     RunOptions,
     SinkOptions,
@@ -131,7 +133,14 @@ def _tidy(table: Table, allowed: list[str], where: str) -> Table:
 
 def _convert(form: type[Form], table: Table, where: str) -> Form:
     fields = [field for field in dataclasses.fields(form) if field.name in table]  # type: ignore[arg-type]
-    return form(**{field.name: _value(field, table[field.name], where) for field in fields})
+    own: Table = {}
+    if "history" in table and issubclass(form, SourceOptions):
+        entries, where_own = _list(table["history"]), f"{where}, history"
+        shared = {name: value for name, value in table.items() if name in FOR_HISTORY}
+        tables = (entry for entry in entries if isinstance(entry, dict))
+        own["histories"] = tuple(_section(t, "address", HistoryOptions, shared, where_own) for t in tables)
+        table = table | {"history": [entry for entry in entries if not isinstance(entry, dict)]}
+    return form(**{field.name: _value(field, table[field.name], where) for field in fields}, **own)
 
 
 def _value(field: dataclasses.Field[Any], value: Any, where: str) -> Any:
@@ -155,7 +164,7 @@ def _list(value: Any) -> list[Any]:
 
 
 def _names(form: type[Any]) -> list[str]:
-    return [field.name for field in dataclasses.fields(form)]
+    return [field.name for field in dataclasses.fields(form) if field.name != "histories"]
 
 
 def read_toml(path: Path) -> dict[str, Any]:

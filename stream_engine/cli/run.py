@@ -16,7 +16,7 @@ from ..engine.ports import Source
 from ..engine.records import Records
 from ..errors import StreamEngineError, counted, quoted
 from ..runtime.assembly import assemble
-from ..runtime.jobs import Job
+from ..runtime.jobs import Job, history_for
 from ..runtime.pipeline import Pipeline
 from ..runtime.stats import RunStats
 from .console import printable
@@ -31,11 +31,12 @@ _MOST_KEYS = 50
 
 
 def run_job(addresses: Sequence[str], options: RunOptions) -> None:
-    sources, plan = assemble([(address, options) for address in addresses] + [*options.sources], options)
-    job = Job(sources, plan, options, default="-")
+    given = [(address, options) for address in addresses] + [*options.sources]
+    sources, plan = assemble(given, options)
+    job = Job(sources, plan, options, "-", history := history_for(given, plan))
     if options.dry_run:
         _report_steps(plan, warm=False)
-        dry_run(sources, plan)
+        dry_run(sources, plan, history)
         return
 
     stats, outputs = job.stats, job.outputs
@@ -87,10 +88,10 @@ class _Placing(Engine):
         yield from ()
 
 
-def dry_run(sources: Sequence[Source], plan: Plan) -> None:
+def dry_run(sources: Sequence[Source], plan: Plan, history: Source | None) -> None:
     """Read the sources and report what a run would find, without forecasting or writing."""
     engine, stats, live = _Placing(plan), RunStats(), any(source.live for source in sources)
-    pipeline = Pipeline(sources, engine, [], stats, acknowledge=False)
+    pipeline = Pipeline(sources, engine, [], stats, history=history, acknowledge=False)
     run_until_stopped(pipeline, LISTENING_TIME if live else None)
     lines = [f"Keys: {len(engine.keys):,}"]
     for key, series in islice(engine.keys.resident.items(), _MOST_KEYS):

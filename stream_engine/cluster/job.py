@@ -65,6 +65,8 @@ def _topics(addresses: Sequence[str], options: ClusterOptions) -> tuple[Address,
     source, sink = Address(sources[0]), Address(sinks[0])
     if source.brokers != sink.brokers or source.topic == sink.topic:
         raise UsageError(f"--to must name another topic on the source's brokers, {source.brokers}.")
+    if any(own.history or own.histories for _, own in options.sources):
+        raise UsageError("A cluster takes no history; produce it to the source's topic, or use run.")
     for _, reading in options.sources:
         names = [field.name for field in fields(ColumnOptions)]
         options = replace(options, **{name: getattr(reading, name) for name in names})

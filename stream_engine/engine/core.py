@@ -1,6 +1,6 @@
 """The engine: batches of ticks in, records out. Synchronous and deterministic; it never reads the time."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -81,6 +81,11 @@ class Engine:
         self.keys.trim()
         if records:
             yield records
+
+    def learn(self, batch: Batch) -> None:
+        """Take a batch of the past, whose records and events nobody wants."""
+        deque(self.process(batch), maxlen=0)
+        self.take_events()
 
     def _learn(self, updates: list[tuple[KeyModel, Update]]) -> list[Records]:
         records = learn_all(updates)

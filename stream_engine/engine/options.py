@@ -11,13 +11,16 @@ from ..models.settings import MODELS, Settings
 from .limits import Capacity
 
 DEFAULT_STATE = "stream-engine-state"
+# A history takes these from its source. The others name the fields of messages, which an export lacks.
+FOR_HISTORY = ("rename", "timezone", "decimal", "encoding")
 
-_COMMAND_LINE_ONLY = {"dry_run", "no_state", "sources", "sinks"}
+_COMMAND_LINE_ONLY = {"dry_run", "no_state", "sources", "sinks", "histories"}
 _SETTINGS, _CAPACITY = Settings(), Capacity()
 _FORMAT = "nested|flat", "The shape of JSON records; by default nested."
 _DIGITS = "N|auto|all", "Significant digits in text; auto keeps as many as the interval warrants.", "all"
 _ZONE = "ZONE", "The zone of routines, of days, and of times that name none, such as Europe/Rome."
 _FUTURE = "COL", "An input whose future is given, in rows with nothing to forecast.", ()
+_RENAME = "RULE", "The key of a history's series, as in 'sensor.hall -> zigbee2mqtt/hall[temperature]'.", ()
 
 
 def _option(metavar: str, help: str, default: object = None) -> Any:
@@ -140,8 +143,19 @@ class SinkOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HistoryOptions(ColumnOptions):
+    """How a file of history is read."""
+
+    rename: tuple[str, ...] = _option(*_RENAME)
+
+
+@dataclass(frozen=True, kw_only=True)
 class SourceOptions(ColumnOptions, FeedOptions):
     """Those that each source can have of its own."""
+
+    history: tuple[str, ...] = _option("FILE", "The source's past, to learn on the first start.", ())
+    rename: tuple[str, ...] = _option(*_RENAME)
+    histories: tuple[tuple[str, HistoryOptions], ...] = ()  # those with options of their own, by address
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -111,6 +111,7 @@ class Source(Port, ABC):
     unacknowledged = 0  # messages whose sender may send no more until they are acknowledged
     window: int | None = None  # how many of those it may stop at, if that is known
     stored_keys: frozenset[str] = frozenset()  # those in the state, which are set before `resume`
+    default_key: str | None = None  # that of the ticks that name none, if it is the same for all
     recorded = False  # its batches already say their `source`, `now` and `end`
     spacing: int | None = None  # if so, the nanoseconds between ticks for which their run chose its step
 

@@ -5,26 +5,36 @@ import dataclasses
 import logging
 import os
 import stat
+from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
 from contextlib import ExitStack
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..adapters.formats.fields import Record
 from ..adapters.iterators import IteratorSink, IteratorSource
 from ..engine.core import Engine
 from ..engine.durations import SECOND, parse_duration
 from ..engine.learner import own_family
-from ..engine.options import DEFAULT_STATE, RunOptions, SinkOptions, digits_of, from_keywords
+from ..engine.options import (
+    DEFAULT_STATE,
+    FOR_HISTORY,
+    HistoryOptions,
+    RunOptions,
+    SinkOptions,
+    SourceOptions,
+    digits_of,
+    from_keywords,
+)
 from ..engine.plan import Plan, Recipe, make_plan
-from ..engine.ports import Port, Sink, Source, Writing, path_of
+from ..engine.ports import Port, Reading, Sink, Source, Writing, path_of, scheme_of
 from ..errors import UsageError, needs_extra
 from ..evaluation.drift import DriftWatcher
 from ..models.settings import check_count
 from ..state.directory import Directory
 from ..state.recording import Recorder
-from .assembly import assemble, reading_for, sink_for
+from .assembly import assemble, reading_for, sink_for, source_for
 from .journal import Journal
 from .pipeline import Pipeline
 from .stats import RunStats
@@ -45,7 +55,8 @@ async def forecasts(
     """
     chosen = _run_options(options)
     sources, plan = await asyncio.to_thread(_assemble, source, chosen)
-    job, sink = Job(sources, plan, chosen, default=None), IteratorSink()
+    history = history_for([(sources[0], chosen)], plan)
+    job, sink = Job(sources, plan, chosen, None, history), IteratorSink()
     job.add(sink)
     with ExitStack() as resources:
         pipeline = job.open(resources)
@@ -92,7 +103,12 @@ class Job:
     """Everything between a run's sources and its pipeline: its sinks, its storage and its watchers."""
 
     def __init__(
-        self, sources: Sequence[Source], plan: Plan, options: RunOptions, default: str | None
+        self,
+        sources: Sequence[Source],
+        plan: Plan,
+        options: RunOptions,
+        default: str | None,
+        history: Source | None = None,
     ) -> None:
         """Checks the options, and touches nothing. `default` is the sink of a job that names none."""
         self.stats = RunStats()
@@ -117,7 +133,8 @@ class Job:
         self._notified = [
             sink_for(to, Writing(plan.horizon, live=lasting, events=True)) for to in options.alert_to
         ]
-        _check_files(sources, [*self.sinks, *self._notified], recording_path(options))
+        self._history, self._inputs = history, [*sources, *filter(None, [history])]
+        _check_files(self._inputs, [*self.sinks, *self._notified], recording_path(options))
         for port, other in combinations([*sources, *self.sinks, *self._notified], 2):
             port.check_beside(other)
         self._sources, self._plan, self._options = sources, plan, options
@@ -141,7 +158,7 @@ class Job:
     ) -> Pipeline:
         sources, sinks, stats = self._sources, self.sinks, self.stats
         self.engine, self.journal, recorder = open_storage(
-            self._options, sources, self._plan, stats, resources
+            self._options, self._inputs, self._plan, stats, resources
         )
         return Pipeline(
             sources,
@@ -150,11 +167,36 @@ class Job:
             stats,
             latest=self.latest,
             routes=dict.fromkeys(self._notified, bool),
+            history=self._history,
             journal=self.journal,
             recorder=recorder,
             on_ready=on_ready,
             on_end=on_end,
         )
+
+
+def history_for(given: Sequence[tuple[str | Source, SourceOptions]], plan: Plan) -> Source | None:
+    """That of all the sources. Where several name one file in one way, it is learnt once."""
+    feeds: dict[tuple[str, HistoryOptions], list[tuple[str | Source, Reading]]] = defaultdict(list)
+    for source, own in given:
+        shared = HistoryOptions(**{name: getattr(own, name) for name in FOR_HISTORY})
+        for named in (*((address, shared) for address in own.history), *own.histories):
+            feeds[named].append((source, reading_for(own, plan)))
+    if not feeds:
+        if any(own.rename for _, own in given):
+            raise UsageError("--rename is for the series of a history; name its file with --history.")
+        return None
+    from ..adapters.files.history import Export, History  # and with it DuckDB
+
+    exports = []
+    for (address, read), ((source, feed), *others) in feeds.items():
+        if scheme_of(address) != "file":
+            raise UsageError("--history takes a file or a pattern of files; export the history first.")
+        usual = (source_for(source, feed) if isinstance(source, str) else source).default_key
+        key = read.name or (None if others or feed.keys else usual)
+        readings = (feed, *(reading for _, reading in others))
+        exports.append(Export(address, reading_for(read, plan), read.rename, readings, key))
+    return cast(Source, History(exports, plan.joins))
 
 
 def _check_files(sources: Sequence[Source], sinks: Sequence[Sink], recording: Path | None) -> None:

@@ -228,6 +228,10 @@ class Journal:
     def confirm(self, delivered: int) -> None:
         self.published = max(self.published, delivered)
 
+    def advance(self, source: Source, cursor: object) -> None:
+        """For the next checkpoint, which will hold batches of this source that were never `put`."""
+        self._head.origins[self.numbers[source]].advance(cursor)
+
     async def checkpoint(
         self, recipe: Recipe, keys: Iterable[tuple[str, bytes]], unfinished: dict[int, set[str]]
     ) -> bool:

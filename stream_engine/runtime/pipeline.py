@@ -11,6 +11,9 @@ So nothing is acknowledged that could be lost, and nothing is trimmed that a sin
 loads the checkpoint, and takes the journal through steps 3 to 5 again. Without state, the queue is in memory,
 a batch is acknowledged as it joins it, and there is no step 5.
 
+Before the first batch, the engine learns any history. That is not journalled or sent: one checkpoint stores
+all of it or none, and live ticks wait in the journal until then.
+
 The steps overlap, and the bounded queues between them pass back-pressure upstream.
 """
 
@@ -18,7 +21,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, aclosing, closing
 from functools import partial
 
 from ..engine.batch import Batch, Remarks, merge
@@ -55,6 +58,7 @@ class Pipeline:
         *,
         latest: Collection[Sink] = (),
         routes: Mapping[Sink, Route] | None = None,
+        history: Source | None = None,
         journal: Journal | None = None,
         recorder: Recorder | None = None,
         acknowledge: bool = True,
@@ -71,10 +75,10 @@ class Pipeline:
             sink.alerts = engine.plan.alerts
         self._use(engine)
         self._beat = engine.plan.beat
-        self._journal, self._recorder = journal, recorder
+        self._history, self._journal, self._recorder = history, journal, recorder
         self._queue = journal or MemoryQueue(sources)
         self._acknowledge_at_once = acknowledge and not journal
-        stats.recovering = journal is not None
+        stats.recovering = bool(journal or history)
         self._outlets = Outlets(sinks, latest, stats, self.stop, routes or {})
         self._worker = Worker()  # the engine's, so that neither numerics nor compiling hold up the event loop
         self._checkpoints = CheckpointPace()
@@ -85,7 +89,7 @@ class Pipeline:
 
     def stop(self) -> None:
         """Take no more ticks. `run` returns when those already taken have reached the sinks."""
-        for port in (*self._sources, *self._sinks):
+        for port in (*filter(None, [self._history]), *self._sources, *self._sinks):
             port.stop()
 
     def written(self, sink: Sink) -> int:
@@ -96,7 +100,8 @@ class Pipeline:
         """Run until the sources end or `stop`. If a source or sink fails, flush the rest, then raise."""
         async with AsyncExitStack() as ports:
             watchers = [sink for sink in self._sinks if sink.watcher]
-            for port in (*watchers, *self._sources, *(sink for sink in self._sinks if not sink.watcher)):
+            sources = (*filter(None, [self._history]), *self._sources)
+            for port in (*watchers, *sources, *(sink for sink in self._sinks if not sink.watcher)):
                 await ports.enter_async_context(port)
             for sink in self._sinks:
                 await sink.start()
@@ -170,14 +175,15 @@ class Pipeline:
                     confirming = tasks.create_task(self._confirm(journal))
                     await self._loop_with_state(journal)
                     confirming.cancel()
-            else:
+            elif await self._learn_history(None):
+                await self._recall(None)
                 while await self._step():
                     pass
         self._outlets.close()
 
     async def _loop_with_state(self, journal: Journal) -> None:
         recipe = Recipe.of(self._engine.plan)
-        if not await self._recover(journal, recipe):
+        if not (await self._recover(journal, recipe) and await self._learn_history(journal)):
             return
         while True:
             if self._stats.recovering and not journal.recovering:
@@ -291,13 +297,48 @@ class Pipeline:
             await self._restore(old, journal)
             while journal.recovering and await self._step():
                 pass
-        if head.recipe != recipe or head.refused:
-            while not await self._checkpoint(journal, recipe):
-                if journal.stopping:
-                    return False
-                await asyncio.sleep(RETRY)
+        if (head.recipe != recipe or head.refused) and not await self._insist(journal, recipe):
+            return False
         await self._restore(engine, journal)
         return True
+
+    async def _insist(self, journal: Journal, recipe: Recipe) -> bool:
+        """Take a checkpoint, however long the disk refuses. False if stopped."""
+        while not await self._checkpoint(journal, recipe):
+            if journal.stopping:
+                return False
+            await asyncio.sleep(RETRY)
+        return True
+
+    async def _learn_history(self, journal: Journal | None) -> bool:
+        """False if stopped, and then none of it is kept."""
+        engine, history, cursor, first = self._engine, self._history, None, True
+        if not history:
+            return True
+        if journal:
+            history.stored_keys = frozenset(await self._worker.run(journal.directory.store.names))
+        async with aclosing(history.batches()) as batches:
+            async for batch in batches:
+                if journal and first:
+                    await journal.refuse()  # or a restart with other settings would learn live ticks first
+                first = False
+                batch.source, cursor = (
+                    journal.numbers[history] if journal else len(self._sources),
+                    batch.cursor,
+                )
+                await self._worker.run(engine.learn, batch)
+                self._stats.add(batch.remarks)
+                if history.stopping:
+                    return False
+        if cursor and self._recorder:
+            self._recorder.open_anew(lambda: () if journal else engine.changes())
+        if not (cursor and journal):
+            return True
+        journal.advance(history, cursor)
+        if stored := await self._insist(journal, Recipe.of(engine.plan)):
+            await self._worker.run(engine.stored)  # so that each key's first live tick is compared with it
+            journal.warm_start.refresh()
+        return stored
 
     async def _restore(self, engine: Engine, journal: Journal) -> None:
         """Load the keys whose bars the clock may close. The others come back with their next tick."""
@@ -307,7 +348,7 @@ class Pipeline:
         await self._worker.run(lambda: engine.wake(directory.store.names(awake=True), remarks))
         self._stats.add(remarks)
 
-    async def _recall(self, journal: Journal) -> None:
+    async def _recall(self, journal: Journal | None) -> None:
         """Give the sinks that show the present the last record of each key that has had none in this run."""
         keys, fresh = self._engine.keys, self._outlets.fresh
         self._outlets.fresh = None
@@ -317,9 +358,10 @@ class Pipeline:
             return [newest(records, position) for position, records in enumerate(found)]
 
         if fresh is not None:
-            names = sorted({*await self._worker.run(journal.directory.store.names), *keys} - fresh)
+            stored = await self._worker.run(journal.directory.store.names) if journal else ()
+            names = sorted({*stored, *keys} - fresh)
             for start in range(0, len(names), _RECALLED_AT_ONCE):
-                if not journal.stopping:
+                if not (journal and journal.stopping):
                     part = names[start : start + _RECALLED_AT_ONCE]
                     await self._outlets.recall(await self._worker.run(last_records, part))
         self._stats.recovering = False

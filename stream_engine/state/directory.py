@@ -90,10 +90,14 @@ class WarmStart:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known = store.names(most=_NAMED + 1)
-        self._unknown: list[str] = []
+        self.refresh()
         self._loaded: dict[str, tuple[str, ...]] = {}  # key: its stored channels
         self._lines = 0
+
+    def refresh(self) -> None:
+        """The state has gained keys that no live source gave."""
+        self._known = self._store.names(most=_NAMED + 1)
+        self._unknown: list[str] = []
 
     def load(self, key: str) -> bytes | None:
         """The engine's `Load`."""
@@ -112,7 +116,7 @@ class WarmStart:
             self._say(
                 remarks,
                 f"Not in the state, so starting with no history: {quoted(self._unknown, _NAMED)}. "
-                f"The state has {known}; --key or --name sets the keys of a history.",
+                f"The state has {known}; --rename, --key or --name sets the keys of a history.",
             )
         for ticks in (ticks for batch in batches for ticks in batch.ticks) if self._loaded else ():
             given = ticks.channels + ticks.inputs

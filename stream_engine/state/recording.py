@@ -3,7 +3,7 @@
 import mmap
 import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -88,6 +88,7 @@ class Recorder:
         self._state = state
         self._lineage = state.head.lineage if state else new_lineage()
         self._through: int | None = None  # the last index recorded, if this run carries on from there
+        self._unstored: Callable[[], Iterable[tuple[str, bytes]]] = tuple
         self._header = HEADER.pack(MAGIC, FORMAT) + frame(recipe.to_bytes())
         with explained("write", path):
             self._output = resources.enter_context(OutputFile(path, appending=True))
@@ -107,6 +108,10 @@ class Recorder:
         if index > self._through:
             batch.resumable |= self._state is not None
             self._append(Logged.of(batch, self._lineage, index, at).framed())
+
+    def open_anew(self, keys: Callable[[], Iterable[tuple[str, bytes]]]) -> None:
+        """The engine has learnt what no batch will show. `keys` gives those that the state does not."""
+        self._through, self._unstored = None, keys
 
     def sync(self) -> None:
         with explained("write", self._path):
@@ -141,6 +146,7 @@ class Recorder:
 
     def _opening(self) -> Iterator[Batch]:
         yield Batch(restart=True)
+        yield from (Batch(stored={key: data}) for key, data in self._unstored())
         if self._state:
             store = self._state.store
             yield from (Batch(stored={key: store.load(key) or b""}) for key in store.names())
