@@ -15,6 +15,7 @@ from ..errors import UsageError
 from ..numerics.arrays import Floats
 from . import storage
 from .candidates.analog import shortest_season
+from .crossing import Crossing, crossing
 from .explanation import Explanation, explain
 from .forecast import Forecast
 from .future_inputs import forecast_with_inputs
@@ -146,6 +147,18 @@ class Forecaster:
                     raise UsageError(f"inputs must be {shape}, a row for each step ahead, not {future.shape}")
                 return forecast_with_inputs(stream, future, self._channel_axis)
             return stream.look_ahead(horizon, self._channel_axis)
+
+    def crossing(
+        self, above: ArrayLike | None = None, below: ArrayLike | None = None, within: int | None = None
+    ) -> Crossing:
+        """Whether and when a limit will be passed in the next `within` steps, by default the horizon.
+
+        The limit is a number, or one for each channel. The forecaster does not change.
+        """
+        with self._lock:
+            stream = self._stream or Stream(self.settings, 1, 0)
+            steps = self.settings.horizon if within is None else within
+            return crossing(stream, above, below, steps, self._channel_axis)
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
         """The mix's weights, the RRC's equations and any factors. Name the channels, then the inputs."""
