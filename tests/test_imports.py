@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "errors",
     "numerics",
+    "plot",
     "models",
     "identification estimation",
     "engine",

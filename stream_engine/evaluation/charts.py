@@ -4,132 +4,25 @@ The page has no script, so it stays small and no name in it can run.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from html import escape
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..models.candidates import METHODS
 from ..numerics.arrays import Floats
+from ..plot import Plot, round_numbers, spell_time
 from .results import ChannelResults, percent
 from .scorecard import FAN, FAN_FIELDS
 from .trace import ROW, STEP, TIME, VALUE, Trace
 
 WIDE, HALF, THIRD = 1080, 530, 350
-_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 12, 10, 24
 
 _COLOURS = 8  # in the style sheet, for models; each method has one by its name
 _MOST_RULES = 200
 _PERIODS = 40  # of the charts that show a share over time
 
 Legend = Iterable[tuple[str, str]]  # styles and their names
-
-
-class Plot:
-    """One chart, drawn as SVG.
-
-    `style` is always a list of the page's CSS classes.
-    """
-
-    def __init__(self, width: int, height: int, xs: ArrayLike, ys: ArrayLike, margin: float = 0.06) -> None:
-        """The axes span the finite values of `xs` and `ys`."""
-        self._width, self._height = width, height
-        self._xs, self._ys = _span(xs, 0), _span(ys, margin)
-        self._axes: list[str] = []
-        self._marks: list[str] = []
-
-    def x_axis(self, labels: Iterable[tuple[float, str]]) -> None:
-        before = -math.inf
-        for x, label in labels:
-            if (place := float(self._x(x))) - before < 7 * len(label):  # dropouts can bunch them up
-                continue
-            before = place
-            anchor = "end" if place > self._width - 4 * len(label) else "middle"
-            self._axes.append(
-                f'<text x="{place:.0f}" y="{self._height - 6}" text-anchor="{anchor}">{escape(label)}</text>'
-            )
-
-    def y_axis(self, spell: Callable[[float], str] | None = None) -> None:
-        for y in round_numbers(*self._ys, 4):
-            place, label = float(self._y(y)), spell(y) if spell else f"{y:z,.10g}"
-            squeeze = f' textLength="{_LEFT - 8}" lengthAdjust="spacingAndGlyphs"' * (len(label) > 8)
-            self._axes.append(
-                f'<path class="grid" d="M{_LEFT} {place:.0f}H{self._width - _RIGHT}"/>'
-                f'<text x="{_LEFT - 7}" y="{place + 4:.0f}" text-anchor="end"{squeeze}>{label}</text>'
-            )
-
-    def line(self, xs: ArrayLike, ys: ArrayLike, style: str, tip: str = "") -> None:
-        """NaN breaks it."""
-        self._mark("".join(f"M{_points(run)}h0" for run in self._runs(xs, ys)), f"line {style}", tip)
-
-    def band(self, xs: ArrayLike, lows: ArrayLike, highs: ArrayLike, style: str, tip: str = "") -> None:
-        runs = self._runs(xs, lows, highs)
-        self._mark(
-            "".join(f"M{_points(run[:, :2])} {_points(run[::-1, ::2])}Z" for run in runs),
-            f"band {style}",
-            tip,
-        )
-
-    def rule(self, x: float, style: str, tip: str) -> None:
-        self.line([x, x], self._ys, style, tip)
-
-    def shade(self, start: float, end: float, tip: str) -> None:
-        self.band([start, end], [self._ys[0]] * 2, [self._ys[1]] * 2, "shade", tip)
-
-    def svg(self, label: str) -> str:
-        width, height = self._width - _LEFT - _RIGHT, self._height - _TOP - _BOTTOM
-        # An inner picture clips the marks to the axes.
-        box = f"{_LEFT} {_TOP} {width} {height}"
-        area = f'x="{_LEFT}" y="{_TOP}" width="{width}" height="{height}" viewBox="{box}"'
-        return (
-            f'<svg viewBox="0 0 {self._width} {self._height}" role="img" aria-label="{escape(label)}">'
-            f"{''.join(self._axes)}<svg {area}>{''.join(self._marks)}</svg></svg>"
-        )
-
-    def _mark(self, path: str, style: str, tip: str) -> None:
-        if path:
-            self._marks.append(
-                f'<path class="{style}" d="{path}">{tip and f"<title>{escape(tip)}</title>"}</path>'
-            )
-
-    def _runs(self, xs: ArrayLike, *ys: ArrayLike) -> list[Floats]:
-        """The unbroken runs of points, in pixels."""
-        points = np.column_stack([self._x(xs), *map(self._y, ys)])
-        known = np.flatnonzero(~np.isnan(points).any(axis=1))
-        return [points[run] for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if len(run)]
-
-    def _x(self, xs: ArrayLike) -> Floats:
-        return _LEFT + _share(xs, self._xs) * (self._width - _LEFT - _RIGHT)
-
-    def _y(self, ys: ArrayLike) -> Floats:
-        return self._height - _BOTTOM - _share(ys, self._ys) * (self._height - _TOP - _BOTTOM)
-
-
-def round_numbers(low: float, high: float, count: int) -> list[float]:
-    """About `count` of them, evenly spaced from `low` to `high`."""
-    rough = (high - low) / count
-    unit = 10.0 ** math.floor(math.log10(rough))
-    step = min((unit * size for size in (1, 2, 5, 10)), key=lambda step: abs(math.log(step / rough)))
-    return [step * index for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
-
-
-def _span(values: ArrayLike, margin: float) -> tuple[float, float]:
-    array = np.asarray(values, np.float64)
-    known = array[np.abs(array) < 1e300]
-    low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 1.0)
-    if high - low <= 1e-13 * abs(high) + 1e-300:
-        return low - (abs(low) / 100 or 1), high + (abs(low) / 100 or 1)
-    return low - margin * (high - low), high + margin * (high - low)
-
-
-def _share(values: ArrayLike, span: tuple[float, float]) -> Floats:
-    with np.errstate(over="ignore"):
-        return np.clip((np.asarray(values, np.float64) - span[0]) / (span[1] - span[0]), -99, 99)
-
-
-def _points(points: Floats) -> str:
-    return " ".join(f"{number:g}" for number in points.round(1).ravel().tolist())
 
 
 def charts(channel: ChannelResults, trace: Trace) -> str:
@@ -260,15 +153,12 @@ def _time_axis(plot: Plot, trace: Trace, xs: Floats, times: Floats, rows: Floats
 
 
 def _moment(trace: Trace, time: float, row: float, apart: float) -> str:
-    """In UTC, and as precise as it must be to differ from a time that is `apart` seconds away."""
+    """In UTC."""
     if math.isnan(time):
         return f"record {row + 1:,.0f}"
     if not trace.dated:
         return f"{time:.10g}"
-    text = str(np.datetime64(round(time * 1000), "ms")).replace("T", " ")
-    return (
-        text[:10] if apart > 3 * 86400 else text[:16] if apart >= 60 else text[11 : 19 if apart > 1 else None]
-    )
+    return spell_time(time, apart)
 
 
 def _figure(size: str, title: str, plot: Plot, legend: Legend = ()) -> str:

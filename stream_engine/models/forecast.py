@@ -79,14 +79,25 @@ class Forecast:
     Fields end in a channel axis unless the ticks were plain numbers. Later updates never change them.
     """
 
-    __slots__ = ("_channels", "_reports", "_ticks", "layout")
+    __slots__ = ("_channels", "_reports", "_ticks", "layout", "origin")
 
-    def __init__(self, reports: Floats, layout: Layout, ticks: int | slice, channels: int | slice) -> None:
+    def __init__(
+        self, reports: Floats, layout: Layout, ticks: int | slice, channels: int | slice, origin: Any = None
+    ) -> None:
+        """`origin` is the stream that made it and that stream's `count` then, for drawing its history."""
         # Fields are cut from the reports on demand: cutting all of them costs more than a tick does.
         self._reports = reports
         self.layout = layout
         self._ticks = ticks
         self._channels = channels
+        self.origin = origin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forecast, (self._reports, self.layout, self._ticks, self._channels)
+
+    def _repr_svg_(self) -> str | None:
+        """What a notebook shows."""
+        return self.origin[0].draw(self, self.origin[1]) if self.origin else None
 
     def cut(self, ticks: slice, channels: slice) -> "Forecast":
         """A copy of part of a forecast that has both axes."""

@@ -22,7 +22,7 @@ from .future_inputs import forecast_with_inputs
 from .settings import MAX_LOOKAHEAD, Bounds, Settings, check_count
 from .stream import Stream, rearranged
 from .times import as_seconds
-from .values import as_floats, mark, name_columns
+from .values import as_floats, is_missing, mark, name_columns
 
 _ALL = slice(None)
 _LONGEST_BRIDGE = 256
@@ -81,13 +81,13 @@ class Forecaster:
         self._lock = threading.Lock()  # the step runs without the GIL
 
     def update(self, value: ArrayLike | None, inputs: ArrayLike | None = None, time: Any = None) -> Forecast:
-        """Learn one tick: a number, or a sequence with one for each channel. NaN or None is missing."""
+        """Learn one tick: a number, or a sequence with one for each channel. NaN, None or NA is missing."""
         stream = self._stream
         if isinstance(value, float) and inputs is None and time is None and stream and stream.width == 1:
             with self._lock:
                 self._tick[0, 0], self._channel_axis = value, 0
                 return stream.run(self._tick, 0, 0)
-        if value is None and stream and self._channel_axis == _ALL:
+        if stream and self._channel_axis == _ALL and is_missing(value):
             value = np.full(stream.channels, np.nan)
         values, given = (
             as_floats("value", value, 0)[None],
@@ -145,8 +145,11 @@ class Forecaster:
                 future, shape = future.reshape(len(future), -1), (horizon, stream.shape.inputs)
                 if future.shape != shape:
                     raise UsageError(f"inputs must be {shape}, a row for each step ahead, not {future.shape}")
-                return forecast_with_inputs(stream, future, self._channel_axis)
-            return stream.look_ahead(horizon, self._channel_axis)
+                forecast = forecast_with_inputs(stream, future, self._channel_axis)
+            else:
+                forecast = stream.look_ahead(horizon, self._channel_axis)
+            forecast.origin = stream, stream.count
+            return forecast
 
     def crossing(
         self, above: ArrayLike | None = None, below: ArrayLike | None = None, within: int | None = None

@@ -13,6 +13,7 @@ from ..numerics.compile import bind, box
 from .candidates.contract import Shape
 from .candidates.profiles import Profile, adopt, export
 from .candidates.rrc import choose_structures, count_refits
+from .drawing import draw
 from .forecast import VALUE, Forecast, Layout
 from .settings import MAX_CHANNELS, QUANTILES_AFTER, READY_AFTER, Settings, check_count
 from .state import State, arrays_of, new_state
@@ -46,6 +47,7 @@ class Stream:
         self._grown_at = QUANTILES_AFTER if settings.quantiles or settings.moments else READY_AFTER
         self._early = np.empty((0, 2 * self.width + 1))  # marked ticks
         self._state: State | None = None
+        self.count = 0  # ticks given since it was made or loaded; cheaper to read than `ticks`
 
     @property
     def ticks(self) -> int:
@@ -84,21 +86,29 @@ class Stream:
         state = new_state(self.shape)
         self._adopt(state)
         early, self._early = self._early, self._early[:0].copy()
-        self.learn(early)
+        self._run(early, _NO_REPORTS)
         return state
 
     def run(
         self, ticks: Floats, tick_axis: int | slice, channel_axis: int | slice, timed: bool = False
     ) -> Forecast:
         """Learn C-contiguous ticks, marked or not, and forecast after each."""
-        reports = np.empty((len(ticks), self.channels, self._lengths[timed]))
+        reports = np.empty((rows := len(ticks), self.channels, self._lengths[timed]))
+        self.count += rows
         if self._state and not self._guest:  # a call's time is a twentieth of a tick's
             self._step(self._handle, ticks, reports)
         else:
             self._run(ticks, reports)
-        return Forecast(reports, self._layouts[timed], tick_axis, channel_axis)
+        return Forecast(reports, self._layouts[timed], tick_axis, channel_axis, (self, self.count))
+
+    def draw(self, forecast: Forecast, count: int) -> str | None:
+        """As SVG, after what is left of the ticks that had been given when it was made."""
+        ticks = self.window()
+        ticks = ticks[: max(len(ticks) - (self.count - count), 0)]
+        return draw(forecast, ticks[:, : self.channels], ticks[:, self.width], self.settings.level)
 
     def learn(self, ticks: Floats) -> None:
+        self.count += len(ticks)
         self._run(np.ascontiguousarray(ticks), _NO_REPORTS)
 
     def profiles(self) -> list[Profile | None]:
@@ -178,7 +188,7 @@ class Stream:
         return fields | {"_state": self._state and list(arrays_of(self._state))}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields)
+        vars(self).update({"count": 0} | fields)
         if arrays := fields["_state"]:
             self._adopt(state := new_state(self.shape))
             for array, saved in zip(arrays_of(state), arrays, strict=True):

@@ -19,7 +19,12 @@ def as_floats(name: str, given: ArrayLike | None, axes: int) -> Floats:
             given = cast("Any", given).to_numpy(np.float64, na_value=np.nan)
         if isinstance(given, np.ma.MaskedArray):
             given = np.ma.filled(given.astype(np.float64), np.nan)
-        array = np.asarray(given, np.float64)
+        try:
+            array = np.asarray(given, np.float64)
+        except TypeError:
+            array = np.array(given, object)
+            array[np.vectorize(is_missing)(array)] = np.nan
+            array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError) as error:
         raise UsageError(f"{name} must be numbers, with NaN or None where missing: {error}") from None
     if not axes <= array.ndim <= axes + 1:
@@ -29,6 +34,11 @@ def as_floats(name: str, given: ArrayLike | None, axes: int) -> Floats:
             "update_many a series"
         )
     return array
+
+
+def is_missing(item: object) -> bool:
+    """None or pandas.NA, without importing pandas."""
+    return item is None or type(item).__name__ == "NAType"
 
 
 def _refuse_times(name: str, frame: Any) -> None:

@@ -187,6 +187,7 @@ class KeyModel:
     def _records(self, steps: Steps, first_seq: int, foresee: Foresee | None) -> Records:
         times, values, last_seen, filled = steps.times, steps.values, steps.last_seen, steps.filled
         forecast, channels = self._update(values, steps.seconds, steps.held), self.channels
+        forecast.origin = None  # or a record that waits for a sink would keep its key's model in memory
         observed = values[:, : len(channels)] if self.inputs else values
         if len(channels) > 1:
             self._blank_stale(observed, forecast)
