@@ -39,6 +39,14 @@ def check(found):
     assert max(errors) < 0.01, errors
 
 
+def frames():
+    from stream_engine import forecast_frame
+
+    made = forecast_frame(pyarrow.table({"ds": [at for at, _ in TICKS], "y": [x for _, x in TICKS]}), 1)
+    assert made["ds"].to_pylist() == [TICKS[-1][0] + timedelta(hours=1)]
+    assert abs(made["value"][0].as_py() - 20 - math.sin(len(TICKS) / 4)) < 0.01
+
+
 def files():
     for spelling in (
         "%Y-%m-%d %H:%M:%S",
@@ -142,5 +150,5 @@ def imports():
         import_module(f"stream_engine.{name}")
 
 
-for part in (imports, files, backtest, mqtt_and_http):
+for part in (imports, frames, files, backtest, mqtt_and_http):
     part()

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .identification.polynomial_fit import propose_lags
     from .identification.soft_sensor import SoftSensor
     from .interop.frames import to_pandas, to_polars
+    from .interop.long_frames import backtest_frame, forecast_frame
     from .interop.river_forecaster import RiverForecaster
     from .models.forecast import Forecast
     from .models.forecaster import Forecaster
@@ -27,6 +28,8 @@ __all__ = [
     "SoftSensor",
     "StreamEngineError",
     "UsageError",
+    "backtest_frame",
+    "forecast_frame",
     "forecasts",
     "identify",
     "propose_lags",
@@ -43,6 +46,8 @@ _LAZY = {
     "Model": ".identification.model",
     "RiverForecaster": ".interop.river_forecaster",
     "SoftSensor": ".identification.soft_sensor",
+    "backtest_frame": ".interop.long_frames",
+    "forecast_frame": ".interop.long_frames",
     "forecasts": ".runtime.jobs",
     "identify": ".identification.model",
     "propose_lags": ".identification.polynomial_fit",

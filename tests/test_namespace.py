@@ -5,7 +5,7 @@ import stream_engine
 
 PUBLIC = """
 EigenTracker Forecast Forecaster KalmanFilter Model RiverForecaster SoftSensor StreamEngineError UsageError
-forecasts identify propose_lags to_pandas to_polars
+backtest_frame forecast_frame forecasts identify propose_lags to_pandas to_polars
 """
 
 

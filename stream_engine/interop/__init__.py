@@ -1,1 +1,1 @@
-"""Our models in river, and river's in the engine."""
+"""Data frames in and out; our models in river, and river's in the engine."""

@@ -1,9 +1,10 @@
 """Forecasts as data frames, with one row for each tick, channel and step ahead."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib import import_module
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +13,7 @@ from ..engine.ports import extra_names
 from ..errors import UsageError
 from ..models.forecast import Forecast
 from ..models.times import as_local
+from .schedule import TimeColumn, find_schedule
 
 Columns = dict[str, NDArray[Any]]
 Results = Forecast | Iterable[Any]  # or the records that `forecasts` yields
@@ -28,9 +30,9 @@ def to_pandas(results: Results, like: Any = None) -> Any:
     """A `Forecast`, or records from `forecasts`, as a pandas frame. Times are in UTC.
 
     `like` is the frame or series that a `Forecast` was made from. It names the channels and, if it has an
-    index, the ticks.
+    index, the ticks. For one forecast with no times of its own, `target_time` continues the dates in `like`.
     """
-    frame = import_module("pandas").DataFrame(_columns(results, like))
+    frame = _with_targets(import_module("pandas").DataFrame(_columns(results, like)), results, like)
     if (
         isinstance(results, Forecast)
         and np.ndim(results.ready)
@@ -42,12 +44,43 @@ def to_pandas(results: Results, like: Any = None) -> Any:
 
 def to_polars(results: Results, like: Any = None) -> Any:
     """As `to_pandas`, with null for what is unknown."""
-    return import_module("polars").DataFrame(_columns(results, like), nan_to_null=True)
+    frame = import_module("polars").DataFrame(_columns(results, like), nan_to_null=True)
+    return _with_targets(frame, results, like)
+
+
+def _dates_in(like: Any) -> Any:
+    """Its index, or else its first column of dates, as a narwhals series; or None."""
+    index: Any = getattr(like, "index", None)
+    if hasattr(index, "to_period") or hasattr(index, "to_timestamp"):
+        return nw.from_native(index.to_series().reset_index(drop=True).rename("time"), series_only=True)
+    frame = nw.from_native(like, eager_only=True, pass_through=True)
+    columns = frame.iter_columns() if isinstance(frame, nw.DataFrame) else ()
+    return next((column for column in columns if column.dtype in (nw.Date, nw.Datetime)), None)
+
+
+def _with_targets(native: Any, results: Results, like: Any) -> Any:
+    if not isinstance(results, Forecast) or np.ndim(results.ready) or "target_time" in native.columns:
+        return native
+    if (dates := _dates_in(like)) is None or dates.null_count():
+        return native
+    frame = nw.from_native(native, eager_only=True)
+    if dates.implementation != frame.implementation:
+        dates = nw.from_arrow(dates.to_frame(), backend=frame.implementation)[:, 0]
+    times = TimeColumn(dates, results.layout.zone)
+    if len(times.values) < 2 or not (schedule := find_schedule(np.unique(times.values), times.clocks)):
+        return native
+    targets = schedule.after(times.values[-1:], frame["ahead"].to_numpy())
+    frame = frame.with_columns(target_time=times.column(targets))
+    return frame.select(_in_order(frame.columns)).to_native()
+
+
+def _in_order(names: Collection[str]) -> list[str]:
+    return [name for name in dict.fromkeys((*_FIRST, *names)) if name in names and name not in _LEFT_OUT]
 
 
 def _columns(results: Results, like: Any) -> Columns:
     columns = _of_forecast(results, like) if isinstance(results, Forecast) else _of_records(list(results))
-    return {name: columns[name] for name in (*_FIRST, *columns) if name in columns and name not in _LEFT_OUT}
+    return {name: columns[name] for name in _in_order(columns)}
 
 
 def _of_forecast(forecast: Forecast, like: Any) -> Columns:
@@ -57,6 +90,8 @@ def _of_forecast(forecast: Forecast, like: Any) -> Columns:
     names = [str(place) for place in range(1, channels + 1)] if channels > 1 else ["value"]
     if like is not None:
         names = [*map(str, getattr(like, "columns", [getattr(like, "name", None) or "value"]))]
+        if len(names) > channels and (dates := _dates_in(like)) is not None:
+            names = [name for name in names if name != dates.name]
         if len(names) != channels or (many and len(like) != len(ready)):
             raise UsageError(
                 f"like must be what was forecast: {len(ready):,} tick(s) of {channels} channel(s)"

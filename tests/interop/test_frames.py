@@ -62,3 +62,30 @@ def test_like_must_fit():
     assert set(to_pandas(forecast, like=pl.Series("heat", COLUMNS["heat"]))["channel"]) == {"heat"}
     with pytest.raises(UsageError, match="200 tick"):
         to_pandas(forecast, like=pd.DataFrame(COLUMNS))
+
+
+@pytest.mark.parametrize("freq", ["h", "B", "ME"])
+def test_the_dates_of_like_give_the_targets(freq):
+    times = pd.date_range("2026-03-20", periods=203, freq=freq, tz="Europe/Rome")
+    dated, forecaster = pd.DataFrame(COLUMNS, times[:200]), Forecaster(horizon=3)
+    forecaster.learn(dated)
+    assert to_pandas(forecaster.forecast(), like=dated)["target_time"].tolist() == times[200:].tolist() * 2
+    for like in (dated, pl.from_pandas(dated.reset_index())):
+        frame = to_polars(forecaster.forecast(), like=like)
+        assert frame["target_time"].to_list() == times[200:].tolist() * 2
+        assert frame["channel"].to_list() == ["heat"] * 3 + ["flow"] * 3
+
+
+@pytest.mark.parametrize(
+    ("past", "given", "plain"),
+    [
+        (TABLE[:, 0], pd.NA, np.nan),
+        (TABLE, pd.NA, None),
+        (TABLE, [pd.NA, 0.5], [np.nan, 0.5]),
+        (TABLE, pd.Series([pd.NA, 0.5], dtype=object), [np.nan, 0.5]),
+    ],
+)
+def test_pandas_na_is_a_missing_value(past, given, plain):
+    one, other = Forecaster(), Forecaster()
+    one.learn(past), other.learn(past)
+    np.testing.assert_array_equal(one.update(given).upper, other.update(plain).upper)
