@@ -8,7 +8,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from datetime import date
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import narwhals as nw
 import numpy as np
@@ -306,15 +306,15 @@ class TimeColumn:
             native = (
                 native.dt.to_period(self._period) if self._period else native.astype(like.to_native().dtype)
             )
-            made = nw.from_native(native.dt.date if self._objects else native, series_only=True)
-            return made
+            native = native.dt.date if self._objects else native
+            return cast("nw.Series[Any]", nw.from_native(native, series_only=True))
         if self.aware:
             made = made.dt.replace_time_zone("UTC").dt.convert_time_zone(like.dtype.time_zone)
         made = made.cast(like.dtype)
         return made
 
 
-def _parsed(column: "nw.Series[Any]") -> "nw.Series[Any]":
+def _parsed(column: Any) -> Any:
     """Only ISO 8601, since 01/02/2026 has two readings."""
     try:
         texts = column.cast(nw.String).to_numpy().astype(str)
