@@ -21,7 +21,7 @@ from stream_engine.engine.ports import Reading, Writing
 from stream_engine.errors import StreamEngineError, UsageError
 
 from .blocking import BlockingSource
-from .files.sinks import JsonLinesSink
+from .files.sinks import JsonLinesSink, lines_sink
 from .messages.decoder import Decoder, Message
 from .messages.dialects import POINT
 from .messages.payloads import CHUNK_BYTES, split_lines
@@ -125,4 +125,4 @@ def _ends_at(ticks: Ticks, now: int) -> bool:
 
 
 def stdout_sink(address: str, writing: Writing) -> JsonLinesSink:
-    return JsonLinesSink(_STDOUT, writing)
+    return lines_sink(_STDOUT, writing)

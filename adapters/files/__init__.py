@@ -2,6 +2,8 @@
 
 import os
 
+from msgspec.structs import replace
+
 from stream_engine.engine.ports import Reading, Sink, Source, Writing, path_of
 from stream_engine.errors import UsageError
 from stream_engine.state.recording import is_recording
@@ -27,10 +29,12 @@ def file_sink(address: str, writing: Writing) -> Sink:
     suffix = path.suffix.lower()
     if not os.path.isdir(path.parent):  # noqa: PTH112 - unlike `Path.is_dir`, it never raises
         raise UsageError(f"There is no folder {str(path.parent)!r} to write in; create it first.")
-    if suffix in JSON_LINES - {".json"}:
-        from .sinks import JsonLinesSink
+    if suffix == ".lp":
+        writing = replace(writing, format="influx")
+    if suffix in JSON_LINES - {".json"} or (writing.format == "influx" and suffix not in {".csv", *PARQUET}):
+        from .sinks import lines_sink
 
-        return JsonLinesSink(path, writing)
+        return lines_sink(path, writing)
     if suffix == ".csv":
         from .sinks import CsvSink
 
@@ -39,4 +43,6 @@ def file_sink(address: str, writing: Writing) -> Sink:
         from .parquet_sink import LiveParquetSink, ParquetSink
 
         return (LiveParquetSink if writing.live else ParquetSink)(path, writing)
-    raise UsageError(f"Cannot tell the format of {str(path)!r}; end the name in .jsonl, .csv or .parquet.")
+    raise UsageError(
+        f"Cannot tell the format of {str(path)!r}; end the name in .jsonl, .csv, .parquet or .lp."
+    )

@@ -1,4 +1,4 @@
-"""The base of sinks that write a file, and the sinks that write lines: JSON Lines and CSV."""
+"""The base of sinks that write a file, and the sinks that write lines: JSON Lines, line protocol and CSV."""
 
 import fcntl
 import logging
@@ -7,9 +7,10 @@ import os
 import re
 import stat
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -22,8 +23,10 @@ from stream_engine.errors import UsageError, quoted
 from stream_engine.state.output import FullDiskRetry, OutputFile, lock
 
 from ..blocking import BlockingSink
-from ..formats.flat import extras_in, horizon_of, layout, python_columns
-from ..formats.json import event_text, is_record, texts
+from ..formats.flat import LONG, extras_in, horizon_of, layout, python_rows
+from ..formats.influx import OPENING
+from ..formats.json import is_record
+from ..formats.text import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ class FileSink(BlockingSink):
         super().__init__(f"write {str(file)!r}" if isinstance(file, Path) else "write to standard output")
         self.file = file
         self.label = str(file) if isinstance(file, Path) else "standard output"
-        self.writing = writing
+        self.writing = replace(writing, horizon=LONG, chosen=False) if writing.format == "long" else writing
         self._begun = self._added = self._narrower = False
 
     @abstractmethod
@@ -78,7 +81,7 @@ class FileSink(BlockingSink):
 
     def keep_horizon(self, horizon: int | None) -> None:
         """For a file that is added to. It may have the steps that stored keys keep, and not a new key's."""
-        if horizon and horizon != self.writing.horizon and self.writing.chosen:
+        if horizon and horizon not in (self.writing.horizon, LONG) and self.writing.chosen:
             self._narrower, self.writing = (
                 horizon < self.writing.horizon,
                 replace(self.writing, horizon=horizon),
@@ -186,6 +189,10 @@ class ByteSink(FileSink):
     def send(self, data: bytes) -> None:
         self._retrying.write(partial(os.write, self._descriptor), data)
 
+    def send_lines(self, lines: Iterator[bytes]) -> None:
+        for first in lines:
+            self.send(b"\n".join([first, *islice(lines, _BYTES_AT_ONCE // len(first)), b""]))
+
 
 def is_zeroed(line: bytes) -> bool:
     """A power cut leaves zeros where a file had grown, and its data had not yet been stored."""
@@ -194,6 +201,10 @@ def is_zeroed(line: bytes) -> bool:
 
 class JsonLinesSink(ByteSink):
     """Writes records as JSON Lines."""
+
+    def __init__(self, file: Path | int, writing: Writing) -> None:
+        super().__init__(file, writing)
+        self._encoder = Encoder(writing.format, writing.digits)
 
     def check(self, first: bytes, last: bytes) -> None:
         """What is only added to loses nothing, so damage to its last line need not stop a run."""
@@ -206,14 +217,28 @@ class JsonLinesSink(ByteSink):
         return is_zeroed(line) or (opens and _decoded(line) is None)
 
     def add(self, batch: Sequence[Records]) -> None:
-        lines = texts(batch, self.writing.format, self.writing.digits)
-        count = _BYTES_AT_ONCE // len(lines[0]) + 1
-        for start in range(0, len(lines), count):
-            self.send(b"\n".join([*lines[start : start + count], b""]))
+        self.send_lines(self._encoder.texts(batch))
 
     def put_events(self, events: Sequence[Event]) -> None:
         self.put([])
-        self.send(b"\n".join([*map(event_text, events), b""]))
+        self.send_lines(map(self._encoder.event_text, events))
+
+
+class LineProtocolSink(JsonLinesSink):
+    """Writes records as line protocol."""
+
+    def check(self, first: bytes, last: bytes) -> None:
+        for line in [first] if self.writing.live else [first, last or first]:
+            if not (OPENING.match(line) or is_zeroed(line) or b"forecast".startswith(line)):
+                raise self.not_ours()
+
+    def is_torn(self, line: bytes) -> bool:
+        """A time that was cut short looks like any other."""
+        return is_zeroed(line) or b"forecast".startswith(line[:8])
+
+
+def lines_sink(file: Path | int, writing: Writing) -> JsonLinesSink:
+    return (LineProtocolSink if writing.format == "influx" else JsonLinesSink)(file, writing)
 
 
 def _decoded(line: bytes) -> object:
@@ -228,7 +253,7 @@ class CsvSink(ByteSink):
 
     def __init__(self, file: Path, writing: Writing) -> None:
         super().__init__(file, writing)
-        self._names = list(layout(writing.horizon, writing.extras))
+        self._names = list(layout(self.writing.horizon, writing.extras))
 
     def check(self, first: bytes, last: bytes) -> None:
         if not last and (self._header().startswith(first) or not any(first)):
@@ -257,10 +282,9 @@ class CsvSink(ByteSink):
 
     def add(self, batch: Sequence[Records]) -> None:
         """A JSON array without its brackets is a row, and msgspec spells numbers faster than CSV writers."""
-        columns = python_columns(
-            batch, self.writing.horizon, self._names, self.writing.digits, _cell, msgspec.Raw(b"")
-        )
-        self.send(b"\n".join([*(_encode(row)[1:-1] for row in zip(*columns, strict=True)), b""]))
+        writing = self.writing
+        rows = python_rows(batch, writing.horizon, self._names, writing.digits, _cell, msgspec.Raw(b""))
+        self.send_lines(_encode(row)[1:-1] for row in rows)
 
 
 @lru_cache(maxsize=4096)

@@ -1,1 +1,1 @@
-"""How records are spelt: as nested JSON, or as flat columns."""
+"""How records are spelt: as nested JSON, as flat or long columns, or as line protocol."""

@@ -6,7 +6,7 @@ Those with a default are left out of a record that has none: see `extras`, `Tota
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -124,17 +124,22 @@ def rounded(records: Records, digits: Digits) -> Records:
     forecast, observed = records.forecast.cut(slice(None), slice(None)), records.observed
     width = forecast.upper - forecast.lower
     for steps in (forecast.value, forecast.lower, forecast.upper, *extras(forecast).values()):
-        steps[:] = _round(steps, digits, width)
+        steps[:] = shortened(steps, digits, width)
     for score in (forecast.skill, forecast.surprise):
-        score[:] = _round(score, digits, np.ones(1))
+        score[:] = shortened(score, digits, np.ones(1))
     if totals := records.totals:
         sums = {name: getattr(totals, name) for name in ("value", "lower", "upper")}
         span = totals.upper - totals.lower
-        totals = totals._replace(**{name: _round(array, digits, span) for name, array in sums.items()})
-    return replace(records, forecast=forecast, observed=_round(observed, digits, width[:, 0]), totals=totals)
+        totals = totals._replace(**{name: shortened(array, digits, span) for name, array in sums.items()})
+    return replace(
+        records, forecast=forecast, observed=shortened(observed, digits, width[:, 0]), totals=totals
+    )
 
 
-def _round(values: Column, digits: Digits, width: Column) -> Column:
+def shortened(values: Column, digits: Digits, width: Column) -> Column:
+    """`width` is that of each value's interval."""
+    if digits == "all":
+        return values
     with np.errstate(all="ignore"):
         leading = np.floor(np.log10(np.abs(values)))
         if isinstance(digits, int):
@@ -227,6 +232,11 @@ def in_order(rows: list[Any], parts: Sequence[Records]) -> list[Any]:
     if len(parts) < 2:
         return rows
     return list(map(rows.__getitem__, source_order([records.positions for records in parts]).tolist()))
+
+
+def keys_in_order(batch: Sequence[Records]) -> list[str]:
+    """That of each record."""
+    return in_order(list(chain.from_iterable(repeat(one.key, len(one.times)) for one in batch)), batch)
 
 
 def time_text(times: Times) -> Column:

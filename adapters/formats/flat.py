@@ -1,8 +1,12 @@
-"""Records as plain columns: one row for each record and channel, with columns for each step ahead."""
+"""Records as plain columns. Flat ones have a row for each record and channel, and columns for each step.
+
+Long ones have a row for each step too. Their columns are the same for any horizon, which is given as `LONG`.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +17,14 @@ from stream_engine.engine.records import PERIODS, Records
 
 from .fields import FIELDS, TOTAL_FIELDS, Column, Group, Time, extras, groups, starts, time_text
 
+LONG = -1
+
 # Every file of ours starts with these, and then these for each step. Other fields follow in the order of the
 # table, so no column moves for a program that reads by position.
 _FIRST = ("key", "seq", "time", "step", "level", "ready", "channel", "observed", "skill", "surprise", "model")
 _FIRST_AHEAD = ("time", "value", "lower", "upper")
-_FIRST_EXTRA = re.compile(r"(q\d[\d.e-]*|mean|std|total(?=_value))(?:_value)?_1")
+_FIRST_EXTRA = re.compile(r"(q\d[\d.e-]*|mean|std|total(?=_value))(?:_value)?(?:_1)?")
+_ROWS_AT_ONCE = 2048  # are Python objects, which take several times the memory
 _LAST_NANOSECOND = 9.22337e18  # datetime64[ns] ends in 2262
 
 
@@ -31,6 +38,13 @@ class Labels(NamedTuple):
 @lru_cache(maxsize=64)
 def layout(horizon: int, extras: tuple[str, ...] = ()) -> dict[str, tuple[str, int | None]]:
     """Each column's name, in order, with its field and any step ahead, from 0."""
+    if horizon == LONG:
+        single = {
+            name if name.startswith("total_") or step is None else field: (field, step)
+            for name, (field, step) in layout(1, extras).items()
+            if name not in _FIRST and name != "time_1"
+        }
+        return {name: (name, None) for name in (*_FIRST, "ahead")} | {"target_time": ("time", 0)} | single
     steps = range(horizon)
     places: list[tuple[str, int | None]] = [(name, None) for name in _FIRST]
     places += [(name, step) for step in steps for name in _FIRST_AHEAD]
@@ -49,13 +63,13 @@ def extras_in(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def kind_of(field: str) -> Any:
     known = FIELDS.get(field) or TOTAL_FIELDS.get(field)
-    return str if field == "channel" else known.kind if known else float
+    return known.kind if known else {"channel": str, "ahead": int}.get(field, float)
 
 
 def horizon_of(names: Sequence[str]) -> int | None:
     """None unless these are the columns of our records. They may lack fields that have been added since."""
-    horizon = sum(name.startswith("value_") for name in names)
-    known, first = layout(horizon, extras_in(tuple(names))), len(_FIRST) + horizon * len(_FIRST_AHEAD)
+    horizon = LONG if "ahead" in names else sum(name.startswith("value_") for name in names)
+    known, first = layout(horizon, extras_in(tuple(names))), len(_FIRST) + abs(horizon) * len(_FIRST_AHEAD)
     ours = horizon and list(names[:first]) == list(known)[:first] and known.keys() >= set(names)
     return horizon if ours else None
 
@@ -73,7 +87,8 @@ def columns(
     """
     alike, wanted = groups(batch, digits), extras_in(tuple(names))
     parts = [records for group in alike for records in group.parts]
-    blocks = [_block(group, horizon, wanted, convert) for group in alike]
+    reach = max(group.horizon for group in alike) if horizon == LONG else horizon
+    blocks = [_block(group, reach, wanted, convert) for group in alike]
     lengths, widths = [len(part.times) for part in parts], [len(part.channels) for part in parts]
     sizes = np.multiply(lengths, widths)
     owner = np.arange(len(parts)).repeat(sizes)
@@ -88,10 +103,20 @@ def columns(
         order = np.argsort(positions, kind="stable")
         owner, channel = owner[order], channel[order]
         arrays = {name: array.take(order, axis=-1) for name, array in arrays.items()}
+    if horizon == LONG:
+        horizons = np.array([part.forecast.layout.horizon for part in parts])[owner]
+        rows, ahead = np.nonzero(np.arange(reach) < horizons[:, None])
+        owner, channel = owner[rows], channel[rows]
+        arrays = {
+            name: array[..., rows] if array.ndim == 1 or name in TOTAL_FIELDS else array[None, ahead, rows]
+            for name, array in arrays.items()
+        } | {"ahead": ahead + 1}
 
     def column(name: str, step: int | None) -> Column | Labels:
         if step is not None:
             return arrays["targets" if name == "time" else name][step]  # type: ignore[no-any-return]
+        if name == "ahead":
+            return arrays[name]
         if name == "channel":
             return Labels([name for part in parts for name in part.channels], channel)
         if (field := FIELDS[name]).per == "key":
@@ -127,7 +152,7 @@ def _block(
             block[name] = group.array(field).repeat(group.width)
     # All times are converted together, as most of them recur.
     timed = [field for field in FIELDS.values() if field.kind is Time]
-    times = convert(np.vstack([*map(group.array, timed), _targets(group.whole, horizon, reach)]))
+    times = convert(np.vstack([*map(group.array, timed), targets(group.whole, horizon, reach)]))
     times = times.repeat(group.width, axis=1) if group.width > 1 else times
     return (
         block | {field.name: times[row] for row, field in enumerate(timed)} | {"targets": times[len(timed) :]}
@@ -150,7 +175,7 @@ def _totals(group: Group, convert: Callable[[Times], Column]) -> dict[str, Colum
     return block
 
 
-def _targets(records: Records, horizon: int, reach: int) -> Times:
+def targets(records: Records, horizon: int, reach: int) -> Times:
     """(horizon, records): the times that the forecasts are for."""
     ahead = np.arange(1, horizon + 1)[:, None] * records.steps
     ahead[reach:] = np.nan
@@ -164,23 +189,29 @@ def _targets(records: Records, horizon: int, reach: int) -> Times:
     return targets
 
 
-def python_columns(
+def python_rows(
     batch: Sequence[Records],
     horizon: int,
     names: Sequence[str],
     digits: Digits,
     label: Callable[[str], object] = str,
     empty: object = None,
-) -> list[list[Any]]:
-    """The columns as lists for a text format, with `empty` wherever nothing is known."""
-    lists = []
-    for column in columns(batch, horizon, names, time_text, digits):
-        if isinstance(column, Labels):
-            column = np.fromiter(map(label, column.texts), object)[column.codes]
-        cells = column.tolist()
+) -> Iterator[tuple[Any, ...]]:
+    """The rows for a text format, with `empty` wherever nothing is known."""
+    arrays = [
+        np.fromiter(map(label, column.texts), object)[column.codes] if isinstance(column, Labels) else column
+        for column in columns(batch, horizon, names, time_text, digits)
+    ]
+
+    def cells(column: Column) -> list[Any]:
+        found: list[Any] = column.tolist()
         if empty is not None and column.dtype.kind in "fO":
             unknown = ~np.isfinite(column) if column.dtype.kind == "f" else np.equal(column, np.array(None))
             for row in np.flatnonzero(unknown).tolist():
-                cells[row] = empty
-        lists.append(cells)
-    return lists
+                found[row] = empty
+        return found
+
+    return chain.from_iterable(
+        zip(*(cells(array[start : start + _ROWS_AT_ONCE]) for array in arrays), strict=True)
+        for start in range(0, len(arrays[0]), _ROWS_AT_ONCE)
+    )

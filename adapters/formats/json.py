@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import accumulate, chain, pairwise, starmap
 from operator import attrgetter, mul
 from typing import Any
 
@@ -18,10 +18,10 @@ from stream_engine.models.forecast import Layout
 from stream_engine.numerics.arrays import Ints
 from stream_engine.numerics.compile import entry
 
-from .fields import FIELDS, Channel, Group, Record, Total, groups, in_order
-from .flat import horizon_of, layout, python_columns
+from .fields import FIELDS, Channel, Group, Record, Total, groups, in_order, keys_in_order
+from .flat import LONG, horizon_of, layout, python_rows
 
-_NUMBERS_AT_ONCE = 16_384  # whose text stays in the processor's cache
+NUMBERS_AT_ONCE = 16_384  # whose text stays in the processor's cache
 _SHARED = [field for field in FIELDS.values() if field.per == "key"]
 _VARYING = [
     field for field in FIELDS.values() if field.per != "key"
@@ -36,16 +36,15 @@ _COMMA, _BRACKET = b",]"
 
 def texts(batch: Sequence[Records], format: Format, digits: Digits = "all") -> list[bytes]:
     """The batch in the order of its ticks."""
-    return list(map(_encode, _flat(batch, digits))) if format == "flat" else _nested(batch, digits)
+    return _nested(batch, digits) if format == "nested" else [*map(_encode, _rows(batch, format, digits))]
 
 
 def keyed_texts(
     batch: Sequence[Records], format: Format, digits: Digits = "all"
 ) -> Iterator[tuple[str, bytes]]:
-    if format == "flat":
-        return ((row.key, _encode(row)) for row in _flat(batch, digits))
-    keys = list(chain.from_iterable(repeat(records.key, len(records.times)) for records in batch))
-    return zip(in_order(keys, batch), _nested(batch, digits), strict=True)
+    if format != "nested":
+        return ((row.key, _encode(row)) for row in _rows(batch, format, digits))
+    return zip(keys_in_order(batch), _nested(batch, digits), strict=True)
 
 
 def event_text(event: Event) -> bytes:
@@ -53,36 +52,35 @@ def event_text(event: Event) -> bytes:
 
 
 def is_record(found: object) -> bool:
-    """Whether decoded JSON is a record, nested or flat, of this release or an earlier one."""
+    """Whether decoded JSON is a record, nested, flat or long, of this release or an earlier one."""
     if not isinstance(found, dict):
         return False
     return {*_FIRST} <= found.keys() <= {*Record.__struct_fields__} or horizon_of([*found]) is not None
 
 
-def _flat(batch: Sequence[Records], digits: Digits) -> list[Any]:
+def _rows(batch: Sequence[Records], format: Format, digits: Digits) -> Iterator[Any]:
     """Each row has the columns of its own key, whichever keys share its batch."""
     layouts = {records.key: (records.forecast.layout, records.totals is not None) for records in batch}
-    types = {own: _row_type(*own) for own in dict.fromkeys(layouts.values())}
+    types = {own: _row_type(*own, format == "long") for own in dict.fromkeys(layouts.values())}
     names = list(dict.fromkeys(name for form in types.values() for name in form.__struct_encode_fields__))
-    columns = python_columns(batch, max(own.horizon for own, _ in types), names, digits)
+    horizon = LONG if format == "long" else max(own.horizon for own, _ in types)
+    rows = python_rows(batch, horizon, names, digits)
     if len(types) == 1:
-        return list(map(types[layouts[batch[0].key]], *columns))
+        return starmap(types[layouts[batch[0].key]], rows)
     place = {name: index for index, name in enumerate(names)}
     kept = {own: [place[name] for name in form.__struct_encode_fields__] for own, form in types.items()}
-    return [
-        types[own := layouts[row[0]]](*map(row.__getitem__, kept[own])) for row in zip(*columns, strict=True)
-    ]
+    return (types[own := layouts[row[0]]](*map(row.__getitem__, kept[own])) for row in rows)
 
 
 @cache
-def _row_type(own: Layout, totals: bool) -> type[msgspec.Struct]:
-    columns = layout(own.horizon, extra_names(own.quantiles, own.moments, totals))
+def _row_type(own: Layout, totals: bool, long: bool) -> type[msgspec.Struct]:
+    columns = layout(LONG if long else own.horizon, extra_names(own.quantiles, own.moments, totals))
     names = {name if name.isidentifier() else f"_{place}": name for place, name in enumerate(columns)}
     return msgspec.defstruct("Row", list(names), rename=names, gc=False)
 
 
 def _nested(batch: Sequence[Records], digits: Digits) -> list[bytes]:
-    alike = groups(batch, digits, _NUMBERS_AT_ONCE)
+    alike = groups(batch, digits, NUMBERS_AT_ONCE)
     lines = list(chain.from_iterable(map(_spell, alike)))
     return in_order(lines, [records for group in alike for records in group.parts])
 

@@ -12,7 +12,7 @@ from stream_engine.engine.records import Records
 from stream_engine.errors import StreamEngineError
 
 from ..blocking import BlockingSink
-from ..formats.json import keyed_texts
+from ..formats.text import Encoder
 from ..network import PATIENCE, Refusals
 from .client import POLL_SECONDS, RECORD_ERRORS, Address, Link
 
@@ -31,7 +31,7 @@ class KafkaSink(BlockingSink):
         self._address = Address(address)
         self.label = str(self._address)
         super().__init__(f"write to {self.label}")
-        self._writing = writing
+        self._writing, self._encoder = writing, Encoder(writing.format, writing.digits)
         weaker = self._address.given.get("acks", "all") not in ("all", "-1")
         self._settings = self._address.settings(_DEFAULTS | {"enable.idempotence": not weaker})
         self._failure: Any = None
@@ -49,7 +49,7 @@ class KafkaSink(BlockingSink):
             self._refusals.check(self._written)
 
     def put(self, batch: Sequence[Records]) -> None:
-        for key, text in keyed_texts(batch, self._writing.format, self._writing.digits):
+        for key, text in self._encoder.keyed_texts(batch):
             self._produce(key, text)
             self._written += 1
         self._flush()

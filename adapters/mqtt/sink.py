@@ -13,7 +13,7 @@ from stream_engine.engine.ports import Sink, Writing
 from stream_engine.engine.records import Records, count
 from stream_engine.errors import StreamEngineError
 
-from ..formats.json import event_text, keyed_texts
+from ..formats.text import Encoder
 from ..network import PATIENCE, Refusals
 from .address import Address, check_prefix, topic_for
 from .connection import Connection, MqttPort
@@ -59,7 +59,7 @@ class MqttSink(MqttPort, Sink):
         self._address = Address(address)
         check_prefix(self._address.topic)
         self.label = f"{self._address}/{self._address.topic}"
-        self._writing = writing
+        self._writing, self._encoder = writing, Encoder(writing.format, writing.digits)
         self._connection = Connection(self._address, self._notice)
         self._link: Link | None = None
         self._waiting: deque[Publication] = deque()
@@ -88,7 +88,7 @@ class MqttSink(MqttPort, Sink):
         await self._publish(self._encode(batch) if few else await asyncio.to_thread(self._encode, batch))
 
     async def notify(self, events: Sequence[Event]) -> None:
-        await self._publish([(event.key, event_text(event)) for event in events])
+        await self._publish([(event.key, self._encoder.event_text(event)) for event in events])
 
     async def _publish(self, publications: list[Publication]) -> None:
         self._waiting += publications
@@ -101,7 +101,7 @@ class MqttSink(MqttPort, Sink):
             self.remarks = self._refusals.take()
 
     def _encode(self, batch: Sequence[Records]) -> list[Publication]:
-        return list(keyed_texts(batch, self._writing.format, self._writing.digits))
+        return list(self._encoder.keyed_texts(batch))
 
     async def _delivered(self) -> None:
         stalled = 0.0

@@ -25,7 +25,7 @@ from ..engine.options import (
     as_text,
     items_of,
 )
-from ..engine.ports import path_of
+from ..engine.ports import path_of, scheme_of
 from ..errors import UsageError
 from ..state import recording
 
@@ -106,7 +106,8 @@ def _section(entry: Any, head: str, form: type[Any], shared: Table, where: str) 
     if extra := table.pop("options", None):
         if not isinstance(extra, dict):
             raise UsageError(f"{where}: options must be a table, such as {{ qos = 2 }}.")
-        subject += "?&"["?" in subject] + urlencode(list(_flatten(extra)), quote_via=quote)
+        mark = "#" if scheme_of(subject) in ("http", "https") else "?"  # there, the query is the server's
+        subject += ("&" if mark in subject else mark) + urlencode(list(_flatten(extra)), quote_via=quote)
     return subject, _convert(form, shared | table, where)
 
 

@@ -12,7 +12,7 @@ from quixstreams.core.stream import StreamFunction, VoidExecutor
 from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.sinks import BaseSink
 
-from ..adapters.formats.json import keyed_texts
+from ..adapters.formats.text import Encoder
 from ..adapters.kafka.messages import PartitionCheck, message
 from ..adapters.messages.decoder import Decoder, Message
 from ..engine.batch import Batch
@@ -33,13 +33,13 @@ _STRAY = "tick skipped: its series is not its message's Kafka key, so other work
 
 
 def forecast(frame: StreamingDataFrame, *, store: str = "forecasts", **options: Any) -> StreamingDataFrame:
-    """Replace each message by its records, as dicts keyed by their series.
+    """Replace each message by its records, keyed by their series: dicts, or text for line protocol.
 
     `options` are those of `stream-engine run`, such as `horizon=24, value=("temperature",)`.
     """
-    return attach(frame, from_keywords(StepOptions, options, "cluster"), store, RunStats()).apply(
-        msgspec.json.decode
-    )
+    chosen = from_keywords(StepOptions, options, "cluster")
+    decode = bytes.decode if chosen.format == "influx" else msgspec.json.decode
+    return attach(frame, chosen, store, RunStats()).apply(decode)
 
 
 def plan_for(options: StepOptions) -> Plan:
@@ -57,7 +57,7 @@ def plan_for(options: StepOptions) -> Plan:
 def attach(
     frame: StreamingDataFrame, options: StepOptions, store: str, stats: RunStats
 ) -> StreamingDataFrame:
-    """Like `forecast`, with each record as JSON."""
+    """Like `forecast`, with each record as bytes."""
     step = _Step(frame, options, store, stats)
     frame.processing_context.dataframe_registry.register_periodic_task(step.on_turn)
     frame.processing_context.sink_manager.register(_BeforeCommit(step.on_commit))
@@ -73,8 +73,7 @@ class _Step(StreamFunction):
         plan = plan_for(options)
         self._decoder = Decoder(reading_for(options, plan))
         self._shards = Shards(frame, store, plan)
-        self._format, self._stats = options.format or "nested", stats
-        self._digits = digits_of(options.digits)
+        self._encoder, self._stats = Encoder(options.format or "nested", digits_of(options.digits)), stats
         self._partitioned = any(topic.broker_config.num_partitions != 1 for topic in frame.topics)
         self._partition_check = PartitionCheck("and each partition makes a series of its own from its part")
         self._count = self._counted = 0
@@ -121,7 +120,7 @@ class _Step(StreamFunction):
                 self._partition_check.check(ticks.key, partition)
             for records in shard.engine.process(batch):
                 self._stats.records += count(records)
-                for key, text in keyed_texts(records, self._format, self._digits):
+                for key, text in self._encoder.keyed_texts(records):
                     self._pass_on(text, key, timestamp, None)
             self._stats.add(batch.remarks)
 

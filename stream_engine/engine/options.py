@@ -16,7 +16,7 @@ FOR_HISTORY = ("rename", "timezone", "decimal", "encoding")
 
 _COMMAND_LINE_ONLY = {"dry_run", "no_state", "sources", "sinks", "histories"}
 _SETTINGS, _CAPACITY = Settings(), Capacity()
-_FORMAT = "nested|flat", "The shape of JSON records; by default nested."
+_FORMAT = "nested|flat|long|influx", "The shape of records; by default nested JSON."
 _DIGITS = "N|auto|all", "Significant digits in text; auto keeps as many as the interval warrants.", "all"
 _ZONE = "ZONE", "The zone of routines, of days, and of times that name none, such as Europe/Rome."
 _FUTURE = "COL", "An input whose future is given, in rows with nothing to forecast.", ()
@@ -135,7 +135,7 @@ class EngineOptions(KeyOptions):
 class SinkOptions:
     """Those that each sink can have of its own."""
 
-    format: Literal["nested", "flat"] | None = _option(*_FORMAT)
+    format: Literal["nested", "flat", "long", "influx"] | None = _option(*_FORMAT)
     digits: int | str = _option(*_DIGITS)
     publish: Literal["every", "latest"] = _option(
         "every|latest", "latest sends only each key's newest forecast when the sink is behind.", "every"
@@ -192,7 +192,7 @@ class ExplainOptions(EngineOptions, ColumnOptions):
 class StepOptions(EngineOptions, ColumnOptions):
     """Those of the step in a Quix Streams application."""
 
-    format: Literal["nested", "flat"] | None = _option(*_FORMAT)
+    format: Literal["nested", "flat", "long", "influx"] | None = _option(*_FORMAT)
     digits: int | str = _option(*_DIGITS)
 
 

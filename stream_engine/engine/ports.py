@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .batch import Batch, Remarks
     from .records import Records
 
-Format = Literal["nested", "flat"]
+Format = Literal["nested", "flat", "long", "influx"]
 Digits = int | Literal["auto", "all"]  # significant ones; or as many as the interval warrants
 
 

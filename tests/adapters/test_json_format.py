@@ -16,7 +16,7 @@ def plain(numbers):
 
 @pytest.mark.parametrize("at_once", [1, 200, 10**6])
 def test_keys_of_any_shape_and_name_share_a_batch(monkeypatch, at_once):
-    monkeypatch.setattr(json_format, "_NUMBERS_AT_ONCE", at_once)
+    monkeypatch.setattr(json_format, "NUMBERS_AT_ONCE", at_once)
     kinds = [
         lambda i: {"key": '100%b "[a]",\n', "time": stamp(i), "%d": i % 7, "é],": None if i % 5 else 1e-30},
         lambda i: {"key": "short", "time": i / 2, "value": -1e20 * (i % 3)},

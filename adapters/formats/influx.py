@@ -1,0 +1,209 @@
+"""Records, standings and events as InfluxDB's line protocol.
+
+A point is stamped with the time that it is about, and its tags say nothing of when it was made. So a newer
+forecast overwrites an older one.
+"""
+
+import logging
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+
+import numpy as np
+import orjson
+
+from stream_engine.engine.alerts.events import Event
+from stream_engine.engine.batch import NO_TIME, in_seconds
+from stream_engine.engine.durations import MINUTE, SECOND
+from stream_engine.engine.ports import Digits, extra_names
+from stream_engine.engine.records import Records
+from stream_engine.models.forecast import Layout
+
+from .fields import FIELDS, TOTAL_FIELDS, Column, Group, Time, extras, groups, in_order, shortened
+from .flat import targets
+from .json import NUMBERS_AT_ONCE, fill
+
+log = logging.getLogger(__name__)
+
+OPENING = re.compile(rb"forecast(_total|_alert|_event)?,(alert|channel|key)=")  # of every line
+PERIOD_NAMES = ("current", "next")
+
+_AHEAD = [field for field in FIELDS.values() if field.per == "step"]
+_NOW = [field for field in FIELDS.values() if field.per == "channel" and field.kind is float]
+_SUMS = [field for field in TOTAL_FIELDS.values() if field.kind is not Time]
+
+_FURTHEST_SHIFT = 15 * MINUTE  # more is no jitter, but a change of the clocks
+_MOST_PHASES = 100_000
+
+# Line protocol has no null. So what is unknown is first written as this byte, which no tag can hold. A line
+# whose first field or time is unknown is then left out, and so is any other unknown field.
+_UNKNOWN = b"\x1f"
+_UNKNOWN_FIELD = re.compile(rb",[\w.-]++=\x1f")
+_FIRST_AHEAD, _FIRST_NOW = (b" %b=\x1f" % fields[0].name.encode() for fields in (_AHEAD, _NOW))
+
+# A tag cannot hold a line break, and databases disagree on a backslash that could be read as an escape.
+_UNSPELLABLE = re.compile(r"[\x00-\x1f\x7f]|\\(?=[\\,= ]|\Z)")
+_SPECIAL = re.compile(r"[,= ]")
+
+
+class LineProtocol:
+    """Spells one sink's records. It remembers only where each key's steps fall."""
+
+    def __init__(self, digits: Digits) -> None:
+        self._digits = digits
+        self._phases: dict[tuple[str, int], int] = {}  # by key and step, the first time that was seen
+        self._warned = False
+
+    def texts(self, batch: Sequence[Records]) -> list[bytes]:
+        """Each record's lines, in the order of the ticks. A record with no date has none."""
+        alike = groups(batch, self._digits, NUMBERS_AT_ONCE)
+        texts = [text for group in alike for text in self._spell(group)]
+        return in_order(texts, [records for group in alike for records in group.parts])
+
+    def _spell(self, group: Group) -> list[bytes]:
+        whole, count = group.whole, len(group.whole.times)
+        if whole.times.dtype.kind != "M":
+            self._warn(whole.key, "its clock is a plain number", "give its ticks dates")
+            return [b""] * count
+        times = np.vstack([whole.times, targets(whole, group.horizon, group.horizon)]).view(np.int64).T
+        if (lacking := (times[:, 1] == NO_TIME) & (whole.forecast.ready | (times[:, 0] == NO_TIME))).any():
+            key = group.parts[np.searchsorted(np.cumsum(group.lengths), lacking.argmax(), "right")].key
+            self._warn(key, "the times of its steps are unknown", "add --every, such as --every 1m")
+        times = np.where(times == NO_TIME, NO_TIME, times - self._jitter(group)[:, None])
+
+        # Each array has the axes (records, channels, …), as the lines do.
+        steps = [*map(group.array, _AHEAD), *extras(whole.forecast).values()]
+        numbers = [
+            np.stack([group.array(field) for field in _NOW], axis=-1),
+            np.stack(steps, axis=-1).swapaxes(1, 2),
+        ]
+        if totals := whole.totals:
+            numbers.append(np.stack([group.array(field) for field in _SUMS], axis=-1).swapaxes(1, 2))
+            times = np.hstack([times, totals.end.view(np.int64)])
+        values = np.concatenate([array.reshape(count, group.width, -1) for array in numbers], axis=2)
+        ahead = np.tile(np.arange(1, group.horizon + 1), count * group.width)
+        arrays = [
+            orjson.dumps(array.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)
+            for array in (values, times.repeat(group.width, axis=0), ahead)
+        ]
+        gaps = np.flatnonzero(~np.isfinite(values).all(axis=(1, 2)) | (times == NO_TIME).any(axis=1))
+        if len(gaps):
+            arrays = [text.replace(b"null", _UNKNOWN).replace(b"%d" % NO_TIME, _UNKNOWN) for text in arrays]
+
+        templates = [
+            b"\n".join([_template(part.key, name, group.layout, bool(totals)) for name in part.channels])
+            for part in group.parts
+        ]
+        texts = fill(templates, group.lengths, arrays, [1] * len(arrays))
+        for row in gaps.tolist():
+            texts[row] = _without_unknowns(texts[row])
+        for part, end in zip(group.parts, np.cumsum(group.lengths).tolist(), strict=True):
+            if part.standings and times[end - 1, 0] != NO_TIME:
+                texts[end - 1] = b"\n".join(filter(None, [texts[end - 1], *self._standings(part)]))
+        return texts
+
+    def _jitter(self, group: Group) -> Column:
+        """How far each record is off its key's steps. With that left in, no two targets would coincide."""
+        whole = group.whole
+        times, steps = (
+            whole.times.view(np.int64),
+            np.rint(np.nan_to_num(whole.steps) * SECOND).astype(np.int64),
+        )
+        steps[times == NO_TIME] = 0
+        if whole.target_times is not None:
+            steps[~np.isnat(whole.target_times[:, 0])] = 0
+        owners = np.arange(len(group.parts)).repeat(group.lengths)
+        changes = np.append(True, (np.diff(owners) != 0) | (np.diff(steps) != 0))
+        if len(self._phases) > _MOST_PHASES:
+            self._phases.clear()
+        firsts = zip(*(array[changes].tolist() for array in (owners, steps, times)), strict=True)
+        phases = [self._phases.setdefault((group.parts[n].key, step), time) for n, step, time in firsts]
+        steps = steps.clip(1)
+        off = (times - np.take(phases, changes.cumsum() - 1) + steps // 2) % steps - steps // 2
+        return np.where(np.abs(off) <= _FURTHEST_SHIFT, off, 0)
+
+    def _standings(self, records: Records) -> list[bytes]:
+        now, lines = float(in_seconds(records.times[-1:])[0]), []
+        for standing in records.standings:
+            probability = shortened(np.array(standing.probability), self._digits, np.array(1.0))
+            fields = {"firing": standing.firing, "probability": float(probability)}
+            for name in ("expected", "earliest", "latest"):
+                fields[f"{name}_in"] = float(np.maximum(np.rint(getattr(standing, name) - now), 0))
+            lines.append(_line("forecast_alert", standing.alert, records.key, fields, records.times[-1]))
+        return lines
+
+    def _warn(self, key: str, cause: str, remedy: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "Line protocol needs dates, so it lacks forecasts of %.100r: %s; %s.", key, cause, remedy
+            )
+
+
+def event_line(event: Event) -> bytes:
+    """One with no date is stamped by the database."""
+    fields = {
+        name: getattr(event, name) for name in event.__struct_fields__ if name not in ("alert", "key", "time")
+    }
+    for name in ("expected", "earliest", "latest"):  # a field has one type, whatever the key's clock
+        fields[name] = None if fields[name] is None else str(fields[name])
+    time = np.datetime64(event.time.rstrip("Z"), "ns") if isinstance(event.time, str) else None
+    return _line(
+        "forecast_event", event.alert, event.key, {"firing": event.status == "firing"} | fields, time
+    )
+
+
+def _line(
+    measurement: str, alert: str, key: str, fields: Mapping[str, object], time: np.datetime64 | None
+) -> bytes:
+    known = [f"{name}={text}" for name, value in fields.items() if (text := _field(value))]
+    stamp = "" if time is None else f" {time.astype(np.int64)}"
+    return f"{measurement}{_tags(alert=alert, key=key)} {','.join(known)}{stamp}".encode()
+
+
+def _field(value: object) -> str | None:
+    if isinstance(value, str):
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", re.sub(r"[\x00-\x1f]", " ", value)) + '"'
+    if isinstance(value, int):
+        return f"{value:d}i"
+    return repr(float(value)) if isinstance(value, float) and math.isfinite(value) else None
+
+
+def _tags(**tags: str) -> str:
+    """Line protocol has no empty tag."""
+    spellable = {
+        name: _UNSPELLABLE.sub(lambda found: f"%{ord(found[0]):02X}", text) for name, text in tags.items()
+    }
+    return "".join(f",{name}=" + _SPECIAL.sub(r"\\\g<0>", text) for name, text in spellable.items() if text)
+
+
+def _template(key: str, channel: str, layout: Layout, totals: bool) -> bytes:
+    """For `fill`: byte 0 stands for the next number, 1 for the next time, and 2 for a count of steps."""
+    tags = _series(key, channel)
+    now, ahead, sums = _endings(layout)
+    text = b"forecast%b%b" % (tags, now) + b"\nforecast%b%b" % (tags, ahead) * layout.horizon
+    for period in PERIOD_NAMES * totals:
+        text += b"\nforecast_total%b,period=%b%b" % (tags, period.encode(), sums)
+    return text
+
+
+@lru_cache(maxsize=32_768)
+def _series(key: str, channel: str) -> bytes:
+    return _tags(channel=channel, key=key).encode()
+
+
+@cache
+def _endings(layout: Layout) -> list[bytes]:
+    now, ahead, sums = ([f"{field.name}=\0" for field in fields] for fields in (_NOW, _AHEAD, _SUMS))
+    ahead += [*(f"{name}=\0" for name in extra_names(layout.quantiles, layout.moments)), "ahead=\2i"]
+    return [f" {','.join(fields)} \1".encode() for fields in (now, ahead, sums)]
+
+
+def _without_unknowns(text: bytes) -> bytes:
+    lines = [
+        line
+        for line in text.split(b"\n")
+        if not (line.endswith(_UNKNOWN) or _FIRST_AHEAD in line or _FIRST_NOW in line)
+    ]
+    return _UNKNOWN_FIELD.sub(b"", b"\n".join(lines))
