@@ -221,8 +221,8 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
     if options.total is not None:
         from .totals import TotalStage, period_of  # it imports numba
 
-        period = period_of(options.total, bars.step if bars else None)
-        stage = partial(TotalStage, period, settings, bars is not None, rule.bounds)
+        step = bars.step if bars else 0
+        stage = partial(TotalStage, period_of(options.total, step), settings, step, rule.bounds)
         rule = replace(rule, stages={"totals": stage, **rule.stages})
     return rule
 

@@ -1,65 +1,329 @@
-"""The stage of `--total`: each channel's sum over the rest of this period, and over the next."""
+"""The stage of `--total`: each channel's sum over the rest of this period, and over the next.
+
+A key's own model may see only a few ticks ahead. So its values are added up in slots (see
+`timing/slots.py`), and a second forecaster learns those. Times are nanoseconds.
+"""
 
 from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ..errors import UsageError
-from ..models.settings import Bounds, Settings
-from ..models.times import as_seconds, offsets_of
-from .batch import in_seconds
+from ..models.forecaster import Forecaster
+from ..models.settings import LARGEST, Bounds, Settings
+from ..models.stream import grown_bytes
+from ..models.times import offsets_of
+from ..models.totals import PastSums, add_up, calibrate, moments_of, outcomes
+from ..numerics.arrays import Flags, Floats, Ints
+from .batch import Names
 from .durations import DAY, SECOND, duration_text, parse_duration
 from .records import PERIODS, Records, Totals
+from .timing.bars import in_nanoseconds
+from .timing.clock import JITTER
+from .timing.edges import LATEST
+from .timing.slots import Filling, Grid, OpenSlot, slot_for
+
+_YEAR, _WEEK, _MONDAY = 366 * DAY, 7 * DAY, 4 * DAY  # 1970 began on a Thursday
+_FIRST_TICKS = 13  # after which a key's clock has found any step
+_KEPT = 1200  # slots whose sums are remembered: 50 days
+_TAIL = 1e-4  # no sum lies beyond that of these quantiles, which keep within any floor or ceiling
+_SLOTS_AT_ONCE = 256  # slots x channels
 
 
-def period_of(text: str, step: int | None) -> int:
-    """In nanoseconds. `step` is that of any bars."""
-    period = DAY if text == "day" else parse_duration("--total", text)
-    if step and step > period:
+def period_of(text: str, step: int) -> int:
+    """`step` is that of any bars, or 0."""
+    try:
+        period = parse_duration("--total", f"1{text}" if text in ("hour", "day", "week", "month") else text)
+    except UsageError:
+        period = 0
+    if not SECOND <= period <= _YEAR:
+        raise UsageError(f"--total {text!r} must be day, or a duration from 1s to 1y, such as 1h, 1w or 1mo.")
+    if step > period:
         raise UsageError(f"--total {text} is shorter than a step of {duration_text(step)}; shorten --every.")
     return period
 
 
+class _Rows(NamedTuple):
+    """A key's records, as far as totals need them."""
+
+    times: Ints
+    steps: Ints  # 0 while there is none
+    due: Ints  # the time of the next record, or of this one if that is unknown
+    values: Floats
+
+    def cut(self, first: int, stop: int) -> "_Rows":
+        columns: list[Any] = [column[first:stop] for column in self]
+        return _Rows(*columns)
+
+
+class _State(Struct):
+    """All that a stage stores. The last axis of each array of floats is the channels."""
+
+    made_for: tuple[int, str | None, int]  # the period, the zone and the step of any bars
+    dated: bool
+    channels: Names
+    early: list[tuple[int, int, int]]  # the first ticks, which wait until they have shown their spacing
+    arrays: dict[str, Any]
+    slot: int = 0  # its length
+    step: int = 0  # the latest that the key had
+    open: OpenSlot = field(default_factory=OpenSlot)
+    model: bytes = b""
+
+
 class TotalStage:
-    """Expects each period to be like the last."""
+    """Gives records their `totals`."""
 
     def __init__(
-        self,
-        period: int,
-        settings: Settings,
-        bars: bool,
-        bounds: Callable[[str], Bounds],
-        saved: bytes | None,
+        self, period: int, settings: Settings, bars: int, bounds: Callable[[str], Bounds], saved: bytes | None
     ) -> None:
-        self._period, self._zone, self._bars = period / SECOND, settings.timezone, bars
-        self._past: list[tuple[float, dict[str, float]]] = msgspec.msgpack.decode(saved) if saved else []
-
-    def process(self, records: Records) -> Records:
-        dated, now = records.times.dtype.kind == "M", in_seconds(records.times)
-        changes, offsets = offsets_of(self._zone if dated else None)
-        local = now + offsets[np.searchsorted(changes, now, "right") - 1]
-        ends = (local[:, None] // self._period + np.arange(1, PERIODS + 1)) * self._period
-        if dated:
-            ends = as_seconds(ends.ravel().astype("M8[s]"), self._zone, np.nan).reshape(ends.shape)
-        first = np.minimum(now + (not self._bars) * np.nan_to_num(records.steps), ends[:, 0])
-        starts, value = (
-            np.column_stack([first, ends[:, 0]]),
-            np.empty((len(now), PERIODS, len(records.channels))),
-        )
-        for row, (time, observed) in enumerate(zip(now.tolist(), records.observed.tolist(), strict=True)):
-            self._past = [tick for tick in self._past if tick[0] > time - self._period]
-            self._past.append((time, dict(zip(records.channels, observed, strict=True))))
-            past = np.array([[tick.get(name, 0.0) for name in records.channels] for _, tick in self._past])
-            rest = [when + self._period < ends[row, 0] + 1e-3 * self._bars for when, _ in self._past]
-            value[row] = np.nansum(past[rest], axis=0), np.nansum(past, axis=0)
-        edges = [
-            np.rint(edge * 1e6).astype("M8[us]").astype("M8[ns]") if dated else edge
-            for edge in (starts, ends)
-        ]
-        unknown = np.full(value.shape, np.nan)
-        return replace(records, totals=Totals(edges[0], edges[1], value, unknown, unknown))
+        """`bars` is their step, or 0."""
+        self._period, self._bars, self._bounds = period, bars, bounds
+        self._level, self._zone = settings.level, settings.timezone
+        state = msgspec.msgpack.decode(saved, type=_State) if saved else None
+        if state and state.made_for == (period, self._zone, bars):
+            for name, (shape, data) in state.arrays.items():
+                state.arrays[name] = np.frombuffer(data, "<f8").reshape(shape).copy()
+            self._adopt(state)
+        else:
+            self._start(True, ())
 
     def to_bytes(self) -> bytes:
-        return msgspec.msgpack.encode(self._past)
+        arrays = {name: (each.shape, each.astype("<f8").tobytes()) for name, each in self._arrays.items()}
+        model = self._model.to_bytes() if self._state.slot else b""
+        return msgspec.msgpack.encode(replace(self._state, arrays=arrays, model=model))
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory that it will hold."""
+        width = max(len(self._state.channels), 1)
+        return width * (grown_bytes(self._model.settings, 1, 0) + _KEPT * PERIODS * 3 * 8)
+
+    def _start(self, dated: bool, channels: Names) -> None:
+        width = len(channels)
+        arrays = {
+            "early": np.empty((0, width)),
+            "open": np.zeros((2, width)),  # the open slot's sum, and how many values are in it
+            "slots": np.empty((0, 2, width)),  # each of the latest, and the mean that was expected next
+            # For the rest of the period and for the next, as of each slot: their first step and their stop;
+            "ranges": np.empty((0, PERIODS, 2)),
+            "past": np.empty((0, PERIODS, 3, width)),  # and their mean, spread and miss.
+            "latest": np.full((3, 3, width), np.nan),  # as from `_learn`
+        }
+        self._adopt(_State((self._period, self._zone, self._bars), dated, channels, [], arrays))
+
+    def _adopt(self, state: _State) -> None:
+        self._state, self._arrays = state, state.arrays
+        self._offsets = offsets_of(self._zone if state.dated else None)
+        weekly = state.dated and self._period % _WEEK == 0 and self._bars <= DAY
+        self._periods = Grid(self._period, self._offsets, _MONDAY * weekly)
+        slot = state.slot or self._period
+        self._slots = self._periods if slot == self._period else Grid(slot, self._offsets)
+        self._per_period = self._period / slot
+        # A month may be longer than the mean one, and a day by an hour.
+        horizon = 2 * int(np.ceil(self._per_period * 1.02)) + 1
+        settings = Settings(horizon, quantiles=(_TAIL, 1 - _TAIL), moments=True, timezone=self._zone)
+        self._model = (
+            Forecaster.from_bytes(state.model, settings)
+            if state.model
+            else Forecaster(**msgspec.structs.asdict(settings))
+        )
+        state.model = b""
+
+    def _arrange(self, channels: Names) -> None:
+        state = self._state
+        columns = [state.channels.index(name) if name in state.channels else None for name in channels]
+        for name in self._arrays.keys() - {"ranges"}:
+            each = self._arrays[name]
+            new = np.full((*each.shape[:-1], 1), 0.0 if name == "open" else np.nan)
+            self._arrays[name] = np.concatenate([each, new], -1)[
+                ..., [-1 if c is None else c for c in columns]
+            ]
+        if len(self._arrays["slots"]):
+            self._model.rearrange(columns)
+        state.channels = channels
+
+    def process(self, records: Records) -> Records:
+        dated, times = records.times.dtype.kind == "M", in_nanoseconds(records.times)
+        timed = np.abs(times.astype(float)) < LATEST - 3 * _YEAR
+        edges = np.full((PERIODS + 1, len(times)), np.nan).astype(records.times.dtype)
+        totals = np.full((3, len(times), PERIODS, len(records.channels)), np.nan)
+        if timed.any():
+            if dated != self._state.dated:
+                self._start(dated, records.channels)
+            elif records.channels != self._state.channels:
+                self._arrange(records.channels)
+            rows = self._rows(records, times, timed)
+            periods = self._periods.of(rows.times)
+            known = self._periods.starts(periods + np.arange(PERIODS + 1)[:, None])
+            known[0] = (
+                rows.times if self._bars else np.minimum(self._after_a_step(rows.times, rows.steps), known[1])
+            )
+            edges[:, timed] = known.view("M8[ns]") if dated else known / SECOND
+            totals[:, timed] = self._within_bounds(self._follow(rows, periods, known[0]), known, rows.steps)
+            np.copyto(totals, np.nan, where=np.isnan(records.forecast.value[:, :1]))  # the channel is stale
+        return replace(records, totals=Totals(edges[:-1].T, edges[1:].T, *totals))
+
+    def _rows(self, records: Records, times: Ints, timed: Flags) -> _Rows:
+        times, values = times[timed], records.observed[timed]
+        steps = np.rint(np.nan_to_num(records.steps[timed]) * SECOND).clip(0, _YEAR).astype(np.int64)
+        steps = np.full_like(steps, self._bars) if self._bars else steps
+        due = self._after_a_step(times, steps)
+        if records.target_times is not None:
+            listed = records.target_times[timed, 0].view(np.int64)
+            due = np.where(listed > times, listed, due)
+        return _Rows(times, steps, due, np.where(np.abs(values) <= LARGEST, values, np.nan))
+
+    def _after_a_step(self, times: Ints, steps: Ints) -> Ints:
+        """Steps of whole days follow the local clock."""
+        changes, offsets = self._offsets
+        if len(changes) == 1:
+            return times + steps
+        before, after = offsets[changes.searchsorted(np.array([times, times + steps]) / SECOND, "right") - 1]
+        return np.asarray(times + steps + (steps % DAY == 0) * (before - after).astype(np.int64) * SECOND)
+
+    def _within_bounds(self, totals: Floats, edges: Ints, steps: Ints) -> Floats:
+        """A key may have any number of ticks, or be closed, so a sum can always be zero."""
+        given = np.array([self._bounds(name) for name in self._state.channels], float)
+        if np.isnan(given).all():
+            return totals
+        counts = np.where(steps > 0, np.ceil(np.diff(edges, axis=0) / np.maximum(steps, 1)), LARGEST).T[
+            ..., None
+        ]
+        least, most = counts * np.minimum(given[:, 0], 0), counts * np.maximum(given[:, 1], 0)
+        return np.where(totals < least, least, np.where(totals > most, most, totals))
+
+    def _follow(self, rows: _Rows, periods: Ints, starts: Ints) -> Floats:
+        """(3, rows, periods, channels): the totals from `starts` to the end of `periods`, and of the next."""
+        totals = np.full((3, len(periods), PERIODS, rows.values.shape[1]), np.nan)
+        changes = np.flatnonzero(rows.steps[1:] != rows.steps[:-1]) + 1
+        for first, stop in pairwise([0, *changes.tolist(), len(periods)]):
+            self._note_step(int(rows.steps[first]))
+            if not self._state.slot:
+                first += self._wait(rows.cut(first, stop))
+            if first < stop:
+                part = slice(first, stop)
+                opened, latest = self._take(rows.cut(first, stop))
+                totals[:, part] = self._as_of(opened, latest, periods[part], starts[part], rows.steps[part])
+        return totals
+
+    def _note_step(self, step: int) -> None:
+        """With another step, the same values add up to other sums."""
+        state = self._state
+        was = state.step or min(step, state.slot)
+        if step and state.slot and abs(step - was) > JITTER * was:
+            self._start(state.dated, state.channels)
+        self._state.step = step or self._state.step
+
+    def _wait(self, rows: _Rows) -> int:
+        """Hold the first ticks until a slot can be chosen, and then take them. Returns how many it held."""
+        state, step = self._state, int(rows.steps[0])
+        count = 0 if step else min(_FIRST_TICKS - 1 - len(state.early), len(rows.times))
+        state.early += zip(*(each[:count].tolist() for each in rows[:3]), strict=True)
+        self._arrays["early"] = np.vstack([self._arrays["early"], rows.values[:count]])
+        if count < len(rows.times):
+            times, _, due = np.array(state.early, np.int64).reshape(-1, 3).T
+            interval = step or int(np.abs(np.diff([*times, rows.times[count]])).min())
+            values, self._arrays["early"] = self._arrays["early"], self._arrays["early"][:0]
+            state.slot, state.early = slot_for(self._period, interval), []
+            self._adopt(state)
+            if len(times):
+                self._take(_Rows(times, np.full_like(times, step), times + step if step else due, values))
+        return count
+
+    def _take(self, rows: _Rows) -> tuple[Ints, Floats]:
+        """Learn rows of one step. Gives the open slot after each, and the totals as of that slot's start."""
+        state, step = self._state, int(rows.steps[0])
+        filled = Filling(state.open, self._slots, step, bool(self._bars))
+        into, done, opened = filled.add(rows.times, rows.due)
+        sums = np.zeros((len(filled.numbers) + 2, 2, rows.values.shape[1]))  # the last is for old ticks
+        sums[0], seen = self._arrays["open"], ~np.isnan(rows.values)
+        np.add.at(sums, into, np.stack([np.where(seen, rows.values, 0.0), seen], axis=1))
+        self._arrays["open"] = sums[-2].copy()
+        latest = np.full((len(sums), *self._arrays["latest"].shape), np.nan)
+        latest[0] = self._arrays["latest"]
+        if filled.numbers:
+            values, wanted = (
+                filled.values(sums[:-2, 0], sums[:-2, 1]),
+                np.isin(np.arange(1, len(sums) - 1), done),
+            )
+            numbers, most = np.array(filled.numbers), max(_SLOTS_AT_ONCE // values.shape[1], 1)
+            for part in (slice(row, row + most) for row in range(0, len(values), most)):
+                latest[1:-1][part][wanted[part]] = self._learn(numbers[part], values[part], wanted[part])
+            self._arrays["latest"] = latest[-2].copy()
+        return opened, latest[done]
+
+    def _learn(self, numbers: Ints, values: Floats, wanted: Flags) -> Floats:
+        """Learn slots. After each that is `wanted`, gives (3 sums, 3 as from `calibrate`, channels).
+
+        The sums are the rest of the period, that less its first slot, and the next period.
+        """
+        arrays, begun = self._arrays, self._slots.starts(numbers)
+        forecast = self._model.update_many(values, times=begun / SECOND if self._state.dated else None)
+        moments, horizon, half = moments_of(forecast), self._model.settings.horizon, self._state.slot // 2
+        period = self._periods.of(self._slots.starts(numbers + 1) + half)
+        ends = (
+            self._slots.of(self._periods.starts(period[:, None] + np.array([1, 2])) + half)
+            - numbers[:, None]
+            - 1
+        )
+        ranges = np.stack([ends[:, :1] * [0, 1], ends], axis=-1)
+
+        def steps_in(ranges: Any) -> Flags:
+            steps = np.arange(horizon)
+            return np.asarray((ranges[..., :1] <= steps) & (steps < ranges[..., 1:]))[:, :, None]
+
+        chosen = steps_in(np.insert(ranges, 1, ranges[:, 0] + [1, 0], axis=1))
+        tails = forecast.quantiles.transpose(3, 0, 2, 1)
+        means, spreads, least, most = add_up(np.concatenate([moments, tails])[:, :, None], chosen)
+        slots = np.concatenate([arrays["slots"], np.stack([values, moments[0, :, :, 0]], axis=1)])
+        ranges = np.concatenate([arrays["ranges"], ranges])
+        past = np.concatenate([arrays["past"], np.stack([means, spreads, means], axis=2)[:, ::2]])
+        # A sum is settled once all of its slots have come, which is within a horizon.
+        recent = past[-len(slots) :]
+        came = outcomes(slots[:, 0], slots[:, 1], np.arange(len(slots)), steps_in(ranges[-len(slots) :]))
+        recent[:, :, 2] = came - recent[:, :, 0]
+        kept = self._lags[-1]
+        arrays.update(slots=slots[-horizon:].copy(), ranges=ranges[-kept:].copy(), past=past[-kept:].copy())
+
+        origins = np.arange(len(past) - len(values), len(past))[wanted]
+        like, steps = self._like(origins, past, ranges), chosen[wanted].sum(axis=-1)
+        totals = calibrate(means[wanted], spreads[wanted], steps, like, self._level)
+        least, most = least[wanted], most[wanted]
+        return np.where(totals < least, least, np.where(totals > most, most, totals)).transpose(1, 2, 0, 3)
+
+    @property
+    def _lags(self) -> Ints:
+        """How many slots ago it was the same time of an earlier period, or a slot sooner or later."""
+        count = min(max(round(_KEPT / self._per_period), 12), 100)
+        same = np.rint(np.arange(1, count + 1) * self._per_period).astype(np.int64)
+        return np.unique((same[:, None] + [-1, 0, 1]).clip(1))
+
+    def _like(self, origins: Ints, past: Floats, ranges: Floats) -> PastSums:
+        """The settled sums of about the same length and time, as (origins, 3 sums, channels, lags)."""
+        lags, kinds = self._lags, [0, 0, 1]
+        earlier = origins[:, None] - lags
+        rows, lengths = earlier.clip(0), ranges[..., 1] - ranges[..., 0]
+        alike = np.abs(lengths[rows] - lengths[origins, None]) <= np.maximum(lengths[origins, None] / 4, 1)
+        usable = (earlier >= 0)[..., None] & (ranges[rows, :, 1] <= lags[:, None]) & alike
+        worth = usable * (0.5 ** (2 * lags / lags[-1]) / min(self._per_period, 3))[:, None]
+        spreads, misses = past[rows][:, :, kinds, 1:].transpose(3, 0, 2, 4, 1)
+        worth = worth[..., kinds].swapaxes(1, 2)[:, :, None]
+        return PastSums(np.where(worth > 0, misses, np.nan), spreads, worth)
+
+    def _as_of(self, opened: Ints, latest: Floats, periods: Ints, starts: Ints, steps: Ints) -> Floats:
+        """The totals of `_follow`, from those as of the start of each row's open slot."""
+        begun, ended = self._slots.starts(np.array([opened, opened + 1]))
+        gone = (starts - begun) // np.maximum(steps, 1) * np.maximum(steps, 1)
+        share = (gone / np.maximum(ended - begun, 1)).clip(0, 1)[:, None, None]
+        rest = latest[:, 0] + share * (latest[:, 1] - latest[:, 0])
+        # The next step may be in a later period than its record, and nothing comes before it.
+        later = (self._periods.of(begun + self._state.slot // 2) - periods)[:, None, None]
+        nothing = np.where(np.isnan(latest[:, 0, :1]), np.nan, 0.0)
+        this = np.where(later == 0, rest, nothing)
+        following = np.where(later == 0, latest[:, 2], np.where(later == 1, rest, nothing))
+        return np.stack([this, following]).transpose(2, 1, 0, 3)

@@ -19,13 +19,15 @@ from .crossing import Crossing, crossing
 from .explanation import Explanation, explain
 from .forecast import Forecast
 from .future_inputs import forecast_with_inputs
-from .settings import MAX_LOOKAHEAD, Bounds, Settings, check_count
+from .settings import MAX_HORIZON, MAX_LOOKAHEAD, Bounds, Settings, check_count
 from .stream import Stream, rearranged
 from .times import as_seconds
+from .totals import Replay, Total
 from .values import as_floats, is_missing, mark, name_columns
 
 _ALL = slice(None)
 _LONGEST_BRIDGE = 256
+_MOST_REPLAYS = 4
 
 
 class Forecaster:
@@ -78,6 +80,7 @@ class Forecaster:
         self._stream: Stream | None = None
         self._channel_axis: int | slice = 0
         self._tick = np.empty((1, 1))  # making an array for each would cost a tenth of an update
+        self._replays: dict[int, Replay] = {}  # by their horizons
         self._lock = threading.Lock()  # the step runs without the GIL
 
     def update(self, value: ArrayLike | None, inputs: ArrayLike | None = None, time: Any = None) -> Forecast:
@@ -162,6 +165,33 @@ class Forecaster:
             stream = self._stream or Stream(self.settings, 1, 0)
             steps = self.settings.horizon if within is None else within
             return crossing(stream, above, below, steps, self._channel_axis)
+
+    def total(self, start: int = 0, stop: int | None = None) -> Total:
+        """The sum over the steps of `value[start:stop]`: its mean, and an interval calibrated on past sums.
+
+        `stop` may lie beyond the horizon. The forecasts do not change.
+
+        >>> forecaster = Forecaster(horizon=4)
+        >>> forecaster.learn([1.0, 2.0, 3.0, 4.0] * 100)
+        >>> round(forecaster.total().value, 1), round(forecaster.total(2, 10).value, 1)
+        (10.0, 20.0)
+        """
+        horizon = self.settings.horizon
+        stop = horizon if stop is None else stop
+        check_count("start", start, -horizon, MAX_HORIZON)
+        check_count("stop", stop, -horizon, MAX_HORIZON)
+        start, stop = (int(end) + horizon * (end < 0) for end in (start, stop))
+        if start > stop:
+            raise UsageError(f"start is step {start}, which is after stop at {stop}; give a later stop")
+        with self._lock:
+            stream, horizon = self._stream, max(horizon, stop)
+            totals = np.full((3, stream.channels if stream else 1), np.nan if start < stop else 0.0)
+            if stream and stream.ticks and start < stop:
+                replay = self._replays.pop(horizon, None)
+                replay = replay if replay and replay.stream is stream else Replay(stream, horizon)
+                self._replays = dict([*self._replays.items(), (horizon, replay)][-_MOST_REPLAYS:])
+                totals = replay.total(start, stop)
+            return Total(*(totals if self._channel_axis == _ALL else totals[:, 0].tolist()))
 
     def explain(self, names: Sequence[str] | None = None) -> Explanation:
         """The mix's weights, the RRC's equations and any factors. Name the channels, then the inputs."""
@@ -270,7 +300,7 @@ class Forecaster:
         return self._stream, ticks
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_replays")}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields, _lock=threading.Lock())
+        vars(self).update(fields, _lock=threading.Lock(), _replays={})

@@ -202,9 +202,10 @@ class KeyCache:
     def _weigh(self, series: Series) -> None:
         key, width = series.key, series.width
         size = _KEY_BYTES + _COLUMN_BYTES * width + getattr(series.model.learner, "nbytes", 0)
-        self._charge(key, size)
         if width and 2 * size >= self._full_size(key, width, len(series.inputs)):
             self._grown[key] = width
+            size += sum(getattr(stage, "nbytes", 0) for stage in series.model.stages.values())
+        self._charge(key, size)
 
     def _charge(self, key: str, size: int) -> None:
         self._bytes += size - self._sizes.get(key, 0)

@@ -129,7 +129,7 @@ class Bars:
         # The wall clock has its say after all of the batch's ticks, which may come in several parts.
         end = timeline.MORE
         if rows:
-            times, values = _nanoseconds(rows.times), rows.values
+            times, values = in_nanoseconds(rows.times), rows.values
             if self._dated != (rows.times.dtype.kind == "M"):
                 self._align(self._zone, dated=not self._dated)
             if batch.source != self.source:  # two sources' batches are not in the order of their `now`
@@ -176,7 +176,7 @@ class Bars:
         Also gives the time up to which bars have had records. The bars are of no use afterwards.
         """
         published = int(self._starts(np.array([self._last_issued + 1]))[0])
-        bars, values = [self._bars_of(_nanoseconds(stamps) - self.rule.step // 2)], [history]
+        bars, values = [self._bars_of(in_nanoseconds(stamps) - self.rule.step // 2)], [history]
         nothing = np.empty(0, np.int64), np.empty((0, len(self._names)))
         self._state["waiting"] = 0
         closed, _ = self._run(*nothing, True, NEVER, timeline.END)
@@ -193,7 +193,7 @@ class Bars:
         if not len(times):
             return
         self._align(self._zone, dated=times.dtype.kind == "M")
-        nanoseconds = _nanoseconds(times)
+        nanoseconds = in_nanoseconds(times)
         bars = self._bars_of(nanoseconds)
         first = self._bars_of(nanoseconds[:1] - interval)[0] + 1  # the bar that is not short of its start
         taken = (bars >= min(first, bars[-1])) & ~np.isnan(values).all(axis=1)
@@ -260,7 +260,7 @@ class Bars:
             )
 
 
-def _nanoseconds(times: Times) -> Ints:
+def in_nanoseconds(times: Times) -> Ints:
     if times.dtype.kind == "M":
         return times.astype(np.int64)
     return np.where(np.abs(times) < edges.LATEST / SECOND, np.rint(times * SECOND), NEVER).astype(np.int64)

@@ -1,0 +1,177 @@
+"""The sum over several steps ahead, with an interval that is calibrated on past sums.
+
+Means add up, where medians and bounds do not. How far a sum misses depends on how the steps' errors move
+together, which only the misses of earlier sums show. So each miss is measured in its *spread*, the sum of its
+steps' standard deviations, and the interval is the present spread times quantiles of those scores.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from ..numerics.arrays import Flags, Floats, Ints
+from .forecast import Forecast
+from .settings import LARGEST
+from .stream import Stream
+
+_ALL = slice(None)
+_LEAST_MEASURED = 0.75  # the share of a past sum's steps that must have had values
+_POOLED = 0.1  # of a spread is the usual one, or a miss where none was expected would score without limit
+_CORRELATION, _GUESS_WORTH = 0.35, 2  # between steps' errors, before any is seen; and the sums that is worth
+_FREEDOM = 6  # of Student's t, whose 90% interval is about as many mean misses wide as most laws' are
+_CURVE_WORTH = 30  # independent sums, at which their own quantiles count as much as that curve's
+_BIAS_DOUBT = 4  # squared standard errors, at which half of a bias is believed
+
+_REPLAYED, _RESTARTS = 2048, 8  # ticks; and how often a replay starts anew while they pass
+_ORIGINS = 24  # forecasts that a replay keeps in each horizon's length
+_NUMBERS_AT_ONCE = 200_000
+
+
+class Total(NamedTuple):
+    """A sum's mean and interval: numbers, or arrays with one for each channel."""
+
+    value: Any
+    lower: Any
+    upper: Any
+
+
+class PastSums(NamedTuple):
+    """Earlier sums like the one in hand, along the last axis. Any with a miss of NaN is left out."""
+
+    misses: Floats  # the outcome less the mean
+    spreads: Floats
+    worth: Floats  # as a share of an independent and recent one: they overlap, and old ones fade
+
+
+def moments_of(forecast: Forecast) -> Floats:
+    """The mean and the standard deviation, as (2, ticks, channels, steps). The mean is at first `value`."""
+    mean = np.where(np.isnan(forecast.mean), forecast.value, forecast.mean)
+    std = np.where(forecast.ready[:, None, None], forecast.std, np.nan)
+    return np.ascontiguousarray(np.stack([mean, std]).swapaxes(2, 3))
+
+
+def add_up(steps: Floats, chosen: Flags) -> Floats:
+    """Over the last axis, in an order that does not depend on the other axes' lengths."""
+    return np.asarray(np.ascontiguousarray(np.where(chosen, steps, 0.0)).sum(axis=-1))
+
+
+def outcomes(values: Floats, expected: Floats, origins: Ints, chosen: Flags) -> Floats:
+    """The sums of the `chosen` steps after each origin, or NaN where too few have been seen.
+
+    `values` are (ticks, channels), and `expected` the mean for the tick after each, which stands in for a
+    missing value. `chosen` is (origins, sums, 1, steps), and the result (origins, sums, channels).
+    """
+    measured, future = np.isfinite(values[1:]), np.full((1, values.shape[1]), np.nan)
+    filled = np.vstack([np.where(measured, values[1:], expected[:-1]), future])
+    rows = np.minimum(origins[:, None] + np.arange(chosen.shape[-1]), len(filled) - 1)
+    sums, counts = (
+        add_up(each[rows].swapaxes(1, 2)[:, None], chosen) for each in (filled, np.vstack([measured, future]))
+    )
+    return np.where(counts >= _LEAST_MEASURED * chosen.sum(axis=-1), sums, np.nan)
+
+
+def calibrate(mean: Floats, spread: Floats, steps: NDArray[Any], past: PastSums, level: float) -> Floats:
+    """The value, lower and upper bound, along a new first axis, of sums of that many `steps`."""
+    known = np.isfinite(past.misses + past.spreads)
+    misses, spreads, worth = (np.ascontiguousarray(np.where(known, each, 0.0)) for each in past)
+    count = worth.sum(axis=-1)
+    weights = _ratio(worth, count[..., None])
+
+    def average(each: Floats) -> Floats:
+        return np.asarray((weights * each).sum(axis=-1))
+
+    usual = average(spreads)
+    scores = _ratio(misses, spreads + _POOLED * (usual[..., None] - spreads))
+    scale = np.where(count > 0, spread + _POOLED * (usual - spread), spread)
+
+    # Few sums show a size but no shape, so they scale a curve, which is widened for the doubt in that size.
+    guess = np.sqrt(2 / np.pi * (_CORRELATION + (1 - _CORRELATION) / np.maximum(steps, 1)))
+    size = (count * average(np.abs(scores)) + _GUESS_WORTH * guess) / (count + _GUESS_WORTH)
+    reach = size * _half_width(level) * (1 + 1 / (count + _GUESS_WORTH))
+    order = scores.argsort(axis=-1, kind="stable")
+    ranked, below = np.take_along_axis(scores, order, -1), np.take_along_axis(weights, order, -1).cumsum(-1)
+    ranks = np.stack([(below[..., :-1] < (1 + side * level) / 2).sum(axis=-1) for side in (-1, 1)], axis=-1)
+    low, high = np.moveaxis(np.take_along_axis(ranked, ranks, -1), -1, 0)
+    own = count / (count + _CURVE_WORTH)
+    lower, upper = (
+        mean + scale * (own * end + (1 - own) * side * reach) for side, end in ((-1, low), (1, high))
+    )
+
+    # A model that takes rare bursts for outliers leaves them out of its mean, but they are part of a sum.
+    bias = average(misses)
+    evidence = count * bias**2
+    believed = _ratio(evidence, evidence + _BIAS_DOUBT * average(misses**2))
+    value = mean + np.nan_to_num(believed * bias * np.minimum(_ratio(spread, usual), 1))
+    return np.stack([value, np.minimum(lower, value), np.maximum(upper, value)])
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    return np.asarray(above / np.where(below > 0, below, np.inf))
+
+
+@functools.cache
+def _half_width(level: float) -> float:
+    """That of Student's interval, over its mean absolute value."""
+    from scipy.special import beta, stdtrit
+
+    mean = 2 * np.sqrt(_FREEDOM) / ((_FREEDOM - 1) * beta(_FREEDOM / 2, 0.5))
+    return float(stdtrit(_FREEDOM, (1 + level) / 2) / mean)
+
+
+class Replay:
+    """A second stream, which learns another's window again to see how its sums would have fared.
+
+    So a stream that is asked for no total pays nothing. A replay begins at a tick that depends only on the
+    stream's age, which makes a total the same whenever others were asked for, and after loading.
+    """
+
+    def __init__(self, stream: Stream, horizon: int) -> None:
+        self.stream, self.horizon = stream, horizon
+        self._length = min(max(_REPLAYED, 4 * horizon), stream.settings.window_length)
+        self._stride = max(horizon // _ORIGINS, 1)
+        self._first = -1
+
+    def total(self, start: int, stop: int) -> Floats:
+        """(3, channels), as from `calibrate`."""
+        stream, steps = self.stream, np.arange(self.horizon)
+        values, chosen = self._catch_up(), (start <= steps) & (steps < stop)
+        origins = np.arange(0, len(values), self._stride)
+        means, spreads = add_up(self._moments, chosen)
+        misses = outcomes(values, self._expected, origins, chosen[None, None, None])[:, 0] - means
+        fading = 0.5 ** (2 * (len(values) - origins) / max(self._length, _REPLAYED))
+        worth = fading * min(self._stride / (stop - start), 1)
+
+        # The stream's own medians may know what its window has forgotten.
+        moments = moments_of(self._latest)[:, -1]
+        own = stream.look_ahead(stream.settings.horizon, _ALL).value
+        moments[0, :, : len(own)] += np.nan_to_num(own - self._latest.value[-1, : len(own)]).T
+        mean, spread = add_up(moments, chosen)
+        past = PastSums(misses.T, spreads.T, worth)
+        total = calibrate(mean, spread, chosen.sum(), past, stream.settings.level)
+        limits = stream.state.context.window.limits[: stream.channels]
+        floor = np.maximum(limits["floor"], 0 if stream.settings.transform else -np.inf)
+        return np.asarray(total.clip(floor * (stop - start), limits["ceiling"] * (stop - start)))
+
+    def _catch_up(self) -> Floats:
+        """Returns the channels' values since the replay began."""
+        stream, grid = self.stream, self._length // _RESTARTS
+        first = max(-((self._length - stream.ticks) // grid) * grid, 0)
+        if first != self._first:
+            settings = replace(stream.settings, horizon=self.horizon, quantiles=(), moments=True)
+            self._copy, self._first = Stream(settings, stream.channels, stream.width - stream.channels), first
+            self._expected = np.empty((0, stream.channels))
+            self._moments = np.empty((2, 0, stream.channels, self.horizon))
+        ticks = stream.window()[first - stream.ticks :]
+        expected, kept = [self._expected], [self._moments]
+        most = max(_NUMBERS_AT_ONCE // (self.horizon * stream.channels), 1)
+        for row in range(len(self._expected), len(ticks), most):
+            forecast = self._copy.run(np.ascontiguousarray(ticks[row : row + most]), _ALL, _ALL)
+            moments, self._latest = moments_of(forecast), forecast.cut(slice(-1, None), _ALL)
+            expected.append(moments[0, :, :, 0].copy())
+            kept.append(moments[:, -row % self._stride :: self._stride].copy())
+        self._expected, self._moments = np.concatenate(expected), np.concatenate(kept, axis=1)
+        values = ticks[:, : stream.channels]
+        return np.where(np.abs(values) <= LARGEST, values, np.nan)
