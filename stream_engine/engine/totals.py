@@ -18,14 +18,13 @@ from ..models.forecaster import Forecaster
 from ..models.settings import LARGEST, Bounds, Settings
 from ..models.stream import grown_bytes
 from ..models.times import offsets_of
-from ..models.totals import PastSums, add_up, calibrate, moments_of, outcomes
+from ..models.totals import PastSums, add_up, calibrate, outcomes, summands
 from ..numerics.arrays import Flags, Floats, Ints
 from .batch import Names
 from .durations import DAY, SECOND, duration_text, parse_duration
 from .records import PERIODS, Records, Totals
-from .timing.bars import in_nanoseconds
 from .timing.clock import JITTER
-from .timing.edges import LATEST
+from .timing.edges import LATEST, in_nanoseconds
 from .timing.slots import Filling, Grid, OpenSlot, slot_for
 
 _YEAR, _WEEK, _MONDAY = 366 * DAY, 7 * DAY, 4 * DAY  # 1970 began on a Thursday
@@ -101,7 +100,7 @@ class TotalStage:
     def nbytes(self) -> int:
         """About the memory that it will hold."""
         width = max(len(self._state.channels), 1)
-        return width * (grown_bytes(self._model.settings, 1, 0) + _KEPT * PERIODS * 3 * 8)
+        return width * (grown_bytes(self._model.settings, 1, 0) + _KEPT * PERIODS * 4 * 8)
 
     def _start(self, dated: bool, channels: Names) -> None:
         width = len(channels)
@@ -111,7 +110,7 @@ class TotalStage:
             "slots": np.empty((0, 2, width)),  # each of the latest, and the mean that was expected next
             # For the rest of the period and for the next, as of each slot: their first step and their stop;
             "ranges": np.empty((0, PERIODS, 2)),
-            "past": np.empty((0, PERIODS, 3, width)),  # and their mean, spread and miss.
+            "past": np.empty((0, PERIODS, 4, width)),  # and their three `summands` and their outcome.
             "latest": np.full((3, 3, width), np.nan),  # as from `_learn`
         }
         self._adopt(_State((self._period, self._zone, self._bars), dated, channels, [], arrays))
@@ -264,7 +263,7 @@ class TotalStage:
         """
         arrays, begun = self._arrays, self._slots.starts(numbers)
         forecast = self._model.update_many(values, times=begun / SECOND if self._state.dated else None)
-        moments, horizon, half = moments_of(forecast), self._model.settings.horizon, self._state.slot // 2
+        parts, horizon, half = summands(forecast), self._model.settings.horizon, self._state.slot // 2
         period = self._periods.of(self._slots.starts(numbers + 1) + half)
         ends = (
             self._slots.of(self._periods.starts(period[:, None] + np.array([1, 2])) + half)
@@ -279,21 +278,19 @@ class TotalStage:
 
         chosen = steps_in(np.insert(ranges, 1, ranges[:, 0] + [1, 0], axis=1))
         tails = forecast.quantiles.transpose(3, 0, 2, 1)
-        means, spreads, least, most = add_up(np.concatenate([moments, tails])[:, :, None], chosen)
-        slots = np.concatenate([arrays["slots"], np.stack([values, moments[0, :, :, 0]], axis=1)])
+        sums = add_up(np.concatenate([parts, tails])[:, :, None], chosen)
+        slots = np.concatenate([arrays["slots"], np.stack([values, parts[0, :, :, 0]], axis=1)])
         ranges = np.concatenate([arrays["ranges"], ranges])
-        past = np.concatenate([arrays["past"], np.stack([means, spreads, means], axis=2)[:, ::2]])
-        # A sum is settled once all of its slots have come, which is within a horizon.
-        recent = past[-len(slots) :]
-        came = outcomes(slots[:, 0], slots[:, 1], np.arange(len(slots)), steps_in(ranges[-len(slots) :]))
-        recent[:, :, 2] = came - recent[:, :, 0]
+        past = np.concatenate([arrays["past"], sums[:4, :, ::2].transpose(1, 2, 0, 3)])
+        # A sum has its outcome once all of its slots have come, which is within a horizon.
+        recent = steps_in(ranges[-len(slots) :])
+        past[-len(slots) :, :, 3] = outcomes(slots[:, 0], slots[:, 1], np.arange(len(slots)), recent)
         kept = self._lags[-1]
         arrays.update(slots=slots[-horizon:].copy(), ranges=ranges[-kept:].copy(), past=past[-kept:].copy())
 
         origins = np.arange(len(past) - len(values), len(past))[wanted]
-        like, steps = self._like(origins, past, ranges), chosen[wanted].sum(axis=-1)
-        totals = calibrate(means[wanted], spreads[wanted], steps, like, self._level)
-        least, most = least[wanted], most[wanted]
+        steps, (least, most) = chosen[wanted].sum(axis=-1), sums[3:, wanted]
+        totals = calibrate(sums[:3, wanted], steps, self._like(origins, steps, past, ranges), self._level)
         return np.where(totals < least, least, np.where(totals > most, most, totals)).transpose(1, 2, 0, 3)
 
     @property
@@ -303,17 +300,17 @@ class TotalStage:
         same = np.rint(np.arange(1, count + 1) * self._per_period).astype(np.int64)
         return np.unique((same[:, None] + [-1, 0, 1]).clip(1))
 
-    def _like(self, origins: Ints, past: Floats, ranges: Floats) -> PastSums:
-        """The settled sums of about the same length and time, as (origins, 3 sums, channels, lags)."""
-        lags, kinds = self._lags, [0, 0, 1]
-        earlier = origins[:, None] - lags
-        rows, lengths = earlier.clip(0), ranges[..., 1] - ranges[..., 0]
-        alike = np.abs(lengths[rows] - lengths[origins, None]) <= np.maximum(lengths[origins, None] / 4, 1)
-        usable = (earlier >= 0)[..., None] & (ranges[rows, :, 1] <= lags[:, None]) & alike
-        worth = usable * (0.5 ** (2 * lags / lags[-1]) / min(self._per_period, 3))[:, None]
-        spreads, misses = past[rows][:, :, kinds, 1:].transpose(3, 0, 2, 4, 1)
-        worth = worth[..., kinds].swapaxes(1, 2)[:, :, None]
-        return PastSums(np.where(worth > 0, misses, np.nan), spreads, worth)
+    def _like(self, origins: Ints, steps: Ints, past: Floats, ranges: Floats) -> PastSums:
+        """Sums of about the same time and length, scaled to `steps`: (origins, 3 sums, channels, lags)."""
+        lags, kinds = self._lags, np.array([0, 0, 1])[:, None]
+        rows = (origins[:, None] - lags)[:, None]
+        first, stop = np.moveaxis(ranges[rows.clip(0), kinds], -1, 0)
+        usable = (rows >= 0) & (stop <= lags) & (np.abs(stop - first - steps) <= np.maximum(steps / 4, 1))
+        scale = np.where(usable, steps / np.maximum(stop - first, 1), np.nan)[:, :, None]
+        means, medians, spreads, came = past[rows.clip(0), kinds].transpose(3, 0, 1, 4, 2) * scale
+        return PastSums(
+            means, medians, spreads, came, 0.5 ** (2 * lags / lags[-1]) / min(self._per_period, 3)
+        )
 
     def _as_of(self, opened: Ints, latest: Floats, periods: Ints, starts: Ints, steps: Ints) -> Floats:
         """The totals of `_follow`, from those as of the start of each row's open slot."""

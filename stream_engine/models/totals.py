@@ -1,8 +1,10 @@
 """The sum over several steps ahead, with an interval that is calibrated on past sums.
 
-Means add up, where medians and bounds do not. How far a sum misses depends on how the steps' errors move
-together, which only the misses of earlier sums show. So each miss is measured in its *spread*, the sum of its
-steps' standard deviations, and the interval is the present spread times quantiles of those scores.
+Means add up, where medians and bounds do not. Earlier sums of the same kind then do two jobs:
+
+1. A small regression on their misses corrects the sum of the means.
+2. They show how the steps' errors move together. Each miss is measured in its *spread*, the sum of its steps'
+   standard deviations, and the interval is the present spread times quantiles of those scores.
 """
 
 import functools
@@ -20,10 +22,11 @@ from .stream import Stream
 _ALL = slice(None)
 _LEAST_MEASURED = 0.75  # the share of a past sum's steps that must have had values
 _POOLED = 0.1  # of a spread is the usual one, or a miss where none was expected would score without limit
-_CORRELATION, _GUESS_WORTH = 0.35, 2  # between steps' errors, before any is seen; and the sums that is worth
+_CORRELATION, _PRIOR_WORTH = 0.35, 2  # between steps' errors, before any is seen; and the sums that is worth
 _FREEDOM = 6  # of Student's t, whose 90% interval is about as many mean misses wide as most laws' are
 _CURVE_WORTH = 30  # independent sums, at which their own quantiles count as much as that curve's
-_BIAS_DOUBT = 4  # squared standard errors, at which half of a bias is believed
+_DOUBT = 4  # squared standard errors, at which half of a coefficient is believed
+_QUIET = 0.25  # of the usual spread. Below it, as for solar power at night, corrections fade out
 
 _REPLAYED, _RESTARTS = 2048, 8  # ticks; and how often a replay starts anew while they pass
 _ORIGINS = 24  # forecasts that a replay keeps in each horizon's length
@@ -39,18 +42,20 @@ class Total(NamedTuple):
 
 
 class PastSums(NamedTuple):
-    """Earlier sums like the one in hand, along the last axis. Any with a miss of NaN is left out."""
+    """Earlier sums like the one in hand, along the last axis. Any with a NaN is left out."""
 
-    misses: Floats  # the outcome less the mean
+    means: Floats
+    medians: Floats
     spreads: Floats
+    outcomes: Floats
     worth: Floats  # as a share of an independent and recent one: they overlap, and old ones fade
 
 
-def moments_of(forecast: Forecast) -> Floats:
-    """The mean and the standard deviation, as (2, ticks, channels, steps). The mean is at first `value`."""
+def summands(forecast: Forecast) -> Floats:
+    """The mean, median and standard deviation, as (3, ticks, channels, steps). At first, `value` is both."""
     mean = np.where(np.isnan(forecast.mean), forecast.value, forecast.mean)
     std = np.where(forecast.ready[:, None, None], forecast.std, np.nan)
-    return np.ascontiguousarray(np.stack([mean, std]).swapaxes(2, 3))
+    return np.ascontiguousarray(np.stack([mean, forecast.value, std]).swapaxes(2, 3))
 
 
 def add_up(steps: Floats, chosen: Flags) -> Floats:
@@ -73,39 +78,44 @@ def outcomes(values: Floats, expected: Floats, origins: Ints, chosen: Flags) -> 
     return np.where(counts >= _LEAST_MEASURED * chosen.sum(axis=-1), sums, np.nan)
 
 
-def calibrate(mean: Floats, spread: Floats, steps: NDArray[Any], past: PastSums, level: float) -> Floats:
-    """The value, lower and upper bound, along a new first axis, of sums of that many `steps`."""
-    known = np.isfinite(past.misses + past.spreads)
-    misses, spreads, worth = (np.ascontiguousarray(np.where(known, each, 0.0)) for each in past)
-    count = worth.sum(axis=-1)
-    weights = _ratio(worth, count[..., None])
+def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float) -> Floats:
+    """The value, lower and upper bound, along the first axis, from `summands` added over `steps` steps."""
+    known = np.isfinite(past.outcomes + past.spreads)
+    means, medians, spreads, came, worth = (np.ascontiguousarray(np.where(known, each, 0.0)) for each in past)
+    mean, median, spread = sums[..., None]
+    count = worth.sum(axis=-1, keepdims=True)
+    weights = _ratio(worth, count)
 
     def average(each: Floats) -> Floats:
-        return np.asarray((weights * each).sum(axis=-1))
+        return np.asarray((weights * each).sum(axis=-1, keepdims=True))
 
-    usual = average(spreads)
-    scores = _ratio(misses, spreads + _POOLED * (usual[..., None] - spreads))
-    scale = np.where(count > 0, spread + _POOLED * (usual - spread), spread)
+    # The mean of a spiky series is noisy. Two steadier guesses are tried in turn: the sum of the medians plus
+    # what it usually lacks, and the usual outcome. The mean moves to each as far as that would have paid.
+    usual, lacking, outcome = average(spreads), average(came - medians), average(came)
+    heed = np.nan_to_num(np.minimum(_ratio(spread, _QUIET * usual), 1))
+    for guesses, guess in ((medians + lacking, median + lacking), (outcome, outcome)):
+        misses, leads = came - means, guesses - means
+        power = average(leads**2)
+        slope = _ratio(average(leads * misses), power)
+        evidence = count * slope**2 * power
+        share = (slope * _ratio(evidence, evidence + _DOUBT * average((misses - slope * leads) ** 2))).clip(
+            0, 1
+        )
+        means, mean = means + share * leads, mean + heed * share * (guess - mean)
 
     # Few sums show a size but no shape, so they scale a curve, which is widened for the doubt in that size.
-    guess = np.sqrt(2 / np.pi * (_CORRELATION + (1 - _CORRELATION) / np.maximum(steps, 1)))
-    size = (count * average(np.abs(scores)) + _GUESS_WORTH * guess) / (count + _GUESS_WORTH)
-    reach = size * _half_width(level) * (1 + 1 / (count + _GUESS_WORTH))
+    scores = _ratio(came - means, spreads + _POOLED * (usual - spreads))
+    prior = np.sqrt(2 / np.pi * (_CORRELATION + (1 - _CORRELATION) / np.maximum(steps, 1)))[..., None]
+    size = (count * average(np.abs(scores)) + _PRIOR_WORTH * prior) / (count + _PRIOR_WORTH)
+    curve = size * _half_width(level) * (1 + 1 / (count + _PRIOR_WORTH)) * np.array([-1, 1])
     order = scores.argsort(axis=-1, kind="stable")
-    ranked, below = np.take_along_axis(scores, order, -1), np.take_along_axis(weights, order, -1).cumsum(-1)
-    ranks = np.stack([(below[..., :-1] < (1 + side * level) / 2).sum(axis=-1) for side in (-1, 1)], axis=-1)
-    low, high = np.moveaxis(np.take_along_axis(ranked, ranks, -1), -1, 0)
-    own = count / (count + _CURVE_WORTH)
-    lower, upper = (
-        mean + scale * (own * end + (1 - own) * side * reach) for side, end in ((-1, low), (1, high))
-    )
-
-    # A model that takes rare bursts for outliers leaves them out of its mean, but they are part of a sum.
-    bias = average(misses)
-    evidence = count * bias**2
-    believed = _ratio(evidence, evidence + _BIAS_DOUBT * average(misses**2))
-    value = mean + np.nan_to_num(believed * bias * np.minimum(_ratio(spread, usual), 1))
-    return np.stack([value, np.minimum(lower, value), np.maximum(upper, value)])
+    below = np.take_along_axis(weights, order, -1).cumsum(-1)[..., :-1]
+    ranks = np.stack([(below < (1 + side * level) / 2).sum(axis=-1) for side in (-1, 1)], axis=-1)
+    quantiles = np.take_along_axis(scores, np.take_along_axis(order, ranks, -1), -1)
+    scale = np.where(count > 0, spread + _POOLED * (usual - spread), spread)
+    low, high = np.moveaxis(scale * (curve + count / (count + _CURVE_WORTH) * (quantiles - curve)), -1, 0)
+    value = mean[..., 0]
+    return np.stack([value, value + np.minimum(low, 0), value + np.maximum(high, 0)])
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
@@ -139,18 +149,16 @@ class Replay:
         stream, steps = self.stream, np.arange(self.horizon)
         values, chosen = self._catch_up(), (start <= steps) & (steps < stop)
         origins = np.arange(0, len(values), self._stride)
-        means, spreads = add_up(self._moments, chosen)
-        misses = outcomes(values, self._expected, origins, chosen[None, None, None])[:, 0] - means
+        means, medians, spreads = add_up(self._summands, chosen).swapaxes(1, 2)
+        came = outcomes(values, self._expected, origins, chosen[None, None, None])[:, 0].T
         fading = 0.5 ** (2 * (len(values) - origins) / max(self._length, _REPLAYED))
         worth = fading * min(self._stride / (stop - start), 1)
 
         # The stream's own medians may know what its window has forgotten.
-        moments = moments_of(self._latest)[:, -1]
-        own = stream.look_ahead(stream.settings.horizon, _ALL).value
-        moments[0, :, : len(own)] += np.nan_to_num(own - self._latest.value[-1, : len(own)]).T
-        mean, spread = add_up(moments, chosen)
-        past = PastSums(misses.T, spreads.T, worth)
-        total = calibrate(mean, spread, chosen.sum(), past, stream.settings.level)
+        latest, own = self._latest.copy(), stream.look_ahead(stream.settings.horizon, _ALL).value
+        latest[:2, :, : len(own)] += np.nan_to_num(own.T - latest[1, :, : len(own)])
+        past = PastSums(means, medians, spreads, came, worth)
+        total = calibrate(add_up(latest, chosen), chosen.sum(), past, stream.settings.level)
         limits = stream.state.context.window.limits[: stream.channels]
         floor = np.maximum(limits["floor"], 0 if stream.settings.transform else -np.inf)
         return np.asarray(total.clip(floor * (stop - start), limits["ceiling"] * (stop - start)))
@@ -163,15 +171,15 @@ class Replay:
             settings = replace(stream.settings, horizon=self.horizon, quantiles=(), moments=True)
             self._copy, self._first = Stream(settings, stream.channels, stream.width - stream.channels), first
             self._expected = np.empty((0, stream.channels))
-            self._moments = np.empty((2, 0, stream.channels, self.horizon))
+            self._summands = np.empty((3, 0, stream.channels, self.horizon))
         ticks = stream.window()[first - stream.ticks :]
-        expected, kept = [self._expected], [self._moments]
+        expected, kept = [self._expected], [self._summands]
         most = max(_NUMBERS_AT_ONCE // (self.horizon * stream.channels), 1)
         for row in range(len(self._expected), len(ticks), most):
-            forecast = self._copy.run(np.ascontiguousarray(ticks[row : row + most]), _ALL, _ALL)
-            moments, self._latest = moments_of(forecast), forecast.cut(slice(-1, None), _ALL)
-            expected.append(moments[0, :, :, 0].copy())
-            kept.append(moments[:, -row % self._stride :: self._stride].copy())
-        self._expected, self._moments = np.concatenate(expected), np.concatenate(kept, axis=1)
+            steps = summands(self._copy.run(np.ascontiguousarray(ticks[row : row + most]), _ALL, _ALL))
+            expected.append(steps[0, :, :, 0].copy())
+            kept.append(steps[:, -row % self._stride :: self._stride].copy())
+            self._latest = steps[:, -1].copy()
+        self._expected, self._summands = np.concatenate(expected), np.concatenate(kept, axis=1)
         values = ticks[:, : stream.channels]
         return np.where(np.abs(values) <= LARGEST, values, np.nan)

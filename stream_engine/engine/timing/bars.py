@@ -28,6 +28,7 @@ from .aggregates import (
     new_closed,
     new_columns,
 )
+from .edges import in_nanoseconds
 from .steps import OVERLAP, Steps, restore_fields, save_fields
 
 _FAULTS = (
@@ -258,12 +259,6 @@ class Bars:
                 empty.all(axis=1) if any_empty else None,
                 empty & (self._columns["fill"] == HOLD) if any_empty else None,
             )
-
-
-def in_nanoseconds(times: Times) -> Ints:
-    if times.dtype.kind == "M":
-        return times.astype(np.int64)
-    return np.where(np.abs(times) < edges.LATEST / SECOND, np.rint(times * SECOND), NEVER).astype(np.int64)
 
 
 class Timers:

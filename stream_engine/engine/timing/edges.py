@@ -8,9 +8,16 @@ import numpy as np
 from ...models.window.calendar import month_and_day
 from ...numerics.arrays import Floats, Ints, Record, Records
 from ...numerics.compile import entry, kernel
+from ..batch import Times
 from ..durations import DAY, HOUR, MONTH, SECOND
 
 LATEST = 2**62  # the year 2116; differences of times stay inside an integer
+
+
+def in_nanoseconds(times: Times) -> Ints:
+    if times.dtype.kind == "M":
+        return times.astype(np.int64)
+    return np.where(np.abs(times) < LATEST / SECOND, np.rint(times * SECOND), -LATEST).astype(np.int64)
 
 
 def alignment(step: int, zone: Floats) -> tuple[int, bool]:
