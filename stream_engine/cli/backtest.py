@@ -8,14 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from ..engine.batch import Remarks
 from ..engine.options import BacktestOptions
 from ..errors import StreamEngineError, UsageError
 from ..evaluation.report import CHARTED, is_report, render
-from ..evaluation.results import Backtest, Table, caption, comparison_table, gather, steps_table
+from ..evaluation.results import ChannelResults, Table, caption, comparison_table, tables
+from ..evaluation.summary import LISTED, Backtest, gather, is_many, pooled_tables
 from ..evaluation.trial import Trial, trials
 from ..runtime.pipeline import Pipeline
-from ..runtime.stats import RunStats
+from ..runtime.stats import RunStats, SilentStats
 from ..state.output import OutputFile, write_all
 from ..state.recording import explained
 from .console import printable
@@ -25,15 +25,13 @@ from .process import run_until_stopped
 log = logging.getLogger(__name__)
 
 
-class _Silent(RunStats):
-    """Later passes over the files would only repeat the first one's remarks."""
-
-    def add(self, remarks: Remarks) -> None:
-        pass
-
-
 def run_backtest(
-    files: Sequence[str], options: BacktestOptions, models: Sequence[str], json: bool, report: Path | None
+    files: Sequence[str],
+    options: BacktestOptions,
+    models: Sequence[str],
+    json: bool,
+    report: Path | None,
+    each: bool,
 ) -> None:
     if report:
         _check_report(report, files)
@@ -45,7 +43,7 @@ def run_backtest(
             "Nothing in the file could be forecast; see what it holds with run --dry-run."
         )
     for trial in others:
-        _run(trial, _Silent())
+        _run(trial, SilentStats())
 
     found = gather(planned)
     try:
@@ -55,7 +53,7 @@ def run_backtest(
         if json:
             sys.stdout.buffer.write(msgspec.json.encode(found) + b"\n")
         else:
-            sys.stdout.writelines(printable(line) + "\n" for line in _lines(found))
+            sys.stdout.writelines(printable(line) + "\n" for line in _lines(found, each))
 
 
 def _run(trial: Trial, stats: RunStats) -> None:
@@ -91,15 +89,26 @@ def _write(report: Path, page: str) -> None:
     log.info("Wrote %s.", report)
 
 
-def _lines(found: Backtest) -> Iterator[str]:
-    for channel in found.channels:
+def _lines(found: Backtest, each: bool) -> Iterator[str]:
+    if each or len(found.channels) <= LISTED:
+        yield from _of_channels(found.channels)
+    else:
+        yield f"There are {len(found.channels):,} channels; --each and --json give each one's results."
+    if is_many(found):
+        for title, table in pooled_tables(found).items():
+            yield from ("", title, *[*_aligned(table)][:-1])
+
+
+def _of_channels(channels: Sequence[ChannelResults]) -> Iterator[str]:
+    for channel in channels:
         for result in channel.models:
             yield f"{channel.title}, model {result.label} ({caption(channel)})"
-            yield from _aligned(steps_table(result))
+            for table in tables(result).values():
+                yield from _aligned(table)
         if len(channel.models) > 1:
             yield f"{channel.title}, side by side"
             yield from _aligned(comparison_table(channel))
-    for channel in found.channels:
+    for channel in channels:
         yield f"{channel.title}: {channel.conclusion}"
 
 

@@ -37,6 +37,7 @@ _FILES = typer.Argument(metavar="FILE...", help="CSV, TSV, JSONL or Parquet file
 _MODEL = option("model", "NAME", f"One of {', '.join(MODELS)}, or river:MODEL. Repeat it to compare several.")
 _JSON = option("json", "", "Print the results as JSON.")
 _REPORT = option("report", "FILE.html", "Also write a page of charts, which works offline.")
+_EACH = option("each", "", "Print each channel's tables, however many channels there are.")
 _LEARNT = typer.Argument(
     metavar="FILE_OR_STATE_DIR...",
     help="Data files or a recording to learn from, a saved Forecaster, or a state directory.",
@@ -94,11 +95,12 @@ def backtest(
     model: Annotated[list[str] | None, _MODEL] = None,
     json: Annotated[bool, _JSON] = False,
     report: Annotated[Path | None, _REPORT] = None,
+    each: Annotated[bool, _EACH] = False,
 ) -> None:
     """Replay FILE, score every forecast, and say whether they beat the last value or cycle."""
     from .backtest import run_backtest
 
-    run_backtest(sources or [], options, model or [], json, report)
+    run_backtest(sources or [], options, model or [], json, report, each)
 
 
 @app.command()

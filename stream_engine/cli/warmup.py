@@ -21,6 +21,7 @@ from ..engine.plan import make_plan
 from ..errors import StreamEngineError, UsageError
 from ..estimation.eigen_tracker import EigenTracker
 from ..estimation.kalman_filter import KalmanFilter
+from ..evaluation.risk import RiskCard
 from ..evaluation.scorecard import FAN, Scorecard
 from ..identification.model import identify
 from ..models.forecaster import Forecaster
@@ -70,6 +71,7 @@ def _known_inputs() -> None:
 
 def _backtest() -> None:
     Scorecard(1).add(np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 1), FAN))
+    RiskCard(1, [0.5]).add(np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 1, 1)), np.zeros((1, 1)))
 
 
 def _identification() -> None:

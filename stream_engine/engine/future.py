@@ -149,7 +149,7 @@ class FutureInputs:
                     "nothing to forecast: see --value and --ignore.",
                 )
             if self._undated:
-                yield update._replace(foresee=partial(_foresee_rows, update.inputs, self._undated))
+                yield update._replace(foresee=partial(foresee_rows, update.inputs, self._undated))
             elif tables:
                 yield from _informed(update, tables, series.bars.rule if series.bars else None, batch)
             else:
@@ -227,14 +227,9 @@ def _informed(
     # A file's tick was held back while the measurements of the next step came, and they are no forecast.
     ahead = end > times + 1.5 * length if batch.from_file else end >= times if bars else end > times
     rows = np.flatnonzero(ahead)
-    foresee = partial(_foresee, update.inputs, tables, bars)
+    foresee = partial(foresee_tables, update.inputs, tables, bars)
     for start, stop in pairwise(np.unique([0, *rows, *rows + 1, len(times)]).tolist()):
-        yield update._replace(
-            steps=steps.cut(start, stop),
-            first_seq=update.first_seq + start,
-            revision=None if start else update.revision,
-            foresee=foresee if ahead[start] else None,
-        )
+        yield update._replace(steps=steps).cut(start, stop, foresee if ahead[start] else None)
 
 
 def _lags(ends: Floats, last_seen: Any, bars: BarRule | None) -> Floats:
@@ -257,7 +252,7 @@ def _read(table: Table, starts: Floats, ends: Floats, lags: Floats, aggregate: s
     return values
 
 
-def _foresee(
+def foresee_tables(
     inputs: Names, tables: Mapping[str, Table], bars: BarRule | None, learner: Any, record: Records
 ) -> None:
     now = in_seconds(record.times)
@@ -271,10 +266,10 @@ def _foresee(
         else _read(table, starts, targets, lags, bars.aggregate(name) if bars else "last")
         for name, table in tables.items()
     }
-    _foresee_rows(inputs, rows, learner, record)
+    foresee_rows(inputs, rows, learner, record)
 
 
-def _foresee_rows(inputs: Sequence[str], rows: Mapping[str, Floats], learner: Any, record: Records) -> None:
+def foresee_rows(inputs: Sequence[str], rows: Mapping[str, Floats], learner: Any, record: Records) -> None:
     """Put in a lone record the forecast that these values of the inputs give, one for each step ahead."""
     forecast = record.forecast
     future = np.full((forecast.layout.horizon, len(inputs)), np.nan)

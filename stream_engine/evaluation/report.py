@@ -7,7 +7,6 @@ from string import Template
 
 from .charts import charts
 from .results import (
-    Backtest,
     ChannelResults,
     Result,
     Table,
@@ -18,9 +17,10 @@ from .results import (
     interval,
     owed_to_spikes,
     percent,
-    steps_table,
+    tables,
 )
 from .scorecard import CONFIDENCE
+from .summary import Backtest, is_many, pooled_tables
 from .trace import Trace
 from .trial import Name
 
@@ -44,9 +44,14 @@ def render(found: Backtest, traces: Mapping[Name, Trace], sources: Sequence[str]
     return Template(folder.joinpath("report.html").read_text("utf-8")).substitute(
         title=escape(", ".join(sources[:3]) + f" and {len(sources) - 3} more" * (len(sources) > 3)),
         style=folder.joinpath("report.css").read_text("utf-8"),
-        summary=_summary(channels),
+        summary=(_pooled(found) if is_many(found) else "") + _summary(channels),
         sections="\n".join(sections),
     )
+
+
+def _pooled(found: Backtest) -> str:
+    parts = [f"<h2>{title}</h2>{_table(_escaped(rows))}" for title, rows in pooled_tables(found).items()]
+    return "".join(parts) + "<h2>Each series</h2>"
 
 
 def _summary(channels: list[ChannelResults]) -> str:
@@ -72,8 +77,12 @@ def _summary(channels: list[ChannelResults]) -> str:
 
 
 def _section(place: int, channel: ChannelResults, trace: Trace) -> str:
-    shown = [(f"Each step ahead: {result.label}", steps_table(result)) for result in channel.models]
-    if len(shown) > 1:
+    shown = [
+        (f"{title}: {result.label}", rows)
+        for result in channel.models
+        for title, rows in tables(result).items()
+    ]
+    if len(channel.models) > 1:
         shown.insert(0, ("Side by side", comparison_table(channel)))
     details = "".join(
         f"<details><summary>{escape(title)}</summary>{_table(_escaped(rows))}</details>"
@@ -94,7 +103,9 @@ def _badge(result: Result) -> str:
     text = "only ignores spikes" if owed_to_spikes(result.overall) else _VERDICTS[result.verdict]
     if result.verdict == "constant" and contest(result.overall).seasonal:
         text = "repeats exactly"
-    return f'<span class="badge {result.verdict}">{text.format(result.baseline)}</span>'
+    badge = f'<span class="badge {result.verdict}">{text.format(result.baseline)}</span>'
+    foreseen = result.risk is not None and result.risk.verdict == "better"
+    return badge + ' <span class="badge better">risk can be forecast</span>' * foreseen
 
 
 def _table(rows: Table, style: str = "") -> str:

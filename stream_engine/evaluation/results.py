@@ -1,27 +1,25 @@
-"""What a backtest found: as `--json` prints it, as a conclusion in plain words, and as tables of text."""
+"""What a backtest found on each channel: as `--json` prints it, in plain words, and as tables of text."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-import numpy as np
 from msgspec import Struct
 
 from ..engine.batch import Remarks
-from .scorecard import CONFIDENCE, Interval, Score, Scorecard, find_season, measure
+from .risk import TAILS, Breaches, Risk, RiskCard, find_breaches, measure_risk, thinned
+from .scorecard import CONFIDENCE, Interval, Score, Scorecard, find_season, measure, ratio
 from .seasonal import CYCLES
 from .trial import Name, Trial
 
-FORMAT = 1
 _NEGLIGIBLE = 0.0005  # a skill that rounds to 0.0%
 _MODEST = 0.1  # if the interval allows more skill than this, the history has not ruled it out
+_WANDERING = 0.05  # a positive series with no season and less skill than this is taken for a price
 
 Verdict = Literal["better", "worse", "noise", "constant", "too_few"]
 
 Table = list[list[str]]  # the first row is the heading
-
-_MOST_STEPS = 24
 
 LAST_VALUE = "the last value"
 _SEASONS = {
@@ -76,10 +74,17 @@ class Result(Struct):
     weights: dict[str, float]  # of the mix, at the end
     season: str | None  # the seasonal baseline, in words
     baseline: str  # that or the last value: the one with less error, on which the verdict rests
+    breaches: list[Breaches]
+    risk: Risk | None  # only a price has it
+    foreseen: int | None  # how many forecasts were scored, if `--future` made them a sample
 
     @property
     def label(self) -> str:
-        return f"{self.model} without related" if self.alone else self.model
+        return label(self.model, self.alone)
+
+
+def label(model: str, alone: bool) -> str:
+    return f"{model} without related" if alone else model
 
 
 class ChannelResults(Struct):
@@ -98,15 +103,7 @@ class ChannelResults(Struct):
         return f"{self.key} / {self.channel}"
 
 
-class Backtest(Struct):
-    """All that a backtest found."""
-
-    format: int
-    confidence: float
-    channels: list[ChannelResults]
-
-
-def gather(trials: Sequence[Trial]) -> Backtest:
+def gather_channels(trials: Sequence[Trial]) -> list[ChannelResults]:
     found: dict[Name, list[Result]] = defaultdict(list)
     for trial in trials:
         weights = {
@@ -119,19 +116,26 @@ def gather(trials: Sequence[Trial]) -> Backtest:
             overall, steps = measure(card)
             season, mix = _name_season(card), weights.get(name, {})
             baseline = season if season and contest(overall).seasonal else LAST_VALUE
-            result = Result(trial.model, trial.alone, judge(overall), overall, steps, mix, season, baseline)
+            risks, sample = trial.scorer.risks[name], trial.scorer.foresights.get(name[0])
+            result = Result(
+                *(trial.model, trial.alone, judge(overall), overall, steps, mix, season, baseline),
+                find_breaches(risks, sample.share if sample else 1),
+                measure_risk(risks) if _is_price(overall, risks) else None,
+                len(sample.seqs) if sample else None,
+            )
             found[trial.name(*name)].append(result)
     first, channels = trials[0], []
     for key, channel in first.scorer.cards:
         series, results = first.engine.keys.look(key, Remarks()), found[key, channel]
-        settings = first.plan.rule(key).settings
+        level, quantiles = first.plan.rule(key).settings.level, first.scorer.quantiles(key)
         clock = series.describe_clock() if series else "a single record"
-        channels.append(
-            ChannelResults(
-                key, channel, settings.level, clock, _conclude(results), results, settings.quantiles
-            )
-        )
-    return Backtest(FORMAT, CONFIDENCE, channels)
+        channels.append(ChannelResults(key, channel, level, clock, _conclude(results), results, quantiles))
+    return channels
+
+
+def _is_price(score: Score, risks: RiskCard) -> bool:
+    wanders = abs(score.skill) < _WANDERING and not contest(score).seasonal
+    return wanders and risks.positive and set(TAILS) <= set(risks.levels.tolist())
 
 
 def _name_season(card: Scorecard) -> str | None:
@@ -168,6 +172,8 @@ def _conclude(results: list[Result]) -> str:
         sentences.append(_sentence(result.model if len(asked) > 1 else "The forecast", result))
         if result.verdict in ("constant", "too_few"):
             break
+        if result.risk and result.risk.verdict != "too_few":
+            sentences.append(_risk_sentences(result, result.risk))
         if without := alone.get(result.model):
             helped, unhelped = (percent(_skill(each, result), "+") for each in (result.overall, without))
             sentences.append(f"Its skill is {helped} with the related series, and {unhelped} without.")
@@ -205,6 +211,27 @@ def _sentence(subject: str, result: Result) -> str:
     return f"{subject} is no better than {baseline}: the difference is noise ({figures})."
 
 
+def _risk_sentences(result: Result, risk: Risk) -> str:
+    first = risk.steps[0]
+    ends = result.overall.skill_interval
+    hopeless = result.verdict != "better" and ends is not None and ends[1] <= _MODEST
+    gain = f"QLIKE {first.qlike - first.constant_qlike:+.3f}"
+    if risk.verdict == "better":
+        start = "The level cannot be forecast, but the risk can" if hopeless else "The risk can be forecast"
+        found = f"{start}: one step ahead, its variance beats a constant one ({gain})"
+    else:
+        start = "The level cannot be forecast, and no" if hopeless else "No"
+        found = f"{start} change in the risk was foreseen: its variance does not beat a constant one ({gain})"
+    beside = {"better": "better than", "worse": "worse than"}.get(risk.ewma_verdict, "about as good as")
+    losses = f"{ratio(first.pinball, first.ewma_pinball):.3f} of its pinball loss, QLIKE "
+    losses += f"{first.qlike - first.ewma_qlike:+.3f}"
+    rates = {each.quantile: percent(each.rate) for each in result.breaches if each.step == 1}
+    return (
+        f"{found}. Its tails are {beside} an EWMA's ({losses}); {rates[0.01]} of values fell below the 1% "
+        f"quantile, and {rates[0.99]} rose above the 99%."
+    )
+
+
 def steps_table(result: Result) -> Table:
     heading = ["ahead", "count", "MAE", "RMSE", "pinball", "skill", f"{CONFIDENCE:.0%} interval"]
     heading += ["seasonal skill"] * bool(result.season)
@@ -223,6 +250,43 @@ def steps_table(result: Result) -> Table:
     return rows
 
 
+def breaches_table(result: Result) -> Table:
+    """Each quantile, at the nearest step and at the farthest."""
+    steps = dict.fromkeys([1, len(result.steps)])
+    heading = ["quantile", "expected"]
+    for step in steps:
+        heading += [f"breaches at {step}", "rate", "Kupiec p", "Christoffersen p"]
+    rows: dict[float, list[str]] = {}
+    for each in {(b.quantile, b.step): b for b in result.breaches if b.step in steps}.values():
+        row = rows.setdefault(each.quantile, [f"{each.quantile:g}", percent(each.expected)])
+        row += [f"{each.breaches:,}", percent(each.rate), *map(_p_value, (each.kupiec, each.christoffersen))]
+    return [heading, *(rows[quantile] for quantile in sorted(rows))]
+
+
+def _p_value(p: float) -> str:
+    return "-" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def risk_table(risk: Risk) -> Table:
+    rows = [["risk ahead", "tail pinball", "EWMA's", "ratio", "QLIKE", "EWMA's", "constant's"]]
+    for each in risk.steps:
+        losses = each.pinball, each.ewma_pinball, ratio(each.pinball, each.ewma_pinball)
+        rows.append(
+            [str(each.step), *map(figure, (*losses, each.qlike, each.ewma_qlike, each.constant_qlike))]
+        )
+    return rows
+
+
+def tables(result: Result) -> dict[str, Table]:
+    """By their titles."""
+    found = {"Each step ahead": steps_table(result)}
+    if result.overall.count:
+        found["Breaches of each quantile"] = breaches_table(result)
+    if result.risk:
+        found["Risk, on returns in percent"] = risk_table(result.risk)
+    return found
+
+
 def comparison_table(channel: ChannelResults) -> Table:
     """Each model's skill, side by side."""
     rows = [["skill ahead", *(result.label for result in channel.models)]]
@@ -234,12 +298,10 @@ def comparison_table(channel: ChannelResults) -> Table:
 def caption(channel: ChannelResults) -> str:
     season = channel.models[0].season
     against = f"; seasonal skill is against {season}" if season else ""
+    if foreseen := channel.models[0].foreseen:
+        against += f"; scored on {foreseen:,} forecasts that knew the --future inputs"
     return f"{channel.clock}; intervals aim to cover {100 * channel.level:.6g}%{against}"
 
 
 def _shown(result: Result) -> list[Score]:
-    """A long horizon is thinned out, most at its far end."""
-    steps = result.steps
-    if len(steps) > _MOST_STEPS:
-        steps = [steps[int(step) - 1] for step in np.unique(np.geomspace(1, len(steps), _MOST_STEPS).round())]
-    return [*steps, result.overall]
+    return [*(result.steps[step - 1] for step in thinned(len(result.steps))), result.overall]

@@ -52,7 +52,7 @@ class Scorecard:
         self._blocks = np.zeros((BLOCKS, horizon, _SEASONAL + len(CYCLES)))
         self._past = new_past(period)
         self.dips = np.zeros((len(CYCLES), 3))  # a count; distances to a cycle ago, and to half a cycle ago
-        self._levels = np.array(quantiles, float)
+        self.levels = np.array(quantiles, float)
         self._quantiles = np.empty((horizon, horizon, len(quantiles)))
         self._state = records(
             1, last=float, targets=int, block_length=int, calm=float, usual_move=float, moves=int, spike=int
@@ -81,7 +81,7 @@ class Scorecard:
         times = np.full(len(steps), np.nan) if times is None else times
         self._past = with_room(self._past, len(steps))
         _score(
-            (self._state, self._open, self._fans, self._quantiles, self._levels, *self._past),
+            (self._state, self._open, self._fans, self._quantiles, self.levels, *self._past),
             (self.sums, self._blocks, self.dips, held),
             (steps, times, observed, fans, quantiles),
         )
@@ -118,7 +118,7 @@ def _score(
         slot = step % horizon
         if not math.isnan(target):
             if card.targets == BLOCKS * card.block_length:
-                _halve(blocks)
+                halve(blocks)
                 card.block_length *= 2
             for cycle in range(len(dips)):
                 opposite = look_back(past, past_state[0], cycle, times[row], step, guesses[cycle])
@@ -221,7 +221,7 @@ def _enter(origin: Record, place: Records, step: int, card: Record, fan: Records
 
 
 @kernel
-def _halve(blocks: Floats) -> None:
+def halve(blocks: Floats) -> None:
     for block in range(BLOCKS):
         for ahead in range(blocks.shape[1]):
             for part in range(blocks.shape[2]):
@@ -296,17 +296,27 @@ def skill_interval(blocks: Floats, targets: int, ahead: int) -> Interval | None:
     Errors up to `ahead` steps apart share their shocks, so only stretches several times that long count as
     independent. The interval is for the logarithm of the errors' ratio, which one wild stretch skews less.
     """
-    count = min(max(targets // (_AMPLE * ahead), _FEWEST_STRETCHES), _MOST_STRETCHES)
     own, naive = blocks.sum(axis=0).tolist()
-    if targets < count * _SHORTEST * ahead or not naive > 0 or not math.isfinite(own):
+    if targets < _FEWEST_STRETCHES * _SHORTEST * ahead or not naive > 0 or not math.isfinite(own):
         return None
     if own == 0:
         return 1.0, 1.0
-    stretches = np.add.reduceat(blocks, np.arange(count) * len(blocks) // count)
-    departures = stretches[:, 0] / own - stretches[:, 1] / naive
-    error = math.sqrt(departures @ departures * count / (count - 1))
-    factor = math.exp(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
+    stretches = stretches_of(blocks, targets, ahead)
+    factor = math.exp(sure_within(stretches[:, 0] / own - stretches[:, 1] / naive))
     return 1 - own / naive * factor, 1 - own / naive / factor
+
+
+def stretches_of(blocks: Floats, targets: int, ahead: int) -> Floats:
+    """The blocks, summed into stretches that are long enough to count as independent."""
+    count = min(max(targets // (_AMPLE * ahead), _FEWEST_STRETCHES), _MOST_STRETCHES)
+    return np.add.reduceat(blocks, np.arange(count) * len(blocks) // count)
+
+
+def sure_within(departures: Floats) -> float:
+    """Half the confidence interval of a sum, by Student's t, given how its parts depart from their shares."""
+    count = len(departures)
+    error = math.sqrt(departures @ departures * count / (count - 1))
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
 
 
 def _measures(step: int | None, sums: Floats, blocks: Floats, targets: int, ahead: int) -> Score:
@@ -318,23 +328,23 @@ def _measures(step: int | None, sums: Floats, blocks: Floats, targets: int, ahea
     return Score(
         step,
         int(count),
-        mae=_ratio(error, count),
-        rmse=math.sqrt(_ratio(square, count)),
-        naive_mae=_ratio(naive, count),
-        naive_rmse=math.sqrt(_ratio(naive_square, count)),
-        skill=1 - _ratio(error, naive),
+        mae=ratio(error, count),
+        rmse=math.sqrt(ratio(square, count)),
+        naive_mae=ratio(naive, count),
+        naive_rmse=math.sqrt(ratio(naive_square, count)),
+        skill=1 - ratio(error, naive),
         skill_interval=skill_interval(blocks[:, :2], targets, ahead),
-        coverage=_ratio(covered, bounded),
-        width=_ratio(width, bounded),
-        direction=Direction(_ratio(hits, hits + misses), hits, misses, ties, no_calls),
-        skill_without_spikes=1 - _ratio(*blocks[:, 2:4].sum(axis=0).tolist()),
+        coverage=ratio(covered, bounded),
+        width=ratio(width, bounded),
+        direction=Direction(ratio(hits, hits + misses), hits, misses, ties, no_calls),
+        skill_without_spikes=1 - ratio(*blocks[:, 2:4].sum(axis=0).tolist()),
         skill_interval_without_spikes=skill_interval(blocks[:, 2:4], targets, ahead),
-        pinball=_ratio(loss, quantiled),
-        seasonal_mae=_ratio(seasonal, count),
-        seasonal_skill=1 - _ratio(error, seasonal),
+        pinball=ratio(loss, quantiled),
+        seasonal_mae=ratio(seasonal, count),
+        seasonal_skill=1 - ratio(error, seasonal),
         seasonal_skill_interval=skill_interval(blocks[:, [0, _SEASONAL]], targets, ahead),
     )
 
 
-def _ratio(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return part / whole if whole else math.nan

@@ -29,6 +29,7 @@ class Segment(NamedTuple):
     fans: NDArray[np.void]  # (records, horizon) of `FAN`; NaN until ready
     leaders: NDArray[np.int8]  # indices into `METHODS`
     quantiles: Floats  # (records, horizon, quantiles)
+    stds: Floats | None  # (records, horizon), if moments were forecast; NaN until ready
     layout: Layout
 
     @property
@@ -71,9 +72,10 @@ class Segmenter:
         for name in FAN_FIELDS:
             fans[name] = getattr(forecast, name).transpose(2, 0, 1)
         fans[:, ~forecast.ready] = np.nan
-        leaders, quantiles = forecast.model_index.T, forecast.quantiles
+        leaders, quantiles, moments = forecast.model_index.T, forecast.quantiles, forecast.layout.moments
         for c, channel in enumerate(records.channels):
-            own = observed[c], fans[c], leaders[c], quantiles[:, :, c]
+            stds = np.where(forecast.ready[:, None], forecast.std[..., c], np.nan) if moments else None
+            own = observed[c], fans[c], leaders[c], quantiles[:, :, c], stds
             yield Segment(key, channel, records.level, steps, times, *own, forecast.layout)
 
     def _number(self, key: str, times: Times, spacings: Floats, targets: Times | None, horizon: int) -> Ints:

@@ -24,8 +24,9 @@ class Trace:
     Times are seconds since 1970 if `dated`, or a plain clock's numbers, or NaN.
     """
 
-    def __init__(self, horizon: int) -> None:
-        self.rows, self.dated = 0, False
+    def __init__(self, horizon: int, sampled: bool = False) -> None:
+        """If `sampled`, few records have a forecast, and the fans are theirs."""
+        self.rows, self.dated, self._sampled = 0, False, sampled
         # The whole channel, in buckets that double in length whenever they fill.
         self.bucket_length = 1
         self.times = np.empty(0)  # of each bucket's first record
@@ -76,7 +77,12 @@ class Trace:
         stride = 1 << (self.rows // (length * _CLOSE_UPS)).bit_length()
         kept = (known // length % stride == 0) | (known >= self.rows - length)
         self.points, known, first = points[kept], known[kept], int(rows[0])
+        drawn = known % self._fan_every == 0
+        if self._sampled:
+            made = np.flatnonzero(np.isin(known, [*self.fans, *rows[~np.isnan(segment.fans["value"][:, 0])]]))
+            firsts = made[np.unique(known[made] // self._fan_every, return_index=True)[1]]
+            drawn = np.isin(known, known[firsts])
         self.fans = {
             row: self.fans[row] if row < first else segment.fans[row - first].copy()
-            for row in known[(known % self._fan_every == 0) | (known == self.rows - 1)].tolist()
+            for row in known[drawn | (known == self.rows - 1)].tolist()
         }

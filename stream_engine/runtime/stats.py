@@ -56,3 +56,10 @@ class RunStats:
             return False
         self._quiet[subject] = (now + pause, min(2 * pause, LONGEST_PAUSE))
         return True
+
+
+class SilentStats(RunStats):
+    """For a second pass over the same files, which would only repeat the first one's remarks."""
+
+    def add(self, remarks: Remarks) -> None:
+        pass

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stream_engine.engine.options import BacktestOptions
-from stream_engine.evaluation.results import gather
+from stream_engine.evaluation.summary import gather
 from stream_engine.evaluation.trial import trials
 from stream_engine.runtime.pipeline import Pipeline
 from stream_engine.runtime.stats import RunStats

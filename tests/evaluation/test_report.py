@@ -59,5 +59,5 @@ def test_odd_histories_can_be_drawn(tmp_path, values, horizon):
 def test_only_the_first_of_many_keys_have_charts(tmp_path):
     path = saved(tmp_path, key=np.repeat([f"k{n}" for n in range(40)], 50), value=noisy_wave(2000))
     drawn = render(*backtest(path, "naive", key=("key",)), ["history.csv"])
-    assert (drawn.count("<h2>"), drawn.count('class="badge')) == (24, 40)
+    assert (drawn.count("<section id="), drawn.count('class="badge')) == (24, 40)
     assert "Of 40 channels, the first 24 have charts." in drawn

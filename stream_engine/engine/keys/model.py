@@ -48,6 +48,14 @@ class Update(NamedTuple):
     revision: Revision | None
     foresee: Foresee | None = None
 
+    def cut(self, start: int, stop: int, foresee: Foresee | None) -> "Update":
+        return self._replace(
+            steps=self.steps.cut(start, stop),
+            first_seq=self.first_seq + start,
+            revision=None if start else self.revision,
+            foresee=foresee,
+        )
+
 
 class KeyModel:
     """A key's learner, its columns' names and its stages. It touches nothing that another key can."""
