@@ -73,6 +73,10 @@ class BlockingSink(BlockingPort, Sink):
         """Like `notify`."""
         raise NotImplementedError
 
+    @property
+    def takes_events(self) -> bool:
+        return type(self).put_events is not BlockingSink.put_events
+
     async def notify(self, events: Sequence[Event]) -> None:
         with self._explained():
             await self._worker.run(self.put_events, events)

@@ -50,7 +50,7 @@ class StdinSource(BlockingSource):
         self.default_key: str = reading.name or "stdin"
         self._reading = reading
         self._decoder = Decoder(reading, live=False, remembers=True)
-        self._present = False
+        self._present = self._spooled = False
 
     def resume(self, identity: str, cursor: Any) -> None:
         self._decoder.series.resume(cursor, self.stored_keys)
@@ -59,6 +59,10 @@ class StdinSource(BlockingSource):
     def real_time(self) -> bool:
         """A pipe may carry a history, whose pauses mean nothing, so its ticks must show that they are new."""
         return self._present
+
+    @property
+    def listens(self) -> bool:
+        return not self._spooled
 
     def read(self) -> Iterator[Batch]:
         chunks, head = self._chunks(), []
@@ -88,6 +92,7 @@ class StdinSource(BlockingSource):
     def _file(self, chunks: Iterable[bytes], kind: str, name: str) -> Iterator[Batch]:
         from .files.replay import FileReplay
 
+        self._spooled = True
         log.info(
             "Standard input is %s, so forecasts start when it ends; JSON Lines are answered at once.", kind
         )

@@ -29,6 +29,12 @@ def file_sink(address: str, writing: Writing) -> Sink:
     suffix = path.suffix.lower()
     if not os.path.isdir(path.parent):  # noqa: PTH112 - unlike `Path.is_dir`, it never raises
         raise UsageError(f"There is no folder {str(path.parent)!r} to write in; create it first.")
+    if writing.events:
+        from .event_sink import EventFileSink
+
+        if suffix not in JSON_LINES - {".json"} | {".csv"}:
+            raise UsageError(f"Cannot write alerts to {str(path)!r}; end the name in .jsonl or .csv.")
+        return EventFileSink(path, writing, csv=suffix == ".csv")
     if suffix == ".lp":
         writing = replace(writing, format="influx")
     if suffix in JSON_LINES - {".json"} or (writing.format == "influx" and suffix not in {".csv", *PARQUET}):

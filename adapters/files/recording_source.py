@@ -48,7 +48,7 @@ class RecordingSource(BlockingSource):
                 return
             batch = logged.batch()
             batch.cursor = {logged.lineage: logged.index}
-            if self._reading.needs_times or self._reading.future or not plain(batch):
+            if not (self._reading.merges and plain(batch)):
                 yield from self._release()
                 yield batch
                 continue

@@ -283,12 +283,12 @@ class CsvSink(ByteSink):
     def add(self, batch: Sequence[Records]) -> None:
         """A JSON array without its brackets is a row, and msgspec spells numbers faster than CSV writers."""
         writing = self.writing
-        rows = python_rows(batch, writing.horizon, self._names, writing.digits, _cell, msgspec.Raw(b""))
+        rows = python_rows(batch, writing.horizon, self._names, writing.digits, text_cell, msgspec.Raw(b""))
         self.send_lines(_encode(row)[1:-1] for row in rows)
 
 
 @lru_cache(maxsize=4096)
-def _cell(name: str) -> msgspec.Raw:
+def text_cell(name: str) -> msgspec.Raw:
     """On one line. A leading apostrophe makes a spreadsheet show the text instead of running it."""
     mark = "'" if name.lstrip().startswith(_FORMULA_STARTS) else ""
     return msgspec.Raw(f'"{mark}{name.translate(_ESCAPES)}"'.encode())

@@ -1,17 +1,19 @@
 """Publishes each record to a Kafka topic, keyed by its series."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from confluent_kafka import KafkaException, Producer
 
+from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.ports import Writing
 from stream_engine.engine.records import Records
 from stream_engine.errors import StreamEngineError
 
 from ..blocking import BlockingSink
+from ..formats.json import event_text
 from ..formats.text import Encoder
 from ..network import PATIENCE, Refusals
 from .client import POLL_SECONDS, RECORD_ERRORS, Address, Link
@@ -49,7 +51,13 @@ class KafkaSink(BlockingSink):
             self._refusals.check(self._written)
 
     def put(self, batch: Sequence[Records]) -> None:
-        for key, text in self._encoder.keyed_texts(batch):
+        self._publish(self._encoder.keyed_texts(batch))
+
+    def put_events(self, events: Sequence[Event]) -> None:
+        self._publish((event.key, event_text(event)) for event in events)
+
+    def _publish(self, messages: Iterable[tuple[str, bytes]]) -> None:
+        for key, text in messages:
             self._produce(key, text)
             self._written += 1
         self._flush()

@@ -19,6 +19,7 @@ from ..engine.options import (
     EngineOptions,
     HistoryOptions,
     KeyOptions,
+    RoutedAlertOptions,
     RunOptions,
     SinkOptions,
     SourceOptions,
@@ -36,9 +37,10 @@ _SECTIONS = {
     "sources": ("address", SourceOptions),
     "sinks": ("address", SinkOptions),
     "keys": ("match", KeyOptions),
+    "alerts": ("rule", RoutedAlertOptions),
 }
 # Giving one of these also cancels what a lower layer says about the other.
-_CANCELS = {"source": "sources", "to": "sinks", "state": "no_state", "no_state": "state"}
+_CANCELS = {"source": "sources", "to": "sinks", "alert": "alerts", "state": "no_state", "no_state": "state"}
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 
 MAX_BYTES = 1 << 20
@@ -58,6 +60,8 @@ Options = TypeVar("Options", bound=EngineOptions)
 _GROUPS = {
     "every": ("agg", "fill", "stale", "join"),
     "model": ("lags", "degree", "window", "units", "activation"),
+    "alert": ("alerts",),
+    "alerts": ("alert",),
 }
 
 
@@ -72,7 +76,10 @@ def load_options(form: type[Form], given: Table, path: Path | None) -> tuple[For
     options: Any = _convert(form, table, str(path))
     for name, (head, part) in _SECTIONS.items():
         if name in _names(form):
-            own = tuple(_section(entry, head, part, table, f"{path}, [[{name}]]") for entry in sections[name])
+            shared = {} if name == "alerts" else table  # whose `name` and `to` mean something else
+            own = tuple(
+                _section(entry, head, part, shared, f"{path}, [[{name}]]") for entry in sections[name]
+            )
             options = dataclasses.replace(options, **{name: own})
     if not all(isinstance(address, str) for address in _list(source)):
         raise UsageError(f"{path}: source must be an address or a list; for options, write [[sources]].")
@@ -86,7 +93,11 @@ def _variables(form: type[Any]) -> Table:
     for field in dataclasses.fields(form):
         variable = f"STREAM_ENGINE_{field.name.upper()}"
         if field.metadata and (text := os.environ.get(variable)):
-            value = _items(text, spaced=field.name != "key") if get_origin(field.type) is tuple else text
+            value = (
+                _items(text, spaced=field.name not in ("key", "alert"))
+                if get_origin(field.type) is tuple
+                else text
+            )
             table[field.name] = _value(field, value, variable)
     return table
 
@@ -100,7 +111,10 @@ def _items(text: str, *, spaced: bool = True) -> list[str]:
 
 def _section(entry: Any, head: str, form: type[Any], shared: Table, where: str) -> tuple[str, Any]:
     allowed = [*_names(form), head, *["options"] * (head == "address")]
+    allowed = ["for" if name == "hold" else name for name in allowed]
     table = _tidy(entry, allowed, where) if isinstance(entry, dict) else {}
+    if "for" in table:
+        table["hold"] = table.pop("for")
     if not isinstance(subject := table.pop(head, None), str):
         raise UsageError(f'{where}: each needs a line {head} = "...".')
     if extra := table.pop("options", None):
@@ -157,7 +171,8 @@ def _value(field: dataclasses.Field[Any], value: Any, where: str) -> Any:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         expected = field.metadata["metavar"] or "true or false"
-        raise UsageError(f"{where}: {field.name} must be {expected}. {error}.") from None
+        name = "for" if field.name == "hold" else field.name
+        raise UsageError(f"{where}: {name} must be {expected}. {error}.") from None
 
 
 def _list(value: Any) -> list[Any]:

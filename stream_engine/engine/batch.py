@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
@@ -74,6 +74,14 @@ class Remarks:
         self.notes += [note for note in later.notes if note not in self.notes]
 
 
+class Uptime(NamedTuple):
+    """The clock of the rule `silent`, as it stood when a live source gave a batch."""
+
+    listened: int  # nanoseconds for which the source has been connected and read, over all runs of a state
+    now: int  # nanoseconds since 1970
+    sources: tuple[int, ...] = ()  # all of the run's live ones; given only with each one's first batch
+
+
 class Batch(Struct):
     """Everything that a source had at one moment. Each key's `Ticks` are in the order they happened."""
 
@@ -90,6 +98,7 @@ class Batch(Struct):
     resumable: bool = False  # but a state is kept, so a later run may have more ticks for those bars
     up: bool = False  # the first batch since the source made its link, or made it again
     beat: bool = False  # it is not the source's, and only tells the time
+    uptime: Uptime | None = None  # only if an alert is for silence
     # A recording says where a run began, and what its state held.
     restart: bool = False
     stored: dict[str, bytes] | None = None

@@ -2,13 +2,17 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 import numpy as np
 from msgspec.structs import replace
 
 from ..models.explanation import Explanation
-from .alerts.events import Event
-from .batch import Batch, Remarks, Ticks
+from .alerts.events import Event, Placed
+from .alerts.key_alerts import KeyAlerts
+from .alerts.rules import Silent, for_key
+from .alerts.silence import Silences
+from .batch import Batch, Remarks, Ticks, Uptime
 from .future import FutureInputs
 from .keys.cache import KeyCache, Load
 from .keys.model import KeyModel, Update, learn_all
@@ -42,11 +46,14 @@ class Engine:
         self._load = load
         self._coded = any(rule.codes for rule in plan.rules)
         self._events: list[Event] = []
+        self._placed: list[Placed] = []  # those of the batch in hand
+        self._muted = False
         self._begin()
 
     def _begin(self) -> None:
         self.keys = KeyCache(self.plan, self._load, self._capacity)
         self._timers = Timers()
+        self._silences = Silences(self._placed)
         self._future = FutureInputs(future, self.keys) if (future := self.plan.options.future) else None
         self.unfinished: dict[int, set[str]] = defaultdict(set)  # keys that await the end, by finite source
 
@@ -58,6 +65,7 @@ class Engine:
             self.wake(
                 [key for key, data in batch.stored.items() if self.keys.adopt(key, data)], batch.remarks
             )
+            self.watch(batch.stored)
         updates: list[tuple[KeyModel, Update]] = []
         records: list[Records] = []
         size, resident = 0, self.keys.resident
@@ -79,19 +87,28 @@ class Engine:
                 updates, crowd = [], len(resident) + _ARRIVALS_AT_ONCE
         records += self._learn(updates)
         self.keys.trim()
+        if self._placed:  # in the order of their ticks, like records
+            self._events += [event for _, event in sorted(self._placed, key=itemgetter(0))]
+            self._placed.clear()
         if records:
             yield records
 
     def learn(self, batch: Batch) -> None:
         """Take a batch of the past, whose records and events nobody wants."""
+        self._muted = True  # so an alert whose condition still holds fires at the first record that follows
         deque(self.process(batch), maxlen=0)
+        self._muted = False
         self.take_events()
 
     def _learn(self, updates: list[tuple[KeyModel, Update]]) -> list[Records]:
+        watched = [model.alerts for model, _ in updates if model.alerts]
+        for alerts in watched:
+            alerts.muted = self._muted
         records = learn_all(updates)
-        for model, _ in updates if self.plan.alerts else ():
-            self._events += model.events
-            model.events.clear()
+        for alerts in watched:
+            if alerts.events:
+                self._placed += alerts.events
+                alerts.events.clear()
         return records
 
     def take_events(self) -> list[Event]:
@@ -113,7 +130,10 @@ class Engine:
                 series = self._admit(ticks, series, batch.remarks)
             if series:
                 width = series.width
-                updates = series.place(ticks, batch, keys.free_channels)
+                if (alerts := series.model.alerts) and alerts.silent:
+                    updates = self._heard(series, alerts, ticks, batch)
+                else:
+                    updates = series.place(ticks, batch, keys.free_channels)
                 for update in future.inform(series, updates, batch) if future else updates:
                     yield series, update
                 keys.width += series.width - width
@@ -132,6 +152,22 @@ class Engine:
                     for update in future.inform(series, updates, batch) if future else updates:
                         yield series, update
                 self._timers.set(key, series.bars.source, series.bars.due)
+                yield None
+        if batch.uptime:
+            yield from self._check_silences(batch, batch.uptime)
+
+    def _heard(self, series: Series, alerts: KeyAlerts, ticks: Ticks, batch: Batch) -> Iterator[Update]:
+        told = len(self._placed)
+        for part in self._silences.hear(series, alerts.silent, alerts.silence, ticks, batch):
+            yield from series.place(part, batch, self.keys.free_channels)
+        if len(self._placed) > told:
+            alerts.restate()
+
+    def _check_silences(self, batch: Batch, uptime: Uptime) -> Iterator[None]:
+        for key in self._silences.calling(batch.source, uptime):
+            if (series := self.keys.take(key, batch.remarks)) and (alerts := series.model.alerts):
+                self._silences.check(series, alerts.silent, alerts.silence, batch.source, uptime)
+                alerts.restate()
                 yield None
 
     def _without_codes(self, ticks: Ticks) -> Ticks:
@@ -170,7 +206,9 @@ class Engine:
         return due
 
     def wakes_for(self, beat: Batch) -> bool:
-        """Whether a bar may be due at its time. If not, leaving the beat out changes no record."""
+        """Whether a bar or a silence may be due at its time. If not, leaving the beat out changes nothing."""
+        if beat.uptime and self._silences.wakes_for(beat.source, beat.uptime):
+            return True
         return beat.now is not None and self._timers.due(beat.source, beat.now)
 
     def explain(self, key: str) -> Explanation | None:
@@ -196,6 +234,16 @@ class Engine:
     def crowded(self) -> bool:
         """Whether so many keys wait to leave memory that a checkpoint is due."""
         return self.keys.crowded
+
+    def watch(self, keys: Iterable[str]) -> None:
+        """After a restart, and before any batch: time the silence of stored keys."""
+        for key in keys:
+            if alerts := [a for a in for_key(self.plan.alerts, key) if isinstance(a.condition, Silent)]:
+                if series := self.keys.resident.get(key):
+                    if series.channels and series.model.alerts:
+                        self._silences.watch(key, alerts, series.model.alerts.silence)
+                elif (was := self.keys.peek(key)) and was.channels:
+                    self._silences.watch(key, alerts, was.silence or None)
 
     def wake(self, keys: Iterable[str], remarks: Remarks) -> None:
         """After a restart, and before any batch: bring back the keys whose `Summary` says `awake`."""

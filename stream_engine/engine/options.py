@@ -102,8 +102,11 @@ class AlertOptions:
     name: str | None = _option("TEXT", "What events call it; by default its rule.")
     match: str = _option("PATTERN", "The keys that it watches.", "*")
     probability: float | None = _option("P", "How likely a crossing must be; by default 0.5.")
-    hold: str | None = _option("DURATION", "How long it must hold before it fires. Users write `for`.")
+    hold: str | None = _option("DURATION", "How long it must hold before it fires.")  # `for`
     clear: float | None = _option("X", "The level at which it ends.")
+
+    def without_sinks(self) -> "AlertOptions":
+        return AlertOptions(**{option.name: getattr(self, option.name) for option in fields(AlertOptions)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,16 +218,33 @@ def digits_of(given: int | str) -> int | Literal["auto", "all"]:
     return int(text)
 
 
-Form = TypeVar("Form", bound=KeyOptions)
+Form = TypeVar("Form", bound=KeyOptions | AlertOptions)
 Whole = TypeVar("Whole", bound=EngineOptions)
 
 
 def from_keywords(form: type[Whole], given: Mapping[str, Any], command: str) -> Whole:
     """A Python caller's options for `command`. `keys` maps patterns of keys to options of their own."""
-    shared = {name: value for name, value in given.items() if name != "keys"}
+    shared = {name: value for name, value in given.items() if name not in ("keys", "alerts")}
     options, patterns = _convert(form, shared, {}, command), dict(given.get("keys") or {})
     keys = tuple((pattern, _convert(KeyOptions, own, shared, command)) for pattern, own in patterns.items())
-    return replace(options, keys=keys)
+    tables = given.get("alerts") or ()
+    alerts = tuple(map(_alert, [tables] if isinstance(tables, Mapping | str) else tables))
+    return replace(options, keys=keys, alerts=alerts)
+
+
+def _alert(table: object) -> tuple[str, AlertOptions]:
+    own = (
+        {("hold" if name == "for" else name): v for name, v in table.items()}
+        if isinstance(table, Mapping)
+        else {}
+    )
+    if not isinstance(rule := own.pop("rule", None), str):
+        raise UsageError("Each of alerts is a dict with a rule, such as {'rule': 'used > 95', 'for': '10m'}.")
+    if unknown := own.keys() - {option.name for option in fields(RoutedAlertOptions)}:
+        raise UsageError(
+            f"An alert has no option {min(unknown)!r}; use name, match, probability, for, clear or to."
+        )
+    return rule, _convert(RoutedAlertOptions, own | {"hold": as_text(own.get("hold"))}, {}, "run")
 
 
 def _convert(form: type[Form], given: dict[str, Any], inherited: dict[str, Any], command: str) -> Form:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ..errors import UsageError
 from ..models.settings import MAX_HORIZON, MAX_WINDOW, Bounds, Settings, check_choice, check_count
-from .alerts.rules import Alert, parse_alerts
+from .alerts.rules import Alert, Silent, parse_alerts
 from .durations import DAY, HOUR, MINUTE, MONTH, SECOND, duration_text, parse_duration
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
@@ -148,13 +148,25 @@ class Plan(Struct, frozen=True):
     @property
     def merges(self) -> bool:
         """Whether only a batch's ticks matter, so that batches can be forecast as one."""
-        return self.beat is None and not self.options.future
+        return self.heartbeat is None and not self.options.future
 
     @property
     def beat(self) -> int | None:
         """How often a live source must tell the time, in nanoseconds, for quiet bars to close."""
         steps = [rule.bars.step for rule in self.rules if rule.bars]
         return min(max(min(steps) // 4, SECOND // 10), 5 * SECOND) if steps else None
+
+    @property
+    def silent(self) -> bool:
+        """Whether an alert is for silence."""
+        return any(isinstance(alert.condition, Silent) for alert in self.alerts)
+
+    @property
+    def heartbeat(self) -> int | None:
+        """`beat`, or more often if a silence must be noticed."""
+        spans = [a.condition.after or 2 * SECOND for a in self.alerts if isinstance(a.condition, Silent)]
+        beats = [min(max(span // 4, SECOND // 10), SECOND) for span in spans]
+        return min(filter(None, [self.beat, *beats]), default=None)
 
 
 def make_plan(
@@ -312,6 +324,7 @@ class Recipe(Struct, frozen=True):
     def of(cls, plan: Plan) -> Self:
         # A run's options are a subclass, whose addresses may hold secrets.
         own = {field.name: getattr(plan.options, field.name) for field in dataclasses.fields(EngineOptions)}
+        own["alerts"] = tuple((rule, options.without_sinks()) for rule, options in plan.options.alerts)
         return cls(
             EngineOptions(**own), None if plan.columns is None else (*sorted(plan.columns),), plan.spacing
         )

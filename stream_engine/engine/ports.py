@@ -38,6 +38,7 @@ class Reading(Struct, frozen=True):
     items: str | None = None
     speed: float | None = None
     needs_times: bool = False  # bars are made, so a tick with no time is of no use
+    merges: bool = True  # only a batch's ticks matter, and not when it came
     joined: bool = False  # keys are joined or paced, so all keys' ticks must come in the order of their times
     beside: "tuple[tuple[tuple[str, ...], Reading], ...]" = ()  # files with other options, to merge by time
     batch_values: int = 32_768  # a batch holds about this many numbers at most
@@ -120,6 +121,11 @@ class Source(Port, ABC):
         """Whether its ticks come as they happen, so that silence means that nothing has changed."""
         return self.live
 
+    @property
+    def listens(self) -> bool:
+        """Whether it waits for a sender, so that a key can fall silent by the wall clock."""
+        return self.live or self.real_time
+
     def resume(self, identity: str, cursor: Any) -> None:
         """Called before `open` if state is kept.
 
@@ -169,6 +175,10 @@ class Sink(Port, ABC):
     @abstractmethod
     async def write(self, batch: Sequence["Records"]) -> None:
         """Return once the records are delivered. Raise `BrokenPipeError` if they are no longer wanted."""
+
+    @property
+    def takes_events(self) -> bool:
+        return type(self).notify is not Sink.notify
 
     async def notify(self, events: Sequence["Event"]) -> None:
         """Like `write`, for alerts' events. They come after their records, and never during a write."""

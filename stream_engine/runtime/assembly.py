@@ -71,6 +71,7 @@ def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
         items=options.items,
         speed=feed.speed,
         needs_times=plan.beat is not None,
+        merges=plan.merges,
         joined=bool(plan.joins or feed.speed),
         batch_values=_FORECASTS_PER_BATCH // plan.horizon,
     )

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from msgspec import Struct
 
-from ..engine.batch import Batch, plain
+from ..engine.batch import Batch, Uptime, plain
 from ..engine.durations import SECOND
 from ..engine.ports import Source
 from .waiting import Changes, Worker
@@ -15,6 +15,32 @@ from .waiting import Changes, Worker
 QUEUE_BATCHES = 2  # enough for the steps to overlap; a backlog makes larger batches at the source
 MEMORY_BYTES = 64 << 20  # the most that is held for sources that cannot wait
 _MERGED_FORECASTS = 25_000  # ticks x horizon
+_MOST_UNJOURNALLED = 300 * SECOND  # of a silence; a crash makes it count as that much shorter
+
+
+class Stopwatch:
+    """Gives a source's `Uptime`. It runs only while a tick would have been heard, had one come."""
+
+    def __init__(self, listened: int, sources: tuple[int, ...], beat: int) -> None:
+        self._listened = self._kept = listened
+        self._sources, self._beat = sources, beat
+        self._since: int | None = None  # None while it stands still
+
+    def read(self, connected: bool) -> Uptime:
+        # Beats come all the time, so a longer pause means that the process was suspended, or behind.
+        waited = min(time.monotonic_ns() - self._since, 2 * self._beat) if connected and self._since else 0
+        return Uptime(self._listened + waited, time.time_ns(), self._sources)
+
+    def resume(self, uptime: Uptime | None, connected: bool, kept: bool) -> None:
+        """After a batch has been handed on, or left out. `uptime` is None if its ticks were lost."""
+        self._since = time.monotonic_ns() if connected and uptime else None
+        if uptime:
+            self._listened, self._sources = uptime.listened, ()
+            self._kept = uptime.listened if kept else self._kept
+
+    @property
+    def overdue(self) -> bool:
+        return self._listened - self._kept > _MOST_UNJOURNALLED
 
 
 class Intake:
@@ -26,10 +52,11 @@ class Intake:
         number: int,
         take: Callable[[Batch], Awaitable[None]],
         idle: Callable[[Batch], bool],
+        stopwatch: Stopwatch | None,
     ) -> None:
         """`take` gets each batch, except the beats that are `idle`."""
         self._source, self._number = source, number
-        self._take, self._idle = take, idle
+        self._take, self._idle, self._stopwatch = take, idle, stopwatch
         self._down = True
         self._turn = asyncio.Lock()  # a beat that waits for the queue keeps its place before later ticks
         self._quiet_since: int | None = None  # None while a batch is being handed on
@@ -45,6 +72,8 @@ class Intake:
         finally:
             if beating:
                 beating.cancel()
+        if self._spared and self._spared.uptime:  # so that the next run counts on from here
+            await self._take(self._spared)
 
     async def _put(self, batch: Batch) -> None:
         if batch.down:
@@ -53,13 +82,18 @@ class Intake:
             self._down, batch.up = False, True
         if not self._source.recorded:
             batch.source = self._number
+        stopwatch = self._stopwatch if self._source.listens else None
+        if stopwatch:
+            batch.uptime = stopwatch.read(self._source.connected and not batch.down)
         spared, self._spared = self._spared, None
         if spared and spared.now and batch.now and batch.now < spared.now:
             await self._take(spared)  # or the engine could not tell that the wall clock stepped back
-        elif batch.beat and not batch.up and self._idle(batch):
+        elif batch.beat and not batch.up and self._idle(batch) and not (stopwatch and stopwatch.overdue):
             self._spared = batch  # so a silent source costs no write to a journal or a recording
-            return
-        await self._take(batch)
+        if not self._spared:
+            await self._take(batch)
+        if stopwatch:
+            stopwatch.resume(batch.uptime, self._source.connected and not batch.down, not self._spared)
 
     async def _read(self) -> None:
         source = self._source
@@ -78,13 +112,14 @@ class Intake:
 
     async def _beat(self, beat: int) -> None:
         # Only a whole beat of silence counts. A source that was held back may have older ticks in hand.
-        pause = beat
+        pause, source = beat, self._source
         while True:
             await asyncio.sleep(pause / SECOND)
             quiet = time.monotonic_ns() - self._quiet_since if self._quiet_since else 0
-            if quiet >= beat and self._source.real_time and not self._source.holding:
+            timed = source.real_time or (self._stopwatch and source.listens)
+            if quiet >= beat and timed and not source.holding:
                 async with self._turn:
-                    await self._put(Batch(now=time.time_ns(), beat=True))
+                    await self._put(Batch(now=time.time_ns() if source.real_time else None, beat=True))
             pause = beat - quiet if quiet < beat else beat
 
 
@@ -96,6 +131,7 @@ class Entry(Struct):
     ticks: int
     taken: float  # by `time.monotonic`
     published: bool = False  # before a restart, so it is only to be learnt again
+    notified: tuple[str, ...] = ()  # the sinks that had its events before a restart
 
 
 def groups(entries: Sequence[Entry], horizon: int, merges: bool) -> Iterator[Sequence[Entry]]:
@@ -107,6 +143,7 @@ def groups(entries: Sequence[Entry], horizon: int, merges: bool) -> Iterator[Seq
         if end > start and not (
             ticks * horizon <= _MERGED_FORECASTS
             and entry.published == first.published
+            and entry.notified == first.notified
             and (entry.published or merges)
             and (entry.batch.now is None) == (first.batch.now is None)
             and plain(first.batch)

@@ -14,6 +14,7 @@ from typing import Any, cast
 
 from ..adapters.formats.fields import Record
 from ..adapters.iterators import IteratorSink, IteratorSource
+from ..engine.alerts.events import Event
 from ..engine.core import Engine
 from ..engine.durations import SECOND, parse_duration
 from ..engine.learner import own_family
@@ -34,6 +35,7 @@ from ..evaluation.drift import DriftWatcher
 from ..models.settings import check_count
 from ..state.directory import Directory
 from ..state.recording import Recorder
+from .alerting import FunctionSink, LogSink, event_sink_for, routes_for
 from .assembly import assemble, reading_for, sink_for, source_for
 from .journal import Journal
 from .pipeline import Pipeline
@@ -43,11 +45,15 @@ log = logging.getLogger(__name__)
 
 
 async def forecasts(
-    source: AsyncIterable[object] | str | os.PathLike[str], **options: Any
+    source: AsyncIterable[object] | str | os.PathLike[str],
+    *,
+    on_alert: Callable[[Event], object] | None = None,
+    **options: Any,
 ) -> AsyncGenerator[Record]:
     """The record of each tick of `source`, as `stream-engine run` would publish it.
 
     source: an async iterable of messages (numbers, dicts or JSON), or a file or address that `run` reads.
+    on_alert: a function, plain or async, that gets each event of the rules in `alert` and `alerts`.
     options: those of `run`, such as `horizon=6`, `every="1m"` or `state="folder"`. No state is kept
         without `state`. `keys` maps patterns of keys to options of their own.
 
@@ -58,6 +64,9 @@ async def forecasts(
     history = history_for([(sources[0], chosen)], plan)
     job, sink = Job(sources, plan, chosen, None, history), IteratorSink()
     job.add(sink)
+    if on_alert is not None:
+        job.routes = {own: route for own, route in job.routes.items() if not isinstance(own, LogSink)}
+        job.routes[FunctionSink(on_alert)] = lambda _: True
     with ExitStack() as resources:
         pipeline = job.open(resources)
         running = asyncio.create_task(pipeline.run())
@@ -115,6 +124,10 @@ class Job:
         self.live = any(source.live for source in sources)
         lasting = self.live or state_path(options, sources) is not None
         named = [*((address, options) for address in options.to), *options.sinks]
+        routes = routes_for(plan, options.alert_to) if plan.alerts or lasting else {}
+        if options.alert_to and not plan.alerts:
+            log.warning("--alert-to has no rule to tell of; add one with --alert.")
+        default = None if default in routes else default
         self.outputs: list[tuple[str, SinkOptions]] = named or ([(default, options)] if default else [])
         self.sinks = [
             sink_for(
@@ -130,12 +143,17 @@ class Job:
             )
             for to, own in self.outputs
         ]
-        self._notified = [
-            sink_for(to, Writing(plan.horizon, live=lasting, events=True)) for to in options.alert_to
-        ]
+        # Two writers would mix their lines up, so records and events share standard output's sink.
+        shared = {to: sink for (to, _), sink in zip(self.outputs, self.sinks, strict=True) if to == "-"}
+        for_events = Writing(plan.horizon, live=lasting, events=True)
+        self.routes = {
+            LogSink() if to is None else shared.get(to) or event_sink_for(to, for_events): route
+            for to, route in routes.items()
+        }
+        sinks = [*dict.fromkeys([*self.sinks, *self.routes])]
         self._history, self._inputs = history, [*sources, *filter(None, [history])]
-        _check_files(self._inputs, [*self.sinks, *self._notified], recording_path(options))
-        for port, other in combinations([*sources, *self.sinks, *self._notified], 2):
+        _check_files(self._inputs, sinks, recording_path(options))
+        for port, other in combinations([*sources, *sinks], 2):
             port.check_beside(other)
         self._sources, self._plan, self._options = sources, plan, options
 
@@ -160,13 +178,14 @@ class Job:
         self.engine, self.journal, recorder = open_storage(
             self._options, self._inputs, self._plan, stats, resources
         )
+        notified = [sink for sink in self.routes if sink not in sinks and not isinstance(sink, LogSink)]
         return Pipeline(
             sources,
             self.engine,
-            [*sinks, *_watchers(self._options, stats, [*sources, *sinks], self.engine)],
+            [*sinks, *_watchers(self._options, stats, [*sources, *sinks, *notified], self.engine)],
             stats,
             latest=self.latest,
-            routes=dict.fromkeys(self._notified, bool),
+            routes=self.routes,
             history=self._history,
             journal=self.journal,
             recorder=recorder,

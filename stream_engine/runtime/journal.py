@@ -62,6 +62,7 @@ class Journal:
         self.changes = Changes()
         self.last = self._safe = self._committed = self._wanted = directory.last
         self.published = directory.published  # goes into the journal with each commit, at no cost
+        self._notified = dict(directory.notified.through)  # by earlier runs
         self.replay_bytes = 0  # of the entries that `get` has given since the last checkpoint
         self._waiting_bytes, stats.waiting = directory.backlog_bytes, directory.backlog_ticks
         self._uncommitted: list[_Uncommitted] = []
@@ -84,6 +85,11 @@ class Journal:
     def recovering(self) -> bool:
         """Whether `get` has more entries of an earlier run."""
         return self._head.through < self.directory.last
+
+    def listened(self, source: Source) -> int:
+        """Its `Uptime.listened` in earlier runs."""
+        origins = self.directory.latest.origins
+        return origins[number].listened if (number := self.numbers[source]) < len(origins) else 0
 
     # The queue.
 
@@ -150,7 +156,9 @@ class Journal:
         for logged, size in directory.store.committed(after):
             taken = min(max(epoch + logged.at, self._started), time.monotonic())
             published = logged.index <= directory.published
-            found.append((Entry(logged.index, logged.batch(), logged.count, taken, published), logged, size))
+            notified = tuple(sink for sink, index in self._notified.items() if logged.index <= index)
+            entry = Entry(logged.index, logged.batch(), logged.count, taken, published, notified)
+            found.append((entry, logged, size))
             if logged.index == last or (total := total + size) > _READ_BYTES:
                 break
         return found

@@ -9,14 +9,15 @@ from ..engine.alerts.events import Event
 from ..engine.ports import Sink
 from ..engine.records import Records, count, newest
 from ..errors import StreamEngineError
+from ..state.store import Notified
+from .alerting import Route
 from .intake import QUEUE_BATCHES, Entry
 from .stats import RunStats
 from .waiting import Changes
 
 # While ticks wait, a sink that wants only the latest records rests after a write, and leaves them the CPU.
 _REST, _LONGEST_REST = 4, 0.25  # times as long as the write took; seconds
-
-Route = Callable[[Event], bool]  # whether an event is for a sink
+_MOST_EVENTS = 10_000  # that wait for one sink, which then holds the run back
 
 
 class Outlet:
@@ -32,6 +33,10 @@ class Outlet:
     def __len__(self) -> int:
         return len(self._parts)
 
+    @property
+    def full(self) -> bool:
+        return len(self._parts) >= QUEUE_BATCHES
+
     def add(self, records: list[Records], events: list[Event], through: int) -> None:
         self._parts.append((records, events, through))
 
@@ -43,7 +48,7 @@ class Outlet:
 
 
 class LatestOutlet(Outlet):
-    """Keeps only each key's newest record, so it is never full. It keeps every event."""
+    """Keeps only each key's newest record, so only its events, which are all kept, can fill it."""
 
     def __init__(self, sink: Sink) -> None:
         super().__init__(sink)
@@ -53,6 +58,10 @@ class LatestOutlet(Outlet):
 
     def __len__(self) -> int:
         return self._through is not None
+
+    @property
+    def full(self) -> bool:
+        return len(self._events) >= _MOST_EVENTS
 
     def add(self, records: list[Records], events: list[Event], through: int) -> None:
         self._latest.update((one.key, one) for one in records)
@@ -73,11 +82,17 @@ class LatestOutlet(Outlet):
             await asyncio.sleep(min(_REST * worked, _LONGEST_REST))
 
 
-class EventOutlet(Outlet):
+class EventOutlet(LatestOutlet):
     """That of a sink which takes no records."""
 
+    _given = 0  # the index of the last entry that it has been told of
+
     def add(self, records: list[Records], events: list[Event], through: int) -> None:
-        super().add([], events, through)
+        behind, self._given = self.delivered != self._given, through
+        if events or behind:
+            super().add([], events, through)
+        else:  # as usual, so its writer is not woken
+            self.delivered = through
 
 
 class Outlets:
@@ -90,6 +105,7 @@ class Outlets:
         stats: RunStats,
         stop: Callable[[], None],
         routes: Mapping[Sink, Route],
+        notified: Notified | None,
     ) -> None:
         """`stop` is called when a sink fails, or the last one that is no watcher has left."""
         self.failures: list[StreamEngineError] = []
@@ -97,7 +113,9 @@ class Outlets:
         self.sent = 0  # the index of the last entry whose records have all been given to `send`
         self._all = [(LatestOutlet if sink in latest else Outlet)(sink) for sink in sinks]
         self._all += [EventOutlet(sink) for sink in routes if sink not in sinks]
-        self._routes = routes
+        self._routes, self._notified = routes, notified
+        labels = [sink.label for sink in routes]
+        self._names = {sink: f"{sink.label} {labels[:n].count(sink.label)}" for n, sink in enumerate(routes)}
         self._outputs = [outlet for outlet in self._all if not outlet.sink.watcher]
         self._stats = stats
         self._stop = stop
@@ -121,7 +139,7 @@ class Outlets:
 
     async def send(self, records: list[Records], finished: Sequence[Entry], events: list[Event]) -> None:
         """These are the last records of the `finished` entries."""
-        await self._changes.until(lambda: all(len(outlet) < QUEUE_BATCHES for outlet in self._all))
+        await self._changes.until(lambda: not any(outlet.full for outlet in self._all))
         if self.fresh is not None:
             self.fresh.update(one.key for one in records)
         for entry in finished:
@@ -129,18 +147,19 @@ class Outlets:
             if entry.ticks and self._outputs and not entry.published:
                 self._undelivered.append((entry.index, entry.ticks, entry.taken))
         for outlet in self._all:
-            outlet.add(records, events and self._routed(outlet.sink, events), self.sent)
+            outlet.add(records, events and self._routed(outlet.sink, events, finished[0]), self.sent)
+        self._note_latencies()
         self._changes.announce()
 
-    def _routed(self, sink: Sink, events: list[Event]) -> list[Event]:
-        if sink.follows_alerts:
-            return events
-        return list(filter(self._routes[sink], events)) if sink in self._routes else []
+    def _routed(self, sink: Sink, events: list[Event], entry: Entry) -> list[Event]:
+        if sink not in self._routes:
+            return events if sink.follows_alerts else []
+        return [] if self._names[sink] in entry.notified else list(filter(self._routes[sink], events))
 
     async def recall(self, records: list[Records]) -> None:
         """Records of an earlier run, for the sinks that want them. Returns once watchers have them."""
         outlets = [outlet for outlet in self._all if outlet.sink.recalls]
-        await self._changes.until(lambda: all(len(outlet) < QUEUE_BATCHES for outlet in outlets))
+        await self._changes.until(lambda: not any(outlet.full for outlet in outlets))
         for outlet in outlets:
             outlet.add(records, [], self.sent)
         self._changes.announce()
@@ -171,6 +190,7 @@ class Outlets:
 
     async def _serve(self, outlet: Outlet) -> None:
         failure, lost = None, 0
+        what = "events" if isinstance(outlet, EventOutlet) else "records"
         while True:
             await self._changes.until(lambda: len(outlet) or self._closed)
             if not len(outlet):
@@ -179,9 +199,9 @@ class Outlets:
             self._changes.announce()
             if outlet.state == "open":
                 failure = await self._write(outlet, records, events, through)
-            lost += count(records) if failure else 0
+            lost += (count(records) or len(events)) if failure else 0
         if failure:
-            self.failures.append(StreamEngineError(f"{failure} Up to {lost:,} records were not delivered."))
+            self.failures.append(StreamEngineError(f"{failure} Up to {lost:,} {what} were not delivered."))
 
     async def _write(
         self, outlet: Outlet, records: list[Records], events: list[Event], through: int
@@ -195,14 +215,18 @@ class Outlets:
                         await sink.write(records)
                     if events:
                         await sink.notify(events)
+                    if events and self._notified and sink in self._names:
+                        await sink.sync()
+                        self._notified.mark(self._names[sink], through)
                 self.written[sink] += count(records)
         except BrokenPipeError:
             # A reader such as `head` has seen enough. That ends the run only if nobody else listens.
             outlet.state = "left"
-            if self._outputs == [outlet]:
+            others = [other for other in self._outputs if other is not outlet]
+            if all(isinstance(other, EventOutlet) for other in others):
                 self._stop()
             else:
-                self._outputs = [other for other in self._outputs if other is not outlet]
+                self._outputs = others
             return None
         except StreamEngineError as failure:
             outlet.state = "failed"
@@ -214,11 +238,14 @@ class Outlets:
                 sink.remarks = None
             self._stats.writing_since.pop(sink.label, None)
             self._changes.announce()
-        outlet.delivered, now = through, time.monotonic()
-        delivered = self.delivered
+        outlet.delivered = through
+        self._note_latencies()
+        if self._stats.waiting > len(records) > 0:
+            await outlet.rest(time.monotonic() - began)
+        return None
+
+    def _note_latencies(self) -> None:
+        now, delivered = time.monotonic(), self.delivered
         while self._undelivered and self._undelivered[0][0] <= delivered:
             _, ticks, taken = self._undelivered.popleft()
             self._stats.on_latency(now - taken, ticks)
-        if self._stats.waiting > len(records) > 0:
-            await outlet.rest(now - began)
-        return None

@@ -31,9 +31,10 @@ from ..engine.ports import Sink, Source
 from ..engine.records import Records, count, newest
 from ..errors import StreamEngineError, UsageError
 from ..state.recording import Recorder
-from .intake import Entry, Intake, MemoryQueue, groups
+from .alerting import Route
+from .intake import Entry, Intake, MemoryQueue, Stopwatch, groups
 from .journal import RETRY, Journal
-from .outlets import Outlets, Route
+from .outlets import Outlets
 from .pace import CheckpointPace
 from .stats import RunStats
 from .waiting import Worker
@@ -74,12 +75,14 @@ class Pipeline:
         for sink in self._sinks:
             sink.alerts = engine.plan.alerts
         self._use(engine)
-        self._beat = engine.plan.beat
+        self._beat, self._silent = engine.plan.heartbeat, engine.plan.silent
         self._history, self._journal, self._recorder = history, journal, recorder
         self._queue = journal or MemoryQueue(sources)
         self._acknowledge_at_once = acknowledge and not journal
         stats.recovering = bool(journal or history)
-        self._outlets = Outlets(sinks, latest, stats, self.stop, routes or {})
+        self._outlets = Outlets(
+            sinks, latest, stats, self.stop, routes or {}, journal.directory.notified if journal else None
+        )
         self._worker = Worker()  # the engine's, so that neither numerics nor compiling hold up the event loop
         self._checkpoints = CheckpointPace()
         self._on_ready, self._on_end = on_ready, on_end
@@ -131,7 +134,13 @@ class Pipeline:
         self._queue.close()
 
     async def _read(self, source: Source) -> None:
-        intake = Intake(source, self._queue.numbers[source], partial(self._take, source), self._idle)
+        numbers, stopwatch = self._queue.numbers, None
+        if self._silent and self._beat:
+            listening = tuple(numbers[other] for other in self._sources if other.listens)
+            stopwatch = Stopwatch(
+                self._journal.listened(source) if self._journal else 0, listening, self._beat
+            )
+        intake = Intake(source, numbers[source], partial(self._take, source), self._idle, stopwatch)
         try:
             await intake.run(self._beat)
         except StreamEngineError as failure:
@@ -154,6 +163,7 @@ class Pipeline:
                 batch.remarks.fault(LOST, source.label, batch.count)
             # The first loss is an outage, or bars would be filled as if nothing had happened.
             batch.ticks, batch.now, batch.down = [], None, source not in self._overflowing
+            batch.uptime = None
             self._overflowing.add(source)
         stats.add(batch.remarks)
         batch.remarks = Remarks()
@@ -346,6 +356,8 @@ class Pipeline:
         directory, remarks = journal.directory, Remarks()
         engine.unfinished.update(directory.head.unfinished)
         await self._worker.run(lambda: engine.wake(directory.store.names(awake=True), remarks))
+        if engine.plan.silent:
+            await self._worker.run(lambda: engine.watch(directory.store.names()))
         self._stats.add(remarks)
 
     async def _recall(self, journal: Journal | None) -> None:

@@ -13,7 +13,7 @@ from ..engine.ports import Source
 from ..errors import UsageError, quoted
 from . import database, store
 from .database import explained
-from .store import Scratch, Store
+from .store import Notified, Scratch, Store
 
 _FREE_LINES = 10  # later ones share a rate limit
 _NAMED = 8
@@ -58,6 +58,8 @@ class Directory:
             self.backlog_bytes += size
             self.backlog_ticks += logged.count
         self.last = self.latest.through  # the index of the last batch of earlier runs
+        with explained(path):
+            self.notified = Notified(path, self.head.lineage, self.last, resources)
 
     def resume(self, sources: Sequence[Source]) -> dict[Source, int]:
         """Tell each source where it stands, and give it the number that it has always had."""

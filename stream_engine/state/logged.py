@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from ..engine.batch import Batch, Ticks
+from ..engine.batch import Batch, Ticks, Uptime
 
 _INTEGERS, _NUMBERS, _DATES = np.dtype("<i8"), np.dtype("<f8"), np.dtype("<M8[ns]")
 _encode = msgspec.msgpack.Encoder().encode
@@ -79,6 +79,7 @@ class Logged(Struct, array_like=True, gc=False):
     up: bool = False
     resumable: bool = False
     from_file: bool = False
+    uptime: Uptime | None = None
 
     @classmethod
     def of(
@@ -88,7 +89,17 @@ class Logged(Struct, array_like=True, gc=False):
         ticks: list[Any] = [_plain(ticks) for ticks in batch.ticks if len(ticks.times)]
         events = (batch.source, batch.now, batch.end, batch.down, batch.progress, batch.restart, batch.stored)
         return cls(
-            lineage, index, at, ticks, *events, origin, cursor, batch.up, batch.resumable, batch.from_file
+            lineage,
+            index,
+            at,
+            ticks,
+            *events,
+            origin,
+            cursor,
+            batch.up,
+            batch.resumable,
+            batch.from_file,
+            batch.uptime,
         )
 
     @property
@@ -109,6 +120,7 @@ class Logged(Struct, array_like=True, gc=False):
             resumable=self.resumable,
             from_file=self.from_file,
             up=self.up,
+            uptime=self.uptime,
             restart=self.restart,
             stored=self.stored,
         )

@@ -5,6 +5,7 @@ import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from .database import Damaged, explained, intact, seal, sync_directory, unseal
 from .logged import Logged, frame, frames, read
 
 SCRATCH_FILES = ("recent-0", "recent-1")
+NOTIFIED_FILE = "notified"
 
 
 def new_lineage() -> int:
@@ -30,6 +32,7 @@ class Origin(Struct):
     label: str
     live: bool
     cursor: Any = None
+    listened: int = 0  # as in `Uptime`
 
     def advance(self, cursor: Any) -> None:
         """As `Source.resume` describes."""
@@ -65,6 +68,8 @@ class Head(Struct):
 
     def advance(self, logged: Logged) -> None:
         self.origins[logged.origin].advance(logged.cursor)
+        if logged.uptime:
+            self.origins[logged.origin].listened = logged.uptime.listened
         self.through = logged.index
 
 
@@ -182,6 +187,38 @@ def write_published(into: sqlite3.Connection, published: int) -> None:
 def write_batches(into: sqlite3.Connection, batches: list[Logged], published: int) -> None:
     if batches:
         write_group(into, batches[-1].index, published, (logged.framed() for logged in batches))
+
+
+class Notified:
+    """For each sink of events, the index of a batch up to which it has had them all.
+
+    People read events, so they should not come twice after a kill. `published` moves only every few seconds,
+    and waits for the slowest sink. This is written straight after each delivery, and never synced: what a
+    power cut takes from it only means that events are sent again.
+    """
+
+    def __init__(self, directory: Path, lineage: int, last: int, resources: ExitStack) -> None:
+        """`last` is the journal's last index. A power cut lost any beyond it, which will be used again."""
+        self._path, self._lineage, self._resources = directory / NOTIFIED_FILE, lineage, resources
+        self._file: int | None = None
+        self.through: dict[str, int] = {}
+        if self._path.exists():
+            for payload, _ in islice(frames(self._path.read_bytes()), 1):
+                was, through = msgspec.msgpack.decode(payload, type=tuple[int, dict[str, int]])
+                self.through = {sink: min(index, last) for sink, index in through.items() if was == lineage}
+            os.fsync(self._write())
+
+    def mark(self, sink: str, index: int) -> None:
+        self.through[sink] = index
+        with suppress(OSError):
+            self._write()
+
+    def _write(self) -> int:
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
+            self._resources.callback(os.close, self._file)
+        os.pwrite(self._file, frame(msgspec.msgpack.encode((self._lineage, self.through))), 0)
+        return self._file
 
 
 class Scratch:

@@ -6,6 +6,8 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
+from ..batch import Times
+
 Time = str | float | None  # RFC 3339, the number of a plain clock, or unknown
 
 _LAST_SECOND = 9.2e9  # a datetime64[ns] ends in 2262
@@ -28,6 +30,9 @@ class Event(Struct, frozen=True):
     message: str
 
 
+Placed = tuple[float, Event]  # with the position in its batch of the tick that caused it
+
+
 class Standing(Struct, frozen=True):
     """How one rule stands for one key. What does not apply is NaN."""
 
@@ -39,6 +44,14 @@ class Standing(Struct, frozen=True):
     expected: float = math.nan
     earliest: float = math.nan
     latest: float = math.nan
+
+
+def tick_time(times: Times) -> Time:
+    """The only one of these, as its record gives it."""
+    if times.dtype.kind != "M":
+        return as_time(times.item(), dated=False)
+    text = str(times.astype("M8[ns]")[0])
+    return None if text == "NaT" else text.rstrip("0").rstrip(".") + "Z"
 
 
 def as_time(seconds: float, *, dated: bool = True) -> Time:

@@ -1,60 +1,215 @@
-"""One key's alerts: each turns its detector's verdicts into events."""
+"""One key's alerts: each turns its detector's verdicts into an event when it starts, and one when it ends."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..batch import in_seconds
+from ..durations import SECOND
 from ..plan import Rule
 from ..records import Records
 from .anomaly import AnomalyDetector
-from .detector import Detector
-from .events import Event, Standing, as_time
+from .detector import Detector, Verdict, number_text
+from .events import Event, Placed, Standing, as_time, tick_time
 from .limit import LimitDetector
-from .rules import Alert, Anomaly, Limit
+from .rules import Alert, Anomaly, Limit, Silent
+from .silence import Silence
+
+_NOTHING_YET = Verdict(0, None)
+
+
+class SavedAlert(Struct):
+    """How a limit or `anomaly` stands for one key."""
+
+    name: str
+    condition: Limit | Anomaly
+    firing: bool = False
+    channel: str | None = None  # for which it fires
+    since: float = math.nan  # when the condition began to hold, while it has yet to fire
+    verdict: Verdict = _NOTHING_YET  # the latest
+    detector: bytes | None = None  # None until it has seen the key's past
+
+    @property
+    def standing(self) -> Standing:
+        _, _, channel, *figures = self.verdict
+        return Standing(self.name, self.firing, channel or self.channel, *figures)
+
+
+class _Watch:
+    """The state machine of one such alert. The margin that keeps it from flapping is its detector's."""
+
+    def __init__(self, alert: Alert, condition: Limit | Anomaly, rule: Rule, saved: Sequence[SavedAlert]):
+        alike = [was for was in saved if _subject(was.condition) == _subject(condition)]
+        was = next((was for was in alike if was.name == alert.name), None)
+        self.state = replace(was, condition=condition) if was else SavedAlert(alert.name, condition)
+        if was and was.condition != condition:
+            self.state.verdict, self.state.since = _NOTHING_YET, math.nan
+        # An edited rule keeps what was learnt of the key.
+        learnt = was.detector if was else alike[0].detector if alike else None
+        self.taught, self.state.detector = learnt is not None, None
+        self.detector: Detector = (
+            LimitDetector(condition, rule, learnt)
+            if isinstance(condition, Limit)
+            else AnomalyDetector(condition, rule, learnt)
+        )
+        self.waiting = self.state.verdict.holds is True and not self.state.firing
+        self.standing = self.state.standing
+        self._hold = alert.hold / SECOND
+
+    def follow(self, verdicts: Sequence[Verdict], records: Records, events: list[Placed] | None) -> None:
+        """With no `events` to add to, it neither starts nor ends."""
+        state, start = self.state, 0
+        for verdict in verdicts:
+            if self.waiting:
+                self._wait(records, start, verdict.row, events)
+            state.verdict, start = verdict, verdict.row
+            self.waiting = bool(verdict.holds) and not state.firing
+            if not self.waiting:
+                state.since = math.nan
+            if state.firing and not (verdict.holds or verdict.holds is None or events is None):
+                state.firing = False
+                events.append(self._event(records, start))
+        if self.waiting:
+            self._wait(records, start, len(records.times), events)
+        self.standing = state.standing
+
+    def _wait(self, records: Records, start: int, stop: int, events: list[Placed] | None) -> None:
+        """Fire at the first of these rows by which the condition has held for long enough."""
+        state = self.state
+        for row, now in enumerate(in_seconds(records.times[start:stop]).tolist(), start):
+            if math.isnan(now):  # with no clock, a step stands for a second
+                now = float(records.first_seq + row)
+            if not state.since <= now:
+                state.since = now
+            if now - state.since >= self._hold and events is not None:
+                state.firing, state.channel, state.since = True, state.verdict.channel, math.nan
+                self.waiting = False
+                events.append(self._event(records, row))
+                return
+
+    def _event(self, records: Records, row: int) -> Placed:
+        state, verdict, times = self.state, self.state.verdict, records.times[row : row + 1]
+        known = state.channel in records.channels
+        observed = (
+            records.observed.item(row, records.channels.index(state.channel or "")) if known else math.nan
+        )
+        if state.firing:
+            words = self.detector.describe(verdict, observed, in_seconds(times).item())
+        else:
+            words = f"{state.name!r} is over"
+            words += "" if math.isnan(observed) else f", and {state.channel} is {number_text(observed)}"
+        expected, earliest, latest = (
+            as_time(seconds, dated=times.dtype.kind == "M") if state.firing else None
+            for seconds in (verdict.expected, verdict.earliest, verdict.latest)
+        )
+        return records.positions.item(row), Event(
+            state.name,
+            "firing" if state.firing else "resolved",
+            records.key,
+            state.channel,
+            records.first_seq + row,
+            tick_time(times),
+            observed if math.isfinite(observed) else None,
+            None if math.isnan(verdict.probability) else round(float(verdict.probability), 4),
+            expected,
+            earliest,
+            latest,
+            f"{records.key}: {words}",
+        )
+
+
+def _subject(condition: Limit | Anomaly) -> str | None:
+    return condition.channel if isinstance(condition, Limit) else None
 
 
 class KeyAlerts:
-    def __init__(self, key: str, alerts: Sequence[Alert], rule: Rule) -> None:
-        self._detectors: dict[str, Detector] = {}
-        for alert in alerts:
-            if isinstance(alert.condition, Limit):
-                self._detectors[alert.name] = LimitDetector(alert.condition, rule, None)
-            elif isinstance(alert.condition, Anomaly):
-                self._detectors[alert.name] = AnomalyDetector(alert.condition, rule, None)
-        self._standings = {alert.name: Standing(alert.name) for alert in alerts}
+    """All that watch one key, brought into line with what was stored of an earlier run's."""
 
-    @property
-    def standings(self) -> tuple[Standing, ...]:
-        return tuple(self._standings.values())
+    def __init__(
+        self, alerts: Sequence[Alert], rule: Rule, saved: Sequence[SavedAlert], silence: Silence | None
+    ) -> None:
+        self._watches = [
+            _Watch(alert, alert.condition, rule, saved)
+            for alert in alerts
+            if not isinstance(alert.condition, Silent)
+        ]
+        self.silent = [alert for alert in alerts if isinstance(alert.condition, Silent)]
+        self.silence = silence or Silence()
+        # Those that were firing when their rule was removed. They end at the key's next record.
+        going_on = {(watch.state.name, _subject(watch.state.condition)) for watch in self._watches}
+        self._removed = [
+            replace(was, detector=None)
+            for was in saved
+            if was.firing and (was.name, _subject(was.condition)) not in going_on
+        ]
+        self._unheeded = [name for name in self.silence.firing if all(a.name != name for a in self.silent)]
+        self.untaught = not all(watch.taught for watch in self._watches)
+        self.muted = False  # the records are of a past that nobody is to be told about
+        self.events: list[Placed] = []  # for the engine to take
+        self.restate()
 
-    def judge(self, records: Records) -> tuple[Event, ...]:
-        events, dated = [], records.times.dtype.kind == "M"
-        for name, detector in self._detectors.items():
-            for verdict in detector.judge(records):
-                was, row = self._standings[name].firing, verdict.row
-                firing = was if verdict.holds is None else verdict.holds
-                self._standings[name] = Standing(name, firing, *verdict[2:])
-                if firing != was:
-                    now = float(in_seconds(records.times[row : row + 1])[0])
-                    column = records.channels.index(verdict.channel or records.channels[0])
-                    observed = float(records.observed[row, column])
-                    words = detector.describe(verdict, observed, now) if firing else f"{name} is over"
-                    events.append(
-                        Event(
-                            name,
-                            "firing" if firing else "resolved",
-                            records.key,
-                            verdict.channel,
-                            records.first_seq + row,
-                            as_time(now, dated=dated),
-                            None if math.isnan(observed) else observed,
-                            None if np.isnan(verdict.probability) else verdict.probability,
-                            as_time(verdict.expected, dated=dated),
-                            as_time(verdict.earliest, dated=dated),
-                            as_time(verdict.latest, dated=dated),
-                            f"{records.key}: {words}",
-                        )
-                    )
-        return tuple(sorted(events, key=lambda event: event.seq))
+    def restate(self) -> None:
+        self.standings = tuple([watch.standing for watch in self._watches])
+        if self.silent:
+            self.standings += tuple(Standing(a.name, a.name in self.silence.firing) for a in self.silent)
+
+    def teach(self, past: Iterable[Records]) -> None:
+        """Show records from before they were added to the detectors that have seen none."""
+        new = [watch for watch in self._watches if not watch.taught]
+        for records in past:
+            for watch in new:
+                watch.follow(watch.detector.judge(records), records, None)
+        for watch in new:
+            watch.taught = True
+        self.untaught = False
+        self.restate()
+
+    def judge(self, records: Records) -> None:
+        if (self._removed or self._unheeded) and not self.muted:
+            self._end_removed(records)
+        for watch in self._watches:
+            if (verdicts := watch.detector.judge(records)) or watch.waiting:
+                watch.follow(verdicts, records, None if self.muted else self.events)
+                self.restate()
+
+    def _end_removed(self, records: Records) -> None:
+        key, time = records.key, tick_time(records.times[:1])
+        for name, channel in [
+            *((w.name, w.channel) for w in self._removed),
+            *dict.fromkeys(self._unheeded).items(),
+        ]:
+            message = f"{key}: {name!r} is no longer a rule"
+            event = Event(
+                name, "resolved", key, channel, records.first_seq, time, None, None, None, None, None, message
+            )
+            self.events.append((records.positions.item(0), event))
+        self.silence.firing = [name for name in self.silence.firing if name not in self._unheeded]
+        self._removed, self._unheeded = [], []
+
+    def save(self) -> tuple[list[SavedAlert], Silence | None]:
+        saved = [
+            replace(
+                watch.state,
+                verdict=_plain(watch.state.verdict),
+                detector=watch.detector.to_bytes() if watch.taught else None,
+            )
+            for watch in self._watches
+        ]
+        return saved + self._removed, self.silence if self.silent or self._unheeded else None
+
+
+def _plain(verdict: Verdict) -> Verdict:
+    """Without its row, which depends on how the records were cut, and without numpy's types."""
+    _, holds, channel, *figures = verdict
+    return Verdict(0, None if holds is None else bool(holds), channel, *map(float, figures))
+
+
+def stored_standings(
+    alerts: Sequence[Alert], saved: Sequence[SavedAlert], silence: Silence | None
+) -> tuple[Standing, ...]:
+    """Those of a key that is not in memory."""
+    known = {was.name: was.standing for was in saved}
+    known |= {name: Standing(name, True) for name in (silence.firing if silence else ())}
+    return tuple(known.get(alert.name) or Standing(alert.name) for alert in alerts)

@@ -7,14 +7,18 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from ...errors import StreamEngineError
 from ...models.settings import MAX_CHANNELS, Settings
+from ..alerts.key_alerts import stored_standings
+from ..alerts.rules import for_key
 from ..batch import Remarks, Ticks
 from ..learner import own_family
 from ..limits import MAX_NAME_LENGTH, MIB, Capacity
 from ..plan import Plan
 from ..records import Records, newest
-from .saved import decode, decode_record, summarise
+from .saved import SavedKey, decode, decode_record, summarise
 from .series import Series
 
 Load = Callable[[str], bytes | None]
@@ -101,11 +105,23 @@ class KeyCache:
     def last_record(self, key: str) -> Records | None:
         """That of a known key, whose model is not loaded for it."""
         if series := self.resident.get(key):
-            last = series.model.last
+            last, standings = series.model.last, series.model.alerts.standings if series.model.alerts else ()
+        elif was := self.peek(key):
+            alerts = for_key(self._plan.alerts, key)
+            last, standings = (
+                was.last or None,
+                stored_standings(alerts, was.alerts or (), was.silence or None),
+            )
         else:
-            data = self._packed.get(key) or (self._load and self._load(key))
-            last = (decode(data).last or None) if data else None
-        return decode_record(last) if isinstance(last, bytes) else last and newest(last, 0)
+            return None
+        records = decode_record(last) if isinstance(last, bytes) else last and newest(last, 0)
+        # Its rules may have changed since, or it may have fallen silent.
+        return records and replace(records, standings=standings)
+
+    def peek(self, key: str) -> SavedKey | None:
+        """The stored form of a key that is not in memory."""
+        data = self._packed.get(key) or (self._load and self._load(key))
+        return decode(data) if data else None
 
     def refusal(self, key: str) -> str | None:
         """Why a new key cannot be taken."""

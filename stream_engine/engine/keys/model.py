@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count, pairwise
@@ -17,7 +17,6 @@ from ...models.explanation import Explanation
 from ...models.forecast import Forecast
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Flags, Floats
-from ..alerts.events import Event
 from ..alerts.key_alerts import KeyAlerts
 from ..alerts.rules import Alert, for_key
 from ..batch import NO_TIME, Names, Times
@@ -68,8 +67,11 @@ class KeyModel:
         self.learner = rule.family(self._settings, saved.model if saved else None)
         stored = (saved.stages if saved else None) or {}
         self.stages = {name: make(stored.get(name)) for name, make in rule.stages.items()}
-        self.alerts = KeyAlerts(key, own, rule) if (own := for_key(alerts, key)) else None
-        self.events: list[Event] = []  # for the engine to take
+        own, watched = (
+            for_key(alerts, key),
+            (saved.alerts or (), saved.silence or None) if saved else ((), None),
+        )
+        self.alerts = KeyAlerts(own, rule, *watched) if own or any(watched) else None
         self.channels: Names = ()
         self.inputs: Names = ()
         self.spare = 0  # channels of the learner, after those, that have never had a value
@@ -92,6 +94,8 @@ class KeyModel:
         revision: Revision | None = None,
         foresee: Foresee | None = None,
     ) -> list[Records]:
+        if self.alerts and self.alerts.untaught:
+            self.alerts.teach(self._past(first_seq) if first_seq > 1 else ())
         if revision:
             self.start_again([(0, revision.applied_to(self.window()))])
         if channels != self.channels or inputs != self.inputs:
@@ -115,6 +119,26 @@ class KeyModel:
             records.append(self._records(part, first_seq + start, foresee))
         return records
 
+    def _past(self, next_seq: int) -> Iterator[Records]:
+        """Records for the steps of its window that have dates, as a new model would make them."""
+        values, seconds, _ = window = self.window()
+        assert seconds is not None
+        rows = np.flatnonzero(~np.isnan(seconds + np.fmax.reduce(values, axis=1, initial=np.nan)))
+        if len(rows) < 2:
+            return
+        seconds, gaps = seconds[rows], np.diff(rows, prepend=rows[0] - 1) - 1
+        spacing = np.full(len(rows), np.median(np.diff(seconds)))
+        times = np.rint(seconds * 1e6).astype("M8[us]").astype("M8[ns]")
+        steps = Steps(rows, times, values[rows], gaps, spacing, seconds, held=window.rows(rows).held)
+        model, most = KeyModel(self._key, self._rule), self._most_relearnt
+        for start in range(0, len(rows), most):
+            seq = max(next_seq - len(rows), 1) + start
+            yield from model.learn(steps.cut(start, start + most), self.channels, self.inputs, seq)
+
+    @property
+    def _most_relearnt(self) -> int:
+        return max(_RELEARNT_AT_ONCE // (self._rule.settings.horizon * max(len(self.channels), 1)), 1)
+
     def history(self) -> Floats:
         """The steps that the learner remembers, as (steps, channels and inputs)."""
         history, width = self.learner.history(), len(self.channels)
@@ -136,7 +160,7 @@ class KeyModel:
     def start_again(self, history: Iterable[tuple[int, History]], step: float = np.nan) -> None:
         """Forget all, and learn these parts, each after its gap as in `Steps`."""
         self.learner, width = self._rule.family(self._settings), len(self.channels)
-        most = max(_RELEARNT_AT_ONCE // (self._rule.settings.horizon * max(width, 1)), 1)
+        most = self._most_relearnt
         for gap, part in history:
             self._bridge(gap, step)
             for start in range(0, len(part.values), most):
@@ -218,7 +242,7 @@ class KeyModel:
         for stage in self.stages.values():
             records = stage.process(records)
         if self.alerts:
-            self.events += self.alerts.judge(records)
+            self.alerts.judge(records)
             force_setattr(records, "standings", self.alerts.standings)  # nothing else has seen them yet
         if self.keeps_last:
             self.last = records if len(times) < _FEW_RECORDS else newest(records, 0)

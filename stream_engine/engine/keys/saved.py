@@ -10,6 +10,8 @@ import numpy as np
 from ...errors import StreamEngineError
 from ...models.candidates import METHODS
 from ...models.forecast import Forecast, Layout
+from ..alerts.key_alerts import SavedAlert
+from ..alerts.silence import Silence
 from ..records import Records, newest
 
 FORMAT = 2
@@ -39,6 +41,9 @@ class SavedKey(Summary):
     stages: dict[str, bytes] | msgspec.UnsetType = msgspec.UNSET  # left out if it has none
     known: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET  # only with `--future`
     last: bytes | msgspec.UnsetType = msgspec.UNSET  # its last record: see `encode_record`
+
+    alerts: list[SavedAlert] | msgspec.UnsetType = msgspec.UNSET
+    silence: Silence | msgspec.UnsetType = msgspec.UNSET
 
 
 def encode(saved: SavedKey) -> bytes:

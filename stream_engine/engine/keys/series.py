@@ -59,6 +59,11 @@ class Series:
     def step(self) -> float | None:
         return self.bars.rule.step / SECOND if self.bars else self.clock.step if self.clock else None
 
+    @property
+    def spacing(self) -> float | None:
+        """The usual time between its ticks, if that is known."""
+        return self.bars.interval / SECOND if self.bars else self.step
+
     def place(self, ticks: Ticks, batch: Batch, free: int) -> Iterator[Update]:
         """Decide what each tick means for this key, without forecasting. `free` new fields may join."""
         values = ticks.values
@@ -142,6 +147,7 @@ class Series:
         model = self.model
         if isinstance(model.last, Records):
             model.last = saved.encode_record(model.last)
+        alerts, silence = model.alerts.save() if model.alerts else ([], None)
         return saved.encode(
             saved.SavedKey(
                 *(saved.FORMAT, self.seq, self.channels, self.inputs, self.step, self.awake),
@@ -154,6 +160,8 @@ class Series:
                 stages={name: stage.to_bytes() for name, stage in model.stages.items()} or UNSET,
                 known=self.known.save() or UNSET,
                 last=model.last or UNSET,
+                alerts=alerts or UNSET,
+                silence=silence or UNSET,
             )
         )
 
