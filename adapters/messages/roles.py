@@ -59,6 +59,7 @@ _COMMON_LEVELS |= {"sensor", "sensors", "reading", "readings", "measurement", "m
 _COMMON_LEVELS |= {"value", "values", "temp", "temperature", "humidity", "pressure", "power", "energy"}
 _COMMON_LEVELS |= {"climate", "weather", "env", "trade", "trades", "ticker", "price", "quote", "quotes", ""}
 
+_EVENT_FIELDS = frozenset(("alert", "status", "key", "seq", "message"))
 _RECORD_FIELDS = {"key", "seq", "step", "level", "ready"}
 # With one of these words, a date says when the message was measured or passed on, unlike `last_seen`.
 _STAMP_WORDS = {"received", "recorded", "measured", "observed", "sampled", "captured", "collected", "logged"}
@@ -202,6 +203,8 @@ class Shape:
     ) -> None:
         if _RECORD_FIELDS.issubset(fields):
             raise Refused("a forecast record, which is never learnt")
+        if _EVENT_FIELDS.issubset(fields):
+            raise Refused("an alert's event, which is never learnt")
         self._time_format, self._distrusts_local = reading.time_format, distrusts_local
         keys = [_role("--key", name, fields) for name in reading.keys]
         chosen = _present((*reading.values, *reading.inputs, *filter(None, [reading.time])), fields)

@@ -1,24 +1,30 @@
 """`stream-engine cluster`: checks the options, and keeps one worker going."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from threading import Event
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaException
 from quixstreams import Application
 from quixstreams.checkpointing.exceptions import CheckpointConsumerCommitError
+from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.exceptions import QuixException
 from quixstreams.models import TopicConfig
 
+from ..adapters.formats.json import event_text
 from ..adapters.kafka.client import RECORD_ERRORS, Address, partitions_of
 from ..adapters.network import Refusals
+from ..engine.alerts.events import Event
 from ..engine.batch import Remarks
 from ..engine.durations import SECOND, parse_duration
 from ..engine.options import ClusterOptions, ColumnOptions
+from ..engine.plan import Plan
 from ..engine.ports import scheme_of
 from ..errors import StreamEngineError, UsageError, counted
+from ..runtime.alerting import Route, log_event, routes_for
 from ..runtime.stats import RunStats
 from .shards import PartitionLost
 from .step import attach, plan_for
@@ -33,18 +39,21 @@ _POLL_SECONDS = 0.005  # a pause this long releases the ticks that wait
 def work(addresses: Sequence[str], options: ClusterOptions) -> None:
     """Until SIGINT or SIGTERM."""
     source, sink, options = _topics(addresses, options)
-    plan_for(options)
+    routes = _alert_topics(plan_for(options), options.alert_to, source)
     interval = parse_duration("--commit-interval", options.commit_interval) / SECOND
     partitions = partitions_of(source)
     logging.getLogger("quixstreams").addHandler(_Relay(source))
-    stats, stopping = RunStats(), Event()
+    stats, stopping = RunStats(), threading.Event()
     try:
         while not stopping.is_set():
             app = Worker(source, sink, interval, options.state, stopping, stats)
             ticks = app.topic(source.topic, value_deserializer="bytes")
             config = TopicConfig(partitions, ticks.broker_config.replication_factor)
             forecasts = app.topic(sink.topic, key_serializer="str", value_serializer="bytes", config=config)
-            attach(app.dataframe(ticks), options, "forecasts", stats).to_topic(forecasts)
+            topics = {name: app.topic(name, config=config).name for name, _ in routes if name}
+            frame = app.dataframe(ticks)
+            notify = partial(_notify, frame, [(name and topics[name], route) for name, route in routes])
+            attach(frame, options, "forecasts", stats, notify).to_topic(forecasts)
             app.serve()
     except (QuixException, KafkaException, OSError) as error:
         detail = error.args[0].str() if isinstance(error, KafkaException) else str(error.__cause__ or error)
@@ -54,6 +63,26 @@ def work(addresses: Sequence[str], options: ClusterOptions) -> None:
         if stats.records:
             log.info("%s.", counted(stats.records, "record"))
         stats.log_totals()
+
+
+def _alert_topics(plan: Plan, default: Sequence[str], source: Address) -> list[tuple[str | None, Route]]:
+    """None stands for the log."""
+    routes: list[tuple[str | None, Route]] = []
+    for address, route in routes_for(plan, default).items():
+        sink = Address(address) if address and scheme_of(address) == "kafka" else None
+        if address and not (sink and sink.brokers == source.brokers and sink.topic != source.topic):
+            raise UsageError(f"A cluster's alerts must go to another topic on its brokers, {source.brokers}.")
+        routes.append((sink.topic if sink else None, route))
+    return routes
+
+
+def _notify(frame: StreamingDataFrame, routes: Sequence[tuple[str | None, Route]], event: Event) -> None:
+    """Quix flushes this producer before each commit."""
+    for topic in dict.fromkeys(topic for topic, route in routes if route(event)):
+        if topic:
+            frame.processing_context.producer.produce(topic, event_text(event), event.key)
+        else:
+            log_event(event)
 
 
 def _topics(addresses: Sequence[str], options: ClusterOptions) -> tuple[Address, Address, ClusterOptions]:
@@ -83,7 +112,13 @@ class Worker(Application):
     """The Quix Streams application."""
 
     def __init__(
-        self, source: Address, sink: Address, interval: float, state: str, stopping: Event, stats: RunStats
+        self,
+        source: Address,
+        sink: Address,
+        interval: float,
+        state: str,
+        stopping: threading.Event,
+        stats: RunStats,
     ) -> None:
         consumer = source.settings(_CONSUMER, {"enable.auto.commit": False})
         if consumer.pop("group.protocol", "classic").lower() != "classic":

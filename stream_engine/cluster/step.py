@@ -12,11 +12,13 @@ from quixstreams.core.stream import StreamFunction, VoidExecutor
 from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.sinks import BaseSink
 
+from ..adapters.formats.json import event_text
 from ..adapters.formats.text import Encoder
 from ..adapters.kafka.messages import PartitionCheck, message
 from ..adapters.messages.decoder import Decoder, Message
+from ..engine.alerts.events import Event
 from ..engine.batch import Batch
-from ..engine.options import StepOptions, digits_of, from_keywords
+from ..engine.options import RoutedAlertOptions, StepOptions, digits_of, from_keywords
 from ..engine.plan import Plan, make_plan
 from ..engine.records import count
 from ..errors import UsageError
@@ -36,8 +38,11 @@ def forecast(frame: StreamingDataFrame, *, store: str = "forecasts", **options: 
     """Replace each message by its records, keyed by their series: dicts, or text for line protocol.
 
     `options` are those of `stream-engine run`, such as `horizon=24, value=("temperature",)`.
+    The events of any alerts come among the records, and are the dicts that have the field "alert".
     """
     chosen = from_keywords(StepOptions, options, "cluster")
+    if any(isinstance(own, RoutedAlertOptions) and own.to for _, own in chosen.alerts):
+        raise UsageError("The step passes events on among its records; leave out each alert's `to`.")
     decode = bytes.decode if chosen.format == "influx" else msgspec.json.decode
     return attach(frame, chosen, store, RunStats()).apply(decode)
 
@@ -50,15 +55,24 @@ def plan_for(options: StepOptions) -> Plan:
         )
     digits_of(options.digits)
     plan = make_plan(options, options.named_columns)
+    if plan.silent:
+        raise UsageError(
+            "The alert `silent` cannot work in a cluster, whose workers know a key only by its messages; "
+            "use `stream-engine run`."
+        )
     reading_for(options, plan)
     return plan
 
 
 def attach(
-    frame: StreamingDataFrame, options: StepOptions, store: str, stats: RunStats
+    frame: StreamingDataFrame,
+    options: StepOptions,
+    store: str,
+    stats: RunStats,
+    notify: Callable[[Event], None] | None = None,
 ) -> StreamingDataFrame:
-    """Like `forecast`, with each record as bytes."""
-    step = _Step(frame, options, store, stats)
+    """Like `forecast`, with each record as bytes. Events go to `notify`, if it is given."""
+    step = _Step(frame, options, store, stats, notify)
     frame.processing_context.dataframe_registry.register_periodic_task(step.on_turn)
     frame.processing_context.sink_manager.register(_BeforeCommit(step.on_commit))
     return frame.__dataframe_clone__(stream=frame.stream.add_function(step))
@@ -69,8 +83,15 @@ class _Step(StreamFunction):
 
     expand = True
 
-    def __init__(self, frame: StreamingDataFrame, options: StepOptions, store: str, stats: RunStats) -> None:
-        plan = plan_for(options)
+    def __init__(
+        self,
+        frame: StreamingDataFrame,
+        options: StepOptions,
+        store: str,
+        stats: RunStats,
+        notify: Callable[[Event], None] | None,
+    ) -> None:
+        plan, self._notify = plan_for(options), notify
         self._decoder = Decoder(reading_for(options, plan))
         self._shards = Shards(frame, store, plan)
         self._encoder, self._stats = Encoder(options.format or "nested", digits_of(options.digits)), stats
@@ -122,6 +143,11 @@ class _Step(StreamFunction):
                 self._stats.records += count(records)
                 for key, text in self._encoder.keyed_texts(records):
                     self._pass_on(text, key, timestamp, None)
+            for event in shard.engine.take_events():
+                if self._notify:
+                    self._notify(event)
+                else:
+                    self._pass_on(event_text(event), event.key, timestamp, None)
             self._stats.add(batch.remarks)
 
 

@@ -204,6 +204,7 @@ class ClusterOptions(SinkOptions, StepOptions):
     """Those of `cluster`."""
 
     to: tuple[str, ...] = _option("SINK", "kafka://HOST/TOPIC, on the brokers of the source.", ())
+    alert_to: tuple[str, ...] = _option("SINK", "A topic for alerts' events; by default, the log.", ())
     state: str = _option("DIR", "This worker's copy of the state.", "stream-engine-cluster")
     commit_interval: str = _option("DURATION", "The time between two commits of the changed keys.", "30s")
     sources: tuple[tuple[str, SourceOptions], ...] = ()

@@ -57,12 +57,13 @@ class LogSink(Sink):
 
     async def notify(self, events: Sequence[Event]) -> None:
         for event in events:
-            level = logging.WARNING if event.status == "firing" else logging.INFO
-            log.log(level, "Alert %r is %s%s: %s.", event.alert, event.status, _at(event), event.message)
+            log_event(event)
 
 
-def _at(event: Event) -> str:
-    return "" if event.time is None else f" at {event.time}"
+def log_event(event: Event) -> None:
+    level = logging.WARNING if event.status == "firing" else logging.INFO
+    when = "" if event.time is None else f" at {event.time}"
+    log.log(level, "Alert %r is %s%s. %s.", event.alert, event.status, when, event.message)
 
 
 class FunctionSink(LogSink):

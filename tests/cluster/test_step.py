@@ -122,3 +122,14 @@ def test_mistakes_are_named(mock_kafka, application):
     forecast(frame)
     with pytest.raises(UsageError, match="a `store` of its own"):
         forecast(frame, horizon=3)
+
+
+def test_events_come_among_the_records_and_a_standing_alert_outlives_its_worker(mock_kafka, application):
+    topic, events = mock_kafka.topic(), []
+    for folder, value in (("one", 9), ("two", 9), ("three", 1)):
+        mock_kafka.send(topic, [{"key": "a", "value": value}] * 30)
+        app, frame = application(topic, folder)
+        forecast(frame, alert="value > 5")
+        rows = app.run(count=30 + (folder != "two"), timeout=PATIENCE)
+        events += [(folder, row["status"]) for row in rows if "alert" in row]
+    assert events == [("one", "firing"), ("three", "resolved")]

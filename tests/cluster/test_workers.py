@@ -104,3 +104,22 @@ def test_a_record_that_is_too_large_stops_no_other_key(kafka, tmp_path):
         process.send_signal(signal.SIGTERM)
         assert process.wait(PATIENCE) == 0
     assert "1 x record not delivered: too large" in (tmp_path / "one.log").read_text()
+
+
+def test_alerts_go_to_a_topic_of_their_own(kafka, tmp_path):
+    source, sink, alerts = kafka.topic(), kafka.topic(), kafka.topic()
+    kafka.send(source, [{"key": key, "value": value} for value in (1, 9, 9) for key in "ab"])
+    options = "--alert", "value > 5", "--alert-to", kafka.url(alerts)
+    with worker(kafka, source, sink, tmp_path / "one", *options), kafka.reading(alerts) as output:
+        found = {place: event["status"] for place, event in output.wait_for(2).items()}
+    assert found == {("a", 2): "firing", ("b", 2): "firing"}
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [("silent", "cannot work in a cluster"), ("anomaly --alert-to a.csv", "another topic")],
+)
+def test_alerts_that_a_cluster_refuses(options, said):
+    arguments = f"cluster kafka://127.0.0.1:1/in --to kafka://127.0.0.1:1/out --alert {options}"
+    with pytest.raises(UsageError, match=said):
+        app(arguments.split(), standalone_mode=False)
