@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 import numpy as np
 import orjson
 
-from stream_engine.engine.alerts.events import Event
+from stream_engine.engine.alerts.events import Event, Standing
 from stream_engine.engine.batch import NO_TIME, in_seconds
 from stream_engine.engine.durations import MINUTE, SECOND
 from stream_engine.engine.ports import Digits, extra_names
@@ -33,6 +33,7 @@ _AHEAD = [field for field in FIELDS.values() if field.per == "step"]
 _NOW = [field for field in FIELDS.values() if field.per == "channel" and field.kind is float]
 _SUMS = [field for field in TOTAL_FIELDS.values() if field.kind is not Time]
 
+CROSSING = ("expected", "earliest", "latest")
 _FURTHEST_SHIFT = 15 * MINUTE  # more is no jitter, but a change of the clocks
 _MOST_PHASES = 100_000
 
@@ -128,8 +129,7 @@ class LineProtocol:
         for standing in records.standings:
             probability = shortened(np.array(standing.probability), self._digits, np.array(1.0))
             fields = {"firing": standing.firing, "probability": float(probability)}
-            for name in ("expected", "earliest", "latest"):
-                fields[f"{name}_in"] = float(np.maximum(np.rint(getattr(standing, name) - now), 0))
+            fields |= {f"{name}_in": seconds for name, seconds in waits(standing, now).items()}
             lines.append(_line("forecast_alert", standing.alert, records.key, fields, records.times[-1]))
         return lines
 
@@ -141,12 +141,17 @@ class LineProtocol:
             )
 
 
+def waits(standing: Standing, now: float) -> dict[str, float]:
+    """The seconds from `now` until each of its times: 0 for one that has passed, and NaN for none."""
+    return {name: max(round(getattr(standing, name) - now, 3), 0.0) for name in CROSSING}
+
+
 def event_line(event: Event) -> bytes:
     """One with no date is stamped by the database."""
     fields = {
         name: getattr(event, name) for name in event.__struct_fields__ if name not in ("alert", "key", "time")
     }
-    for name in ("expected", "earliest", "latest"):  # a field has one type, whatever the key's clock
+    for name in CROSSING:  # a field has one type, whatever the key's clock
         fields[name] = None if fields[name] is None else str(fields[name])
     time = np.datetime64(event.time.rstrip("Z"), "ns") if isinstance(event.time, str) else None
     return _line(

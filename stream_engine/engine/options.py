@@ -153,6 +153,17 @@ class HistoryOptions(ColumnOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GaugeOptions:
+    """Which forecasts /metrics has."""
+
+    gauge: tuple[str, ...] = _option("PATTERN", "Keys whose forecasts are gauges in /metrics.", ())
+    gauge_ahead: tuple[str, ...] = _option(
+        "N|DURATION", "A step for those; by default the first and last.", ()
+    )
+    max_gauges: int = _option("N", "The most gauges that name a key.", 10_000)
+
+
+@dataclass(frozen=True, kw_only=True)
 class SourceOptions(ColumnOptions, FeedOptions):
     """Those that each source can have of its own."""
 
@@ -167,7 +178,7 @@ class BacktestOptions(EngineOptions, ColumnOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(SinkOptions, EngineOptions, SourceOptions):
+class RunOptions(GaugeOptions, SinkOptions, EngineOptions, SourceOptions):
     """Those of `run`, and of `forecasts` in Python."""
 
     to: tuple[str, ...] = _option("SINK", "A .jsonl, .csv or .parquet file, a broker's address, or -.", ())

@@ -21,6 +21,7 @@ from ..engine.learner import own_family
 from ..engine.options import (
     DEFAULT_STATE,
     FOR_HISTORY,
+    GaugeOptions,
     HistoryOptions,
     RunOptions,
     SinkOptions,
@@ -282,11 +283,15 @@ def _commit_interval(text: str | None) -> float | None:
 
 
 def _watchers(options: RunOptions, stats: RunStats, ports: Sequence[Port], engine: Engine) -> list[Sink]:
-    watching = [] if options.http is None else [monitor(options.http, stats, ports, engine)]
+    if options.gauge and options.http is None:
+        raise UsageError("--gauge is for /metrics; add --http, such as --http 8080.")
+    watching = [] if options.http is None else [monitor(options.http, stats, ports, engine, options)]
     return [*watching, DriftWatcher(stats, options.max_channels)] if options.drift else watching
 
 
-def monitor(address: str, stats: RunStats, ports: Sequence[Port], engine: Engine) -> Sink:
+def monitor(
+    address: str, stats: RunStats, ports: Sequence[Port], engine: Engine, gauges: GaugeOptions
+) -> Sink:
     with needs_extra("web", "--http"):
         from ..web.monitor import Monitor
-    return Monitor(address, stats, ports, engine)
+    return Monitor(address, stats, ports, engine, gauges)

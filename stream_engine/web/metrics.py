@@ -1,6 +1,6 @@
 """A run's health, and its figures for Prometheus.
 
-No label holds a key or a channel, so the number of series is bounded.
+No label here holds a key or a channel, so the number of series is bounded.
 """
 
 import math
@@ -20,7 +20,7 @@ from .history import History
 BLOCKED_AFTER = 10.0  # seconds in one write
 LAGGING_AFTER = 30.0  # seconds that the oldest tick has waited
 
-_PREFIX = "stream_engine_"
+PREFIX = "stream_engine_"
 _BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, math.inf)
 
 
@@ -62,7 +62,7 @@ class Latency:
         names = [*map(str, _BOUNDS[:-1]), "+Inf"]
         buckets = list(zip(names, accumulate(self._counts), strict=True))
         help = "From taking a tick in to delivering its forecast."
-        return HistogramMetricFamily(_PREFIX + "latency_seconds", help, buckets, self._sum)
+        return HistogramMetricFamily(PREFIX + "latency_seconds", help, buckets, self._sum)
 
 
 class Scrape:
@@ -75,8 +75,9 @@ class Scrape:
         latency: Latency,
         histories: Sequence[History],
         refits: int,
+        gauges: Sequence[Metric],
     ) -> None:
-        self._metrics = [*_of_run(stats, ports, refits), latency.metric(), *_of_keys(histories)]
+        self._metrics = [*_of_run(stats, ports, refits), latency.metric(), *_of_keys(histories), *gauges]
 
     def collect(self) -> Iterable[Metric]:
         return [*self._metrics, *ProcessCollector(registry=None).collect()]
@@ -93,8 +94,8 @@ def _of_run(stats: RunStats, ports: Sequence[Port], refits: int) -> Iterator[Met
         ("refits", "Refits of the RRC.", refits),
         ("drifts", "Changes of regime, with --drift.", stats.drifts),
     ):
-        yield CounterMetricFamily(_PREFIX + name, help, count)
-    rejects = CounterMetricFamily(_PREFIX + "rejects", "Bad, late or lost input.", labels=["reason"])
+        yield CounterMetricFamily(PREFIX + name, help, count)
+    rejects = CounterMetricFamily(PREFIX + "rejects", "Bad, late or lost input.", labels=["reason"])
     for reason, count in list(stats.faults.items()):
         rejects.add_metric([reason], count)
     yield rejects
@@ -104,8 +105,8 @@ def _of_run(stats: RunStats, ports: Sequence[Port], refits: int) -> Iterator[Met
         ("lag_seconds", "How long the oldest unprocessed tick has waited.", lag(stats, now)),
         ("waiting_ticks", "Ticks taken in and not yet processed.", stats.waiting),
     ):
-        yield GaugeMetricFamily(_PREFIX + name, help, value)
-    links = GaugeMetricFamily(_PREFIX + "connected", "1 while the link is up.", labels=["role", "name"])
+        yield GaugeMetricFamily(PREFIX + name, help, value)
+    links = GaugeMetricFamily(PREFIX + "connected", "1 while the link is up.", labels=["role", "name"])
     # Two ports may share a label; then the one that is down has the last word.
     by_link = sorted(ports, key=lambda port: not port.connected)
     for labels, up in {
@@ -116,12 +117,12 @@ def _of_run(stats: RunStats, ports: Sequence[Port], refits: int) -> Iterator[Met
 
 
 def _of_keys(histories: Sequence[History]) -> Iterator[Metric]:
-    yield GaugeMetricFamily(_PREFIX + "keys", "Keys on the live page.", len(histories))
+    yield GaugeMetricFamily(PREFIX + "keys", "Keys on the live page.", len(histories))
     for name, help in (
         ("skill", "1 - recent error / recent error of the last value, over all channels."),
         ("coverage", "Recent share of values inside the interval one step ahead, over all channels."),
     ):
-        gauge = GaugeMetricFamily(_PREFIX + name, help, labels=["stat"])
+        gauge = GaugeMetricFamily(PREFIX + name, help, labels=["stat"])
         if values := [
             value for history in histories for value in getattr(history, name) if math.isfinite(value)
         ]:

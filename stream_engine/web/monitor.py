@@ -11,12 +11,16 @@ from collections.abc import Sequence
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
+from msgspec.structs import replace
 
+from ..engine.alerts.events import Event
 from ..engine.core import Engine
+from ..engine.options import GaugeOptions
 from ..engine.ports import Port, Sink
 from ..engine.records import Records
 from ..errors import StreamEngineError, UsageError
 from ..runtime.stats import RunStats
+from .gauges import Gauges
 from .history import HistoryCache
 from .routes import Routes
 
@@ -78,13 +82,15 @@ def host_of(header: str) -> str:
 class Monitor(Sink):
     """A sink that serves the live page, the metrics and the latest forecasts over HTTP."""
 
-    watcher = recalls = True
+    watcher = recalls = follows_alerts = True
     label = "http"
 
-    def __init__(self, address: str, stats: RunStats, ports: Sequence[Port], engine: Engine) -> None:
+    def __init__(
+        self, address: str, stats: RunStats, ports: Sequence[Port], engine: Engine, options: GaugeOptions
+    ) -> None:
         self._address = parse_address(address)
         self._cache = HistoryCache(engine.plan.capacity, engine.plan.horizon)
-        self._routes = Routes(stats, ports, engine, self._cache)
+        self._routes = Routes(stats, ports, engine, self._cache, Gauges(options, engine.plan))
         self._runner: web.AppRunner | None = None
 
     async def open(self) -> None:
@@ -102,6 +108,16 @@ class Monitor(Sink):
 
     async def write(self, batch: Sequence[Records]) -> None:
         self._cache.add(batch)
+
+    async def notify(self, events: Sequence[Event]) -> None:
+        """A key that falls silent has no record to say so."""
+        for event in events:
+            if history := self._cache.history(event.key):
+                standings = tuple(
+                    replace(one, firing=event.status == "firing") if one.alert == event.alert else one
+                    for one in history.latest.standings
+                )
+                history.latest = replace(history.latest, standings=standings)
 
     async def close(self) -> None:
         if self._runner:

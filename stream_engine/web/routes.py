@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 import msgspec
+import numpy as np
 from aiohttp import web
+from msgspec.structs import asdict, replace
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from ..adapters.formats.influx import CROSSING
 from ..adapters.formats.json import texts
+from ..engine.alerts.events import as_time
 from ..engine.core import Engine
 from ..engine.ports import Port
+from ..engine.records import Records
 from ..runtime.stats import RunStats
+from .gauges import Gauges
 from .history import History, HistoryCache
 from .metrics import Latency, Scrape, lag, problems
 
@@ -28,9 +34,11 @@ _RECORDS_AT_ONCE = 50  # between two turns of the event loop
 class Routes:
     """The handler of each path."""
 
-    def __init__(self, stats: RunStats, ports: Sequence[Port], engine: Engine, cache: HistoryCache) -> None:
+    def __init__(
+        self, stats: RunStats, ports: Sequence[Port], engine: Engine, cache: HistoryCache, gauges: Gauges
+    ) -> None:
         self._stats, self._ports, self._engine, self._cache = stats, ports, engine, cache
-        self._latency, self._refits = Latency(), 0
+        self._gauges, self._latency, self._refits = gauges, Latency(), 0
         stats.on_latency = self._latency.observe
 
     def table(self) -> list[web.RouteDef]:
@@ -57,15 +65,19 @@ class Routes:
 
     async def _metrics(self, _: web.Request) -> web.Response:
         self._refits = max(self._refits, self._engine.refits)  # it dips while a key enters or leaves memory
-        scrape = Scrape(self._stats, self._ports, self._latency, await self._cache.histories(), self._refits)
-        return web.Response(body=scrape.text(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        histories = await self._cache.histories()
+        gauges = await asyncio.to_thread(self._gauges.metrics, [history.latest for history in histories])
+        scrape = Scrape(self._stats, self._ports, self._latency, histories, self._refits, gauges)
+        return web.Response(
+            body=await asyncio.to_thread(scrape.text), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
 
     async def _forecasts(self, _: web.Request) -> web.Response:
         await self._recovered()
         latest = [history.latest for history in await self._cache.histories()]
         records: list[object] = []
         for start in range(0, len(latest), _RECORDS_AT_ONCE):
-            records += map(msgspec.Raw, texts(latest[start : start + _RECORDS_AT_ONCE], "nested"))
+            records += _records(latest[start : start + _RECORDS_AT_ONCE])
             await asyncio.sleep(0)
         return _json(records)
 
@@ -99,7 +111,24 @@ class Routes:
 
 
 def _record(history: History) -> object:
-    return msgspec.Raw(texts([history.latest], "nested")[0])
+    return _records([history.latest])[0]
+
+
+def _records(latest: Sequence[Records]) -> list[msgspec.Raw]:
+    """Each key's one record, with how its alerts stand, if it has any."""
+    found = []
+    # Their positions are all 0, so they come in the order of their shapes unless they are numbered.
+    numbered = [replace(records, positions=np.array([place])) for place, records in enumerate(latest)]
+    for records, text in zip(latest, texts(numbered, "nested"), strict=True):
+        dated = records.times.dtype.kind == "M"
+        alerts = [
+            asdict(standing) | {name: as_time(getattr(standing, name), dated=dated) for name in CROSSING}
+            for standing in records.standings
+        ]
+        found.append(
+            msgspec.Raw(b'%b,"alerts":%b}' % (text[:-1], msgspec.json.encode(alerts)) if alerts else text)
+        )
+    return found
 
 
 def _scores(history: History) -> dict[str, object]:
