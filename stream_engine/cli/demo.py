@@ -15,6 +15,7 @@ from rich.table import Table
 
 from ..engine.batch import Batch, Ticks
 from ..engine.core import Engine
+from ..engine.options import GaugeOptions
 from ..engine.plan import Plan
 from ..engine.ports import Source
 from ..evaluation.scorecard import measure
@@ -130,7 +131,7 @@ def run_demo(http: str | None) -> None:
     settings, stats, scores, examples = Settings(), RunStats(), Scorer(0), load_examples(http is not None)
     engine, latest, watched = Engine(Plan()), LatestForecasts(settings.horizon), sys.stdout.isatty()
     source = Replay(examples, _PAUSE if watched else 0) if http is None else SlowReplay(examples)
-    page = [] if http is None else [monitor(http, stats, [source], engine)]
+    page = [] if http is None else [monitor(http, stats, [source], engine, GaugeOptions())]
     with show(stats, latest) if watched else nullcontext():
         run_until_stopped(Pipeline([source], engine, [scores, latest, *page], stats))
     if not source.stopping:
