@@ -13,6 +13,7 @@ from .alerts.key_alerts import KeyAlerts
 from .alerts.rules import Silent, for_key
 from .alerts.silence import Silences
 from .batch import Batch, Remarks, Ticks, Uptime
+from .durations import DAY
 from .future import FutureInputs
 from .keys.cache import KeyCache, Load
 from .keys.model import KeyModel, Update, learn_all
@@ -48,6 +49,7 @@ class Engine:
         self._events: list[Event] = []
         self._placed: list[Placed] = []  # those of the batch in hand
         self._muted = False
+        self._sessions = any(rule.session for rule in plan.rules)
         self._begin()
 
     def _begin(self) -> None:
@@ -124,6 +126,7 @@ class Engine:
         keys, future = self.keys, self._future
         given = join(batch.ticks, self.plan.joins) if self.plan.joins else batch.ticks
         given = map(self._without_codes, given) if self._coded else given
+        given = self._in_session(given, batch.remarks) if self._sessions else given
         for ticks in future.sift(given, batch, self.unfinished[batch.source]) if future else given:
             series = keys.take(ticks.key, batch.remarks)
             if not series or ticks.channels != series.channels or ticks.inputs != series.inputs:
@@ -180,6 +183,13 @@ class Engine:
                 found &= [column in spellings(name) for name in ticks.channels + ticks.inputs]
                 values = np.where(found, np.nan, values)
         return replace(ticks, values=values)
+
+    def _in_session(self, given: Iterable[Ticks], remarks: Remarks) -> Iterator[Ticks]:
+        daily = (self.plan.spacing or 0) > 0.9 * DAY
+        for ticks in given:
+            session = self.plan.rule(ticks.key).session
+            if len((ticks := session.admit(ticks, daily, remarks) if session else ticks).times):
+                yield ticks
 
     def _admit(self, ticks: Ticks, series: Series | None, remarks: Remarks) -> Series | None:
         """For the ticks of a new key, or those with other fields than their key has."""

@@ -88,11 +88,16 @@ class KeyOptions:
     seed: int = _option("N", "The seed that draws those units.", _SETTINGS.seed)
     transform: str | None = _option("log|log-all", "Model logarithms of the channels, or of the inputs too.")
     every: str = _option("auto|tick|DURATION", "What one step is. A duration makes bars.", "auto")
-    agg: tuple[str, ...] = _option("[COL=]last|mean|tick-mean|sum", "A bar's value; usually the last.", ())
+    agg: tuple[str, ...] = _option(
+        "[COL=]HOW", "A bar's value: last, as is usual, mean, tick-mean, sum, min, max or increase.", ()
+    )
     fill: Literal["hold", "missing", "zero"] | None = _option(
         "hold|missing|zero", "An empty bar's value; by default zero for a sum, else hold."
     )
     stale: str | None = _option("DURATION", "The silence after which bars are no longer filled.")
+    session: str | None = _option(
+        "'HH:MM-HH:MM ZONE'", "Trading hours, on weekdays; other ticks are skipped."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,8 +20,9 @@ from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
 from .options import EngineOptions, KeyOptions
 from .ports import Stage, extra_names
+from .timing.sessions import Session
 
-AGGREGATES = ("last", "mean", "sum", "tick-mean")
+AGGREGATES = ("last", "mean", "sum", "tick-mean", "min", "max", "increase")
 FILLS = ("hold", "missing", "zero")
 
 _OWN_SETTINGS = ("lags", "degree", "units", "activation", "transform")
@@ -48,6 +49,13 @@ class BarRule(Struct, frozen=True):
     fill: str | None = None
     span: int | None = None  # the horizon that the step was chosen for, if the user gave no step
     default: str = "last"  # the aggregate of channels that are given none
+    session: Session | None = None  # only for a step of a day or less
+
+    def steps(self, span: int) -> int:
+        """How many make a horizon. In a session, a day is a trading day."""
+        if self.session and span >= DAY:
+            return -(-span * self.session.bars(self.step) // DAY)
+        return -(-span // self.step)
 
     @property
     def filled(self) -> int:
@@ -84,6 +92,7 @@ class Rule(Struct, frozen=True):
     ceilings: Mapping[str, float] = {}
     periods: tuple[int, ...] = ()  # the seasons that were given as durations, in nanoseconds
     codes: tuple[tuple[str, float], ...] = ()  # that stand for no value, each with its column or ""
+    session: Session | None = None
 
     def bounds(self, channel: str) -> Bounds:
         return by_channel(self.floors, channel), by_channel(self.ceilings, channel)
@@ -105,8 +114,8 @@ class Rule(Struct, frozen=True):
         """The rule with another choice of step for its horizon, if it left that choice to us."""
         if not (self.bars and self.bars.span):
             return self
-        settings = replace(self.settings, horizon=-(-self.bars.span // step))
-        return replace(self, settings=settings, bars=replace(self.bars, step=step, default=default))
+        bars = replace(self.bars, step=step, default=default, session=self.session if step <= DAY else None)
+        return replace(self, settings=replace(self.settings, horizon=bars.steps(self.bars.span)), bars=bars)
 
 
 class Plan(Struct, frozen=True):
@@ -207,7 +216,10 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
         bars = _bars(options, *choose_step(span, spacing), span)
     elif options.agg or options.fill or options.stale:
         raise UsageError("--agg, --fill and --stale apply to bars; add --every, such as --every 1m.")
-    steps = -(-span // bars.step) if span and bars else int(horizon)
+    session = None if options.session is None else Session.parse(options.session, options.timezone)
+    if bars and bars.step <= DAY:
+        bars = replace(bars, session=session)
+    steps = bars.steps(span) if span and bars else int(horizon)
     if span and steps > MAX_HORIZON:
         raise UsageError(f"--horizon {horizon} is over {MAX_HORIZON:,} steps of {every}; lengthen --every.")
 
@@ -219,11 +231,13 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
             raise UsageError(f"--{own} is for our own models, and not for river's; leave it out.")
         family = entry_points(group="stream_engine.models")["river"].load()(options.model)
         chosen["model"] = "auto"
+    if session:
+        chosen["timezone"] = options.timezone or session.zone
     seasons, periods = _seasons(options, bars)
     settings = Settings(steps, quantiles=tuple(dict.fromkeys(options.quantile)), season=seasons, **chosen)
     floors, ceilings = (dict(named_numbers(f"--{end}", getattr(options, end))) for end in ("min", "max"))
     rule = Rule(settings, every == "auto", bars, family, floors=floors, ceilings=ceilings, periods=periods)
-    rule = replace(rule, codes=tuple(named_numbers("--missing", options.missing)))
+    rule = replace(rule, codes=tuple(named_numbers("--missing", options.missing)), session=session)
     for name in floors | ceilings:
         low, high = rule.bounds(name)
         if low is not None and high is not None and low >= high:
@@ -267,7 +281,8 @@ def _seasons(options: KeyOptions, bars: BarRule | None) -> tuple[tuple[int, ...]
             said = f"{duration_text(period)} must be 2 to {MAX_WINDOW:,} steps of {duration_text(bars.step)}"
             raise UsageError(f"--season {said}; change it, or --every.")
     # Ticks may skip nights or weekends, so their times tell a day and a week better than a count would.
-    return tuple(map(int, counts)), tuple(p for p in periods if bars or p not in (DAY, 7 * DAY))
+    even = bars and not bars.session
+    return tuple(map(int, counts)), tuple(p for p in periods if even or p not in (DAY, 7 * DAY))
 
 
 def choose_step(span: int, spacing: int | None) -> tuple[int, str]:

@@ -38,7 +38,7 @@ def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions)
     for (url, reading), (first, *rest) in groups.items():
         if url and rest:
             raise UsageError("A source is given twice, so its ticks would be learnt twice; give it once.")
-        if not url and plan.chooses_step:
+        if not url and (plan.chooses_step or any(rule.session for rule in plan.rules)):
             sample = source_for(first, replace(reading, speed=None), *rest)
             with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
                 plan = make_plan(options, columns, thread.submit(asyncio.run, _spacing(sample)).result())

@@ -195,6 +195,12 @@ def test_open_bars_of_format_1_carry_on():
     assert bars(engine, *(batch(now=t) for t in range(3, 23))) == [(10, 5), (20, 5)]
 
 
+def test_an_open_bar_of_format_2_carries_on():
+    stored = msgspec.msgpack.decode((Path(__file__).parents[1] / "state/samples/keys-2").read_bytes())
+    engine = engine_for({"a": stored["open bar"]}.get, every="10s", agg=("x=tick-mean", "y=sum"))
+    assert bars(engine, batch([(t, {"x": t, "y": 1}) for t in range(25, 31)])) == [(30, (24.5, 10))]
+
+
 def test_a_clock_of_format_1_carries_on():
     engine = upgraded("clock")  # after 20 ticks a minute apart, and a wrong date
     assert table(engine, series([1260, 1320], [21, 22])).step.tolist() == [60, 60]

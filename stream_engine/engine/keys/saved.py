@@ -14,7 +14,7 @@ from ..alerts.key_alerts import SavedAlert
 from ..alerts.silence import Silence
 from ..records import Records, newest
 
-FORMAT = 2
+FORMAT = 3
 _METHODS = zlib.crc32(" ".join(METHODS).encode())  # a record names its model by an index into them
 
 
@@ -58,6 +58,8 @@ def decode(data: bytes) -> SavedKey:
             saved.clock["file_end"] = None
         if saved.bars:
             _upgrade_bars_1(saved.bars, saved.seq)
+    if saved.format < 3 and saved.bars:
+        _upgrade_bars_2(saved.bars)
     return saved
 
 
@@ -179,3 +181,12 @@ def _upgrade_bars_1(bars: dict[str, Any], seq: int) -> None:
     bars["default"], bars["zone"] = "last", None
     if step > hour and seq < 32:  # a step chosen for a long horizon, which is not ready: choose again
         bars["span"] = None
+
+
+def _upgrade_bars_2(bars: dict[str, Any]) -> None:
+    """Format 2 had no sessions, trading days or meters."""
+    zeros = ("chosen", "before", "credited", "spike", "doubts", "rise", "largest", "rate", "share", "owed")
+    width = len(bars["names"])
+    bars["columns"] |= {name: [0] * width for name in (*zeros, "zeroed")} | {"level": [math.nan] * width}
+    bars["state"] |= {name: [0] for name in ("weekdays", "weekend", "attendance")}
+    bars["session"] = None

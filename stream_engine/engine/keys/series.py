@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from msgspec import UNSET
-from msgspec.structs import replace
 
 from ...errors import quoted
 from ...models.settings import MAX_CHANNELS
@@ -88,13 +87,14 @@ class Series:
 
     def close_bars(self, batch: Batch, rows: Steps | None = None, own_times: bool = True) -> Iterator[Update]:
         if self.bars:
-            for steps in self.bars.advance(self.key, batch, rows, own_times, self._most_steps):
-                targets = self.bars.targets(steps.times, self.horizon)
-                yield self._update(steps if targets is None else replace(steps, targets=targets))
+            for steps in self.bars.advance(self.key, batch, rows, own_times, self._most_steps, self.horizon):
+                yield self._update(steps)
 
     def describe_clock(self) -> str:
         if self.bars:
-            return f"bars of {duration_text(self.bars.rule.step)}"
+            return f"bars of {duration_text(self.bars.rule.step)}" + " in a session" * bool(
+                self.bars.rule.session
+            )
         if self.clock is None or self.clock.step is None:
             return "each tick is one step"
         unit = " s" if self.clock.dtype.kind == "M" else ""
@@ -211,7 +211,7 @@ class Series:
         elif not old:
             self.clock = clock if self._clocked else None
             return None
-        if new and old and (new.rule.step, new.sums) == (old.rule.step, old.sums):
+        if new and old and _meaning(new) == _meaning(old):
             old.follow(new.rule, self._zone)
             self.bars = old
             return None
@@ -224,6 +224,7 @@ class Series:
             stride = round(old.interval / old.rule.step) or 1
             if abs(old.interval - stride * old.rule.step) < JITTER * old.interval:  # a bar had a tick at most
                 times, values, _ = old.unwind(*_dated(history, old))
+                values[:, old.changes] = np.nan
                 begun = times <= old.newest
                 times = times[begun] + (old.newest - times[begun][-1:])
                 ticks = History(values[begun], in_seconds(times) if times.dtype.kind == "M" else None, None)
@@ -238,6 +239,10 @@ class Series:
             )
         model.start_again(parts, self.step or np.nan)
         return len(model.history()) > 0
+
+
+def _meaning(bars: Bars) -> object:
+    return bars.rule.step, bars.rule.session, bars.kinds
 
 
 def _rule_for_history(plan: Plan, key: str, clock: Clock | None, bars: Bars | None) -> Rule:
@@ -256,7 +261,7 @@ def _resampled(history: History, clock: Clock | None, old: Bars | None, new: Bar
     step = new.rule.step
     if old and (step % old.rule.step == 0 or (step % MONTH == 0 and DAY % old.rule.step == 0)):
         times, values, published = old.unwind(*_dated(history, old))
-        values[:, np.not_equal(old.sums, new.sums)] = np.nan  # a total is not a level
+        values[:, np.not_equal(old.kinds, new.kinds)] = np.nan  # a total is not a level
         return new.resample(times, values, old.rule.step, published)
     if clock and clock.step and (interval := round(clock.step * SECOND)) <= step:
         return new.resample(*_dated(history, clock), interval, None)

@@ -12,31 +12,34 @@ from ...models.settings import LARGEST
 from ...numerics.arrays import Floats, Ints, Record, Records, records
 from ...numerics.compile import kernel
 from ..durations import DAY
-from .edges import bar_of, start_of
+from . import meters
+from .edges import bar_of, end_of, place_of, start_of
 
 NEVER = -(2**62)  # before any time or bar
 QUEUE = 8  # ticks that can wait for their dates to be judged
-LAST, MEAN, SUM, TICK_MEAN = range(4)
+LAST, MEAN, SUM, TICK_MEAN, MIN, MAX, INCREASE, FIRST_TICK, VARIANCE = range(9)
 HOLD, MISSING, ZERO = range(3)
-POSITION, FIRST, LENGTH, GAP, SEEN, CLOSES = range(6)
+POSITION, FIRST, LENGTH, GAP, SEEN, CLOSES, WEEKEND = range(7)
 
 MOST_FILLED = 2000  # bars of a habitual silence; more would push all else out of the model's window
 _WAITED, _BELIEVED = 3, 6  # habitual silences that are filled; and if a tick then shows the channel alive
 _REMEMBERED = 16  # times its own length, after which a silence that has not come again is no habit
 _EVEN, _MOST_EVEN, _DENSE = 3, 12, 100  # a column is steady with this `evenness`, or this long a `streak`
+_BARELY = 0.1  # a meter's reading this early in a bar says nothing of that bar yet
 
 
 class Closed(NamedTuple):
     """Runs of closed bars. A run is one bar that may have had ticks, then empty ones."""
 
-    # (runs, 6) closing tick's position, first bar, how many, `Steps.gaps`, last tick, `Steps.scheduled`
+    # (runs, 7) closing tick's position, first bar, how many, `Steps.gaps`, last tick, `Steps.scheduled`,
+    # and the bars' `weekend`
     runs: Ints
     values: Floats  # (runs, 4, columns) first bar's value, the fill, bars that have either, first's ticks
     used: Ints  # (1,) runs
 
 
 def new_closed(most: int, columns: int) -> Closed:
-    return Closed(np.empty((most, 6), np.int64), np.empty((most, 4, columns)), np.zeros(1, np.int64))
+    return Closed(np.empty((most, 7), np.int64), np.empty((most, 4, columns)), np.zeros(1, np.int64))
 
 
 def new_columns(count: int) -> Records:
@@ -51,7 +54,7 @@ def new_columns(count: int) -> Records:
         total=float,  # of the open bar's values, and how many there are
         ticks=int,
         mean=float,  # over time, of the nanoseconds of the open bar that are `covered`, up to `time`
-        covered=int,
+        covered=int,  # for a meter, whether a later reading has completed the bar
         held=float,
         bar=int,  # the last that had a tick
         until=int,  # the last that has a value: then the column is stale
@@ -67,9 +70,11 @@ def new_columns(count: int) -> Records:
         habit_ended=int,
         lapse=int,  # the latest that was not
         lapse_ended=int,
+        chosen=float,  # the open bar's least, greatest or first value
+        **meters.FIELDS,
     )
     columns["time"] = columns["bar"] = columns["until"] = NEVER
-    columns["queue"] = np.nan
+    columns["queue"] = columns["level"] = np.nan
     return columns
 
 
@@ -87,6 +92,7 @@ def outdated(bars: Record, zone: Floats, column: Record, time: int) -> bool:
 @kernel
 def add(bars: Record, zone: Floats, column: Record, time: int, value: float) -> None:
     """Add to the open bar."""
+    amount = value if column.aggregate <= TICK_MEAN else _amount(bars, zone, column, time, value)
     if time >= column.time:
         if column.aggregate == MEAN:
             _weigh(bars, zone, column, time)
@@ -104,7 +110,80 @@ def add(bars: Record, zone: Floats, column: Record, time: int, value: float) -> 
         column.born, column.heard = column.born if column.heard else bars.open, column.heard + 1
         column.bar, column.lost = bars.open, False
         column.until = last_filled(bars, column)
-    column.total, column.ticks = column.total + value, column.ticks + 1
+    column.total, column.ticks = column.total + amount, column.ticks + 1
+    if column.aggregate == INCREASE:
+        if column.ticks == 1 and 0 <= place_of(bars, zone, column.time) < _BARELY:
+            column.ticks, column.bar = 0, bars.open - 1
+        # If a meter that reports steadily falls silent at work, it has not stopped counting.
+        unknown = column.evenness >= _EVEN and column.rise > 0.1 * column.largest and column.fill == ZERO
+        column.until = column.bar if unknown else max(last_filled(bars, column), bars.open)
+
+
+@kernel
+def _amount(bars: Record, zone: Floats, column: Record, time: int, value: float) -> float:
+    """What the value adds to the column's total."""
+    if column.aggregate == INCREASE:
+        owed, column.owed = column.owed, 0.0
+        return float(owed)
+    if column.aggregate == VARIANCE:
+        if time < column.time:
+            return 0.0
+        # The return over a night or an outage is not this bar's own.
+        follows = bars.step >= DAY or (column.until >= bars.open and not _opens(bars, zone, column, time))
+        change = math.log(value / column.level) if follows and column.level > 0 else 0.0
+        column.level = value
+        return change * change
+    if not column.ticks:
+        column.chosen = value
+    elif column.aggregate != FIRST_TICK:
+        column.chosen = min(column.chosen, value) if column.aggregate == MIN else max(column.chosen, value)
+    return 0.0
+
+
+@kernel
+def _opens(bars: Record, zone: Floats, column: Record, time: int) -> bool:
+    """Whether a session has closed since the column's last value."""
+    days = max(bars.per_day, 1)
+    closes = bars.per_day > 0 and bars.hours < DAY
+    return bool(closes and bar_of(bars, zone, time) // days > bar_of(bars, zone, column.time) // days)
+
+
+@kernel
+def apportion(bars: Record, zone: Floats, column: Record, time: int, value: float, closure: int) -> None:
+    """Share a meter's increase evenly over the time since its last reading, before any bar is closed for it.
+
+    What belongs to bars that have closed goes to the open one, unless they were given out as missing.
+    """
+    if _opens(bars, zone, column, time):
+        column.level = math.nan
+    counted = not math.isnan(column.level)
+    rise = meters.increase(column, value, time - column.time)
+    zeroed, column.zeroed = column.zeroed, 0
+    if not counted:
+        return
+    start, end = place_of(bars, zone, column.time), place_of(bars, zone, time)
+    share, between = rise / (end - start) if end > start else 0.0, int(end) - 1
+    if end >= 1:
+        column.owed, column.share, column.covered = (
+            share * (end - int(end) + between * (closure > 0)),
+            share,
+            1,
+        )
+        reach = 0 if closure or between > MOST_FILLED else between
+        column.until = bars.open + (reach if bars.habitual else min(reach, bars.filled))
+        rise -= share * (end - 1)
+    column.total += max(rise - share * max(bars.open - 1 - column.bar - zeroed, 0), 0.0)
+
+
+@kernel
+def awaited(columns: Records) -> int:
+    """Until when the next reading of a regular meter may come, which will complete the open bar."""
+    time = NEVER
+    for c in range(len(columns)):
+        column = columns[c]
+        if column.aggregate == INCREASE and column.evenness and not column.lost:
+            time = max(time, column.time + min(column.interval, DAY) * 3 // 2)
+    return time
 
 
 @kernel
@@ -120,6 +199,9 @@ def _weigh(bars: Record, zone: Floats, column: Record, time: int) -> None:
 def last_filled(bars: Record, column: Record) -> int:
     """The last bar that is filled, if the column has no more ticks."""
     last = column.bar + max(bars.filled, min(_WAITED * column.habit, MOST_FILLED))
+    if bars.habitual and (bars.per_day or bars.weekend):  # the next day may be a holiday
+        days = max(bars.per_day, 1)
+        return int(min(last, (column.bar // days + 1) * days - 1))
     return int(min(last, max(bars.closing - 1, column.bar)) if bars.closes and bars.habitual else last)
 
 
@@ -196,11 +278,15 @@ def close(bars: Record, zone: Floats, columns: Records, upto: int, position: int
         run[GAP] = 0 if bars.issued == NEVER else max(bars.open - bars.issued - 1 - bars.closed, 0)
         if bars.found:
             run[GAP] = -bars.found
-        run[CLOSES], bars.closed, bars.found = bars.closes, 0, 0
+        run[CLOSES], run[WEEKEND], bars.closed, bars.found = bars.closes, bars.weekend, 0, 0
         for c in range(len(columns)):
             column = columns[c]
             run[SEEN] = max(run[SEEN], column.time)
             values[2, c], values[3, c] = column.until + 1 - bars.open, column.ticks
+            if column.aggregate == INCREASE:
+                values[3, c] = column.time >= start_of(bars, zone, bars.open)
+                if column.fill == ZERO and not column.covered:
+                    column.zeroed += max(min(column.until + 1, upto) - max(bars.open, column.bar + 1), 0)
             values[0, c], values[1, c] = _settle(bars, zone, column)
         closed.used[0] += 1
         bars.issued = bars.open + length - 1
@@ -210,15 +296,23 @@ def close(bars: Record, zone: Floats, columns: Records, upto: int, position: int
 @kernel
 def _settle(bars: Record, zone: Floats, column: Record) -> tuple[float, float]:
     """Empty the column. Returns the open bar's value, and that of empty bars after it."""
+    summed = column.aggregate == SUM or column.aggregate == INCREASE or column.aggregate == VARIANCE
     if column.ticks:
-        column.held = column.total if column.aggregate == SUM else column.last
+        column.held = column.total if summed else column.last
     fill = column.held if column.fill == HOLD else 0.0 if column.fill == ZERO else math.nan
     value = column.held if column.ticks else fill
     if column.ticks and column.aggregate == TICK_MEAN:
         value = column.total / column.ticks
     elif column.ticks and column.aggregate == MEAN:
-        _weigh(bars, zone, column, start_of(bars, zone, bars.open + 1))
+        _weigh(bars, zone, column, end_of(bars, zone, bars.open))
         value = column.mean if column.covered else column.last
+    elif column.aggregate == INCREASE and column.covered:
+        value, fill = column.total, math.nan if column.fill == MISSING else column.share
+        column.held = value
+    elif column.aggregate == INCREASE and column.fill == ZERO:
+        value = column.total
+    elif column.ticks and column.aggregate > TICK_MEAN and not summed:
+        value = column.chosen
     column.total, column.ticks, column.mean, column.covered = 0.0, 0, 0.0, 0
     return value, fill
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import astuple
 
 from ...models.times import offsets_of
-from ...numerics.arrays import Floats, Ints
+from ...numerics.arrays import Flags, Floats, Ints
 from ..batch import NO_TIME, Batch, Positions, Times
-from ..durations import MONTH, SECOND
+from ..durations import DAY, MONTH, SECOND
 from ..plan import AGGREGATES, FILLS, BarRule
 from . import edges, timeline
 from .aggregates import (
@@ -18,17 +19,21 @@ from .aggregates import (
     FIRST,
     GAP,
     HOLD,
+    INCREASE,
     LENGTH,
     NEVER,
     POSITION,
     QUEUE,
     SEEN,
     SUM,
+    VARIANCE,
+    WEEKEND,
     Closed,
     new_closed,
     new_columns,
 )
 from .edges import in_nanoseconds
+from .sessions import Session
 from .steps import OVERLAP, Steps, restore_fields, save_fields
 
 _FAULTS = (
@@ -41,6 +46,9 @@ _FAULTS = (
     OVERLAP,
     "tick skipped: it was sent again",
 )
+_AGGREGATES = (*AGGREGATES, "first", "realised-variance")  # in the order of their numbers
+_TOTALS = (SUM, INCREASE, VARIANCE)
+_SETTINGS = ("grace", "patience", "origin", "uneven", "dated", "per_day", "opens", "hours")
 _LAST_POSITION = 2**40  # of bars that no tick closed: after those of the batch's ticks
 
 
@@ -57,8 +65,13 @@ class Bars:
         self._align(zone, dated=True)
 
     def _align(self, zone: str | None, *, dated: bool) -> None:
-        self._zone, self._dated, self._offsets = zone, dated, offsets_of(zone if dated else None)
+        session = self.rule.session
+        self._zone, self._dated = session.zone if session else zone, dated
+        self._offsets = offsets_of(self._zone if dated else None)
         self._origin, self._uneven = edges.alignment(self.rule.step, self._offsets)
+        if session:
+            self._state["opens"], self._state["hours"] = session.opens, session.length
+            self._state["per_day"], self._uneven = session.bars(self.rule.step), True
         self._state["origin"], self._state["uneven"], self._state["dated"] = self._origin, self._uneven, dated
 
     def save(self) -> dict[str, Any]:
@@ -70,15 +83,17 @@ class Bars:
             "source": self.source,
             "span": self.rule.span,
             "default": self.rule.default,
+            "session": self.rule.session and astuple(self.rule.session),
         }
 
     @classmethod
     def restore(cls, saved: dict[str, Any], beat: int) -> Self:
         """The bars as they were stored. `follow` gives them this run's settings."""
-        rule = BarRule(saved["state"]["step"][0], span=saved["span"], default=saved["default"])
+        step, session = saved["state"]["step"][0], saved["session"] and Session(*saved["session"])
+        rule = BarRule(step, span=saved["span"], default=saved["default"], session=session)
         bars = cls(rule, beat, None)
         bars._names, bars._columns = saved["names"], new_columns(len(saved["names"]))
-        restore_fields(bars._state, saved["state"], but=("grace", "patience", "origin", "uneven", "dated"))
+        restore_fields(bars._state, saved["state"], but=_SETTINGS)
         restore_fields(bars._columns, saved["columns"])
         bars._align(saved["zone"], dated=saved["dated"])
         bars.source = saved["source"]
@@ -86,7 +101,7 @@ class Bars:
         return bars
 
     def follow(self, rule: BarRule, zone: str | None) -> None:
-        """Change to a rule with the same step. In another zone, the open bar ends at the nearest edge."""
+        """Change to a rule of that step and session. In a new zone, the open bar ends at the nearest edge."""
         self._align(zone, dated=self._dated)
         self.rule, self._state["filled"], self._state["habitual"] = rule, rule.filled, rule.stale is None
         self.arrange(self._names)
@@ -98,16 +113,21 @@ class Bars:
             if name in had:
                 columns[c] = self._columns[had[name]]
             aggregate = self.rule.aggregate(name)
-            fill = self.rule.fill or ("zero" if aggregate == "sum" else "hold")
+            fill = self.rule.fill or ("zero" if _AGGREGATES.index(aggregate) in _TOTALS else "hold")
             if aggregate == "mean" and fill != "hold":  # a value that is not held has no duration
                 aggregate = "tick-mean"
-            columns["aggregate"][c], columns["fill"][c] = AGGREGATES.index(aggregate), FILLS.index(fill)
+            columns["aggregate"][c], columns["fill"][c] = _AGGREGATES.index(aggregate), FILLS.index(fill)
         self._names, self._columns = names, columns
 
     @property
-    def sums(self) -> list[bool]:
-        """Which columns are sums."""
-        return [aggregate == SUM for aggregate in self._columns["aggregate"].tolist()]
+    def kinds(self) -> list[int]:
+        """For each column, the kind of total that it is, or 0 for a level."""
+        return [aggregate * (aggregate in _TOTALS) for aggregate in self._columns["aggregate"].tolist()]
+
+    @property
+    def changes(self) -> list[bool]:
+        """Which columns are made of the changes between ticks, and so are like no tick."""
+        return [kind not in (0, SUM) for kind in self.kinds]
 
     @property
     def interval(self) -> int:
@@ -124,7 +144,7 @@ class Bars:
         return self.due is not None and self._state["now"].item() - timeline.SLACK <= now < self.due
 
     def advance(
-        self, key: str, batch: Batch, rows: Steps | None, own_times: bool, most: int
+        self, key: str, batch: Batch, rows: Steps | None, own_times: bool, most: int, horizon: int
     ) -> Iterator[Steps]:
         """Take a batch's ticks or, with no `rows`, its time and its end. Gives `most` bars at a time."""
         # The wall clock has its say after all of the batch's ticks, which may come in several parts.
@@ -145,26 +165,28 @@ class Bars:
             if count:
                 batch.remarks.fault(reason, key, count)
         if closed.used[0]:
-            yield from self._spell_out(closed, np.append(rows.positions if rows else 0, _LAST_POSITION), most)
+            positions = np.append(rows.positions if rows else 0, _LAST_POSITION)
+            yield from self._spell_out(closed, positions, most, horizon)
 
     def relink(self, batch: Batch) -> None:
         """Take a batch's news that its source is down or up."""
         timeline.relink(self._state, self._columns, batch.source, not batch.down, batch.now or 0)
         self._note_due()
 
-    def targets(self, stamps: Times, horizon: int) -> Times | None:
-        """As in `Records.target_times`, for the bars with these stamps."""
-        if not (self._uneven and self._dated):
+    def _targets(self, bars: Ints, stamps: Ints, weekends: Ints, horizon: int) -> Times | None:
+        """As in `Records.target_times`."""
+        if not (horizon and self._dated and (self._uneven or weekends.any())):
             return None
-        stamps = stamps.view(np.int64)
-        ends = self._starts(self._bars_of(stamps)[:, None] + np.arange(1, horizon + 1))
+        ahead, weekends = np.arange(1, horizon + 1), weekends[:, None]
+        days_off = 2 * (((bars[:, None] - weekends - 2) % 7 + ahead) // 5) * (weekends > 0)
+        ends = self._stamps(bars[:, None] + ahead + days_off, weekends)
         even = (np.diff(ends, prepend=stamps[:, None]) == self.rule.step).all(axis=1)
         ends[even[:, None] | (ends >= edges.LATEST)] = NO_TIME
         return None if even.all() else self._times(ends)
 
     def times_learnt(self, count: int) -> Times:
         """The stamps of the latest bars, oldest first, if none was left out."""
-        return self._times(self._starts(self._last_issued + 1 - np.arange(count)[::-1]))
+        return self._times(self._ends(self._last_issued - np.arange(count)[::-1]))
 
     @property
     def _last_issued(self) -> int:
@@ -176,8 +198,9 @@ class Bars:
 
         Also gives the time up to which bars have had records. The bars are of no use afterwards.
         """
-        published = int(self._starts(np.array([self._last_issued + 1]))[0])
-        bars, values = [self._bars_of(in_nanoseconds(stamps) - self.rule.step // 2)], [history]
+        published = int(self._ends(np.array([self._last_issued]))[0])
+        inside = 1000 if self.rule.session else self.rule.step // 2  # a session's last bar may be short
+        bars, values = [self._bars_of(in_nanoseconds(stamps) - inside)], [history]
         nothing = np.empty(0, np.int64), np.empty((0, len(self._names)))
         self._state["waiting"] = 0
         closed, _ = self._run(*nothing, True, NEVER, timeline.END)
@@ -189,20 +212,26 @@ class Bars:
     def resample(self, times: Times, values: Floats, interval: int, published: int | None) -> Iterator[Steps]:
         """Make a history of ticks `interval` apart into bars, of which the last may stay open.
 
-        One that ends by the time `published` does not, as its stamp has had a record.
+        One that ends by the time `published` does not, as its stamp has had a record. That time is given
+        if the ticks were bars, whose totals are then added up.
         """
         if not len(times):
             return
         self._align(self._zone, dated=times.dtype.kind == "M")
         nanoseconds = in_nanoseconds(times)
         bars = self._bars_of(nanoseconds)
-        first = self._bars_of(nanoseconds[:1] - interval)[0] + 1  # the bar that is not short of its start
-        taken = (bars >= min(first, bars[-1])) & ~np.isnan(values).all(axis=1)
+        starts = self._starts(bars)
+        whole = (starts > nanoseconds[0] - interval) | (bars == bars[-1])  # not short of its start
+        taken = whole & (starts <= nanoseconds) & ~np.isnan(values).all(axis=1)  # and in the session
         if not taken.any():
             return
-        over = published is not None and self._starts(bars[taken][-1:] + 1)[0] <= published
+        over = published is not None and self._ends(bars[taken][-1:])[0] <= published
         end = timeline.PAUSE if over else timeline.MORE
+        aggregates = self._columns["aggregate"].copy()
+        if published is not None:
+            self._columns["aggregate"][self.changes] = SUM
         closed, _ = self._run(nanoseconds[taken], values[taken], False, NEVER, end)
+        self._columns["aggregate"] = aggregates
         self._state["arrival"], self._state["arrival_interval"] = NEVER, 0
         if closed.used[0]:
             yield from self._spell_out(closed, np.zeros(len(times) + 1, np.intp), len(times))
@@ -217,14 +246,22 @@ class Bars:
         return closed, faults
 
     def _starts(self, bars: Ints) -> Ints:
-        return self._converted(bars, False) if self._uneven else bars * self.rule.step + self._origin
+        return self._converted(bars, edges.STARTS) if self._uneven else bars * self.rule.step + self._origin
+
+    def _ends(self, bars: Ints) -> Ints:
+        return self._converted(bars, edges.ENDS) if self._uneven else self._starts(bars + 1)
+
+    def _stamps(self, bars: Ints, weekends: Ints) -> Ints:
+        """A trading day is stamped at its last second, or Friday's close would be dated Saturday."""
+        ends = self._ends(bars)
+        return ends - SECOND * (weekends > 0) if self.rule.step == DAY else ends
 
     def _bars_of(self, times: Ints) -> Ints:
-        return self._converted(times, True)
+        return self._converted(times, edges.BARS)
 
-    def _converted(self, numbers: Ints, to_bars: bool) -> Ints:
+    def _converted(self, numbers: Ints, into: int) -> Ints:
         numbers = numbers.copy()
-        edges.convert(self._state, self._offsets, numbers.reshape(-1), to_bars)
+        edges.convert(self._state, self._offsets, numbers.reshape(-1), into)
         return numbers
 
     def _note_due(self) -> None:
@@ -234,7 +271,14 @@ class Bars:
     def _times(self, nanoseconds: Ints) -> Times:
         return nanoseconds.view("datetime64[ns]") if self._dated else nanoseconds / SECOND
 
-    def _spell_out(self, closed: Closed, positions: Positions, most: int) -> Iterator[Steps]:
+    def _guessed(self, values: Floats) -> Flags:
+        """Where an empty bar's value would be a guess: one that is held, or a share of a meter's gap."""
+        columns = self._columns
+        return np.asarray((columns["fill"] == HOLD) | ((columns["aggregate"] == INCREASE) & (values > 0)))
+
+    def _spell_out(
+        self, closed: Closed, positions: Positions, most: int, horizon: int = 0
+    ) -> Iterator[Steps]:
         runs, step = closed.runs[: closed.used[0]], self.rule.step
         ends = runs[:, LENGTH].cumsum()
         for start in range(0, ends[-1], most):
@@ -243,10 +287,11 @@ class Bars:
             run, (first, fill, lasting, ticks) = runs[which], closed.values[which].swapaxes(0, 1)
             within = index - ends[which] + run[:, LENGTH]
             empty = (within[:, None] > 0) | (ticks == 0)
-            values = np.where(empty, fill, first)
+            values = np.where(within[:, None] > 0, fill, first)
             values[within[:, None] >= lasting] = np.nan
             gaps, any_empty = run[:, GAP] * (within == 0), empty.any()
-            stamps = self._starts(run[:, FIRST] + within + 1)
+            bars, weekends = run[:, FIRST] + within, run[:, WEEKEND]
+            stamps = self._stamps(bars, weekends)
             yield Steps(
                 positions[run[:, POSITION]],
                 self._times(stamps),
@@ -257,7 +302,8 @@ class Bars:
                 run[:, CLOSES] > 0 if run[:, CLOSES].any() else None,
                 self._times(run[:, SEEN].copy()),
                 empty.all(axis=1) if any_empty else None,
-                empty & (self._columns["fill"] == HOLD) if any_empty else None,
+                empty & self._guessed(values) if any_empty else None,
+                self._targets(bars, stamps, weekends, horizon),
             )
 
 

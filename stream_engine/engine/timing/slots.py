@@ -40,14 +40,14 @@ class Grid:
         self._bars["origin"] = origin + shift
 
     def of(self, times: Ints) -> Ints:
-        return self._converted(times, True)
+        return self._converted(times, edges.BARS)
 
     def starts(self, numbers: Ints) -> Ints:
-        return self._converted(numbers, False)
+        return self._converted(numbers, edges.STARTS)
 
-    def _converted(self, numbers: Ints, to_spans: bool) -> Ints:
+    def _converted(self, numbers: Ints, into: int) -> Ints:
         converted = np.array(numbers, np.int64, order="C")
-        edges.convert(self._bars, self._zone, converted.reshape(-1), to_spans)
+        edges.convert(self._bars, self._zone, converted.reshape(-1), into)
         return converted
 
 

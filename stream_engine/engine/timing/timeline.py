@@ -11,13 +11,17 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Ints, Record, Records, records
 from ...numerics.compile import entry, kernel
-from ..durations import LONGEST, SECOND
+from ..durations import DAY, LONGEST, SECOND
 from . import closures
 from .aggregates import (
+    INCREASE,
     NEVER,
     QUEUE,
+    ZERO,
     Closed,
     add,
+    apportion,
+    awaited,
     close,
     end_silence,
     is_shut,
@@ -27,7 +31,7 @@ from .aggregates import (
     present,
     stop_filling,
 )
-from .edges import LATEST, bar_of, start_of
+from .edges import LATEST, bar_of, end_of, start_of
 
 FOLDED, DROPPED, FUTURE, EARLY, RESET, UNDATED, KNOWN, RESENT = range(8)
 MORE, PAUSE, END = range(3)  # after a batch, its source goes on; ends until a later run; or ends for good
@@ -38,6 +42,7 @@ _SAMPLES = 64  # of one tick in each QUEUE, so that ticks that are sent again ar
 _STUCK_AFTER = 100  # outdated ticks in a row that show a clock set back, even if they do not span a step
 _BUNCHED = SECOND // 4  # the longest pause between the first ticks of a backlog
 _BACKLOG_WAIT = 5 * SECOND  # for a key's first tick, once its source is up again
+_WEEKENDS = 2, 1  # Saturday, or else Friday: the first of two days off, in a week that begins on Thursday
 
 
 def new_bars(step: int, filled: int, habitual: bool, beat: int) -> Records:
@@ -46,6 +51,9 @@ def new_bars(step: int, filled: int, habitual: bool, beat: int) -> Records:
         step=int,
         origin=int,  # see `edges.alignment`
         uneven=bool,
+        per_day=int,  # the bars in a session, or 0 if there is none; when it opens, and how long it lasts
+        opens=int,
+        hours=int,
         dated=bool,  # times are dates, and not a plain clock's
         filled=int,  # empty bars in a row that are filled
         habitual=bool,  # and more, if a column's habits call for it
@@ -82,6 +90,9 @@ def new_bars(step: int, filled: int, habitual: bool, beat: int) -> Records:
         closing=int,  # the first bar of the next closure
         closed=int,  # bars of a closure since the last record, and of one that has just been found
         found=int,
+        weekdays=int,  # for daily bars, a bit for each day of the week that has had a tick
+        weekend=int,  # if the key has proved to keep trading days, one of `_WEEKENDS`
+        attendance=int,  # rises with each day that has a tick, and falls with each weekday that has none
     )
     bars["step"], bars["filled"], bars["habitual"] = step, filled, habitual
     bars["grace"], bars["patience"] = min(max(step // 10, SECOND // 4), 5 * SECOND), 2 * beat + SLACK // 2
@@ -140,7 +151,11 @@ def advance(
         bars.offset, bars.delay = now - latest, latest - bars.newest
     if end == END:
         _finish(bars, zone, columns, len(times), closed)
-    elif end == PAUSE and bar_of(bars, zone, bars.newest + usual_interval(bars)) > bars.open:
+    elif (
+        end == PAUSE
+        and bar_of(bars, zone, bars.newest + usual_interval(bars)) > bars.open
+        and awaited(columns) < bars.newest
+    ):
         _close_begun(bars, zone, columns, len(times), closed)
     bars.due = NEVER
     if now != NEVER and bars.offset != NEVER:
@@ -211,18 +226,20 @@ def _close_quiet(
     """Close the bars that the wall clock has passed, and say when it will next be needed."""
     if NEVER < bars.resume <= now and not bars.waiting:
         _resume(bars, zone, columns, now, position, closed)
-    reached = min(bar_of(bars, zone, now - bars.offset - bars.delay - bars.grace), last_bar(columns) + 1)
-    if reached > bars.open:
+    time, reading = now - bars.offset - bars.delay - bars.grace, awaited(columns)
+    reached = min(bar_of(bars, zone, time), last_bar(columns) + 1)
+    if reached > bars.open and time >= reading:
         bars.delay = max(bars.delay - (reached - bars.open) * bars.step // 2, 0)
         close(bars, zone, columns, reached, position, closed)
     due = LATEST if bars.resume == NEVER else bars.resume
     if last_bar(columns) >= bars.open:
-        due = min(due, max(start_of(bars, zone, bars.open + 1) + bars.offset + bars.delay + bars.grace, now))
+        end = max(end_of(bars, zone, bars.open), reading)
+        due = min(due, max(end + bars.offset + bars.delay + bars.grace, now))
     if bars.waiting and now < _confirmation(bars) < now + 2 * SLACK:
         due = min(due, _confirmation(bars))
     for c in range(len(columns)):  # the key stays awake to hear that its source is up
         stale_at = (
-            start_of(bars, zone, last_filled(bars, columns[c]) + 1) + bars.offset if columns[c].heard else now
+            end_of(bars, zone, last_filled(bars, columns[c])) + bars.offset if columns[c].heard else now
         )
         if columns[c].lost and stale_at > now:
             due = min(due, stale_at)
@@ -302,7 +319,8 @@ def _drain(
 @kernel
 def _leaps(bars: Record, zone: Floats, time: int) -> bool:
     """Whether a date is over a step ahead, or would close the bar well before evenly spaced ticks do."""
-    if bar_of(bars, zone, time) <= bars.open:
+    bar = bar_of(bars, zone, time)
+    if bar <= bars.open or (bars.per_day and bar == bars.open + 1 and bar % bars.per_day == 0):
         return False
     ahead, a, b, c = time - _resumption(bars, zone), bars.intervals[0], bars.intervals[1], bars.intervals[2]
     return bool(ahead > bars.step or (0 < max(a, b, c) < 1.25 * min(a, b, c) and ahead / 3 > a))
@@ -320,9 +338,8 @@ def _judge_leap(bars: Record, columns: Records, now: int, end: int) -> int:
     for c in range(len(columns)):
         habit = max(habit, columns[c].habit)
     usual = (time - bars.newest) / 2 <= max((habit - 1) * bars.step, usual_interval(bars))
-    usual |= (
-        bars.closes and bars.closing <= bars.open + 1 and (time - bars.newest) / SECOND < closures.LONGEST
-    )
+    closing = bars.per_day > 0 or bars.weekend > 0 or (bars.closes and bars.closing <= bars.open + 1)
+    usual |= closing and (time - bars.newest) / SECOND < closures.LONGEST
     witnessed = usual and (end == PAUSE or bars.queue[bars.waiting - 1] > time)
     passed = now != NEVER and bars.offset != NEVER and time + bars.offset < now + SLACK
     passed |= now >= _confirmation(bars)
@@ -438,13 +455,19 @@ def _take(
             bars.open, bars.issued = max(bars.open, bars.left), max(bars.issued, bars.left - 1)
         bars.left = NEVER
     shut = bars.newest > NEVER and bar >= bars.open and time - bars.newest > bars.step
-    shut = shut and is_shut(columns, time - bars.newest)
-    closure, found = _closure_before(bars, zone, bar) if shut and bars.dated and bars.habitual else (0, 0)
+    shut = shut and not bars.per_day and is_shut(columns, time - bars.newest)
+    closure = found = 0
+    if bar >= bars.open and bars.habitual and (bars.per_day or (bars.step == DAY and bars.dated)):
+        closure = _days_off(bars, zone, columns, bar)
+    if shut and bars.dated and bars.habitual and not bars.weekend:
+        closure, found = _closure_before(bars, zone, bar)
     for c in range(len(columns)):
         if found:
             columns[c].until = min(columns[c].until, bar_of(bars, zone, bars.newest))
         elif not (closure or (columns[c].ticks and bar <= bars.open)) and present(columns[c].queue[0]):
             end_silence(bars, columns[c], max(bar, bars.open), columns[c].queue[0], shut)
+        if columns[c].aggregate == INCREASE and present(columns[c].queue[0]) and time >= columns[c].time:
+            apportion(bars, zone, columns[c], time, columns[c].queue[0], closure)
     if bar > bars.open:
         if bar - bars.open > 2:
             bars.leapt = bars.open
@@ -476,6 +499,35 @@ def _take(
         bars.resent = 0
         bars.newest, bars.believed, bars.from_file = time, bars.believed + 1, now == NEVER
         bars.outage = False
+
+
+@kernel
+def _days_off(bars: Record, zone: Floats, columns: Records, bar: int) -> int:
+    """The bars before this one in whole trading days with no tick, and in a daily key's weekend."""
+    last = bar_of(bars, zone, bars.newest) if bars.newest > NEVER else bar
+    if bars.per_day:
+        return int(max(bar // bars.per_day - last // bars.per_day - 1, 0) * bars.per_day)
+    bars.weekdays |= 1 << bar % 7
+    if bar <= last:
+        return 0
+    weekend, levels = 0, False
+    for c in range(len(columns)):
+        levels |= columns[c].fill != ZERO  # the empty bars of sums are true zeros
+    for first in _WEEKENDS:
+        passed = bars.weekend == first or ((first - last - 1) % 7 + 2 < bar - last <= 5)
+        if levels and passed and not weekend and not bars.weekdays >> first & 3:
+            weekend = first
+    holidays = bar - last - 1 - 2 * ((bar - weekend + 5) // 7 - (last - weekend + 5) // 7)
+    bars.attendance = min(bars.attendance + 1 - 2 * min(max(holidays, 0), 5) * (weekend > 0), 30)
+    if bars.attendance < -3:  # it merely ticks seldom
+        weekend, bars.weekdays = 0, 127
+    bars.weekend = weekend
+    if not weekend:
+        return 0
+    bars.closes = False
+    for c in range(len(columns)):
+        columns[c].until = min(columns[c].until, last)
+    return int(bar - last - 1)
 
 
 @kernel

@@ -1,0 +1,117 @@
+"""`--session` and trading days, against pandas' calendar."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.command import records_in, run
+from support.events import ORIGIN, bars, batch, series, table
+from support.streams import engine_for
+
+from stream_engine.errors import UsageError
+
+NEW_YORK = "America/New_York"
+HOURS = f"09:30-16:00 {NEW_YORK}"
+MINUTES = pd.date_range("2024-03-06", "2024-03-15", freq="min", tz=NEW_YORK)  # the clocks change on the 10th
+
+
+def seconds(dates):
+    return pd.DatetimeIndex(dates).as_unit("s").asi8 - ORIGIN
+
+
+def at(text):
+    return int(seconds([pd.Timestamp(text, tz=NEW_YORK)])[0])
+
+
+def market(load=None, **options):
+    return engine_for(load, **{"session": HOURS, "every": "5m", "agg": ("sum",), "model": "naive"} | options)
+
+
+def ones(dates, **facts):
+    return series(seconds(dates), np.ones(len(dates)), **facts)
+
+
+@pytest.mark.parametrize(("every", "minutes"), [("5m", 5), ("1h", 60), ("7m", 7), ("1d", 390)])
+def test_bars_run_from_the_opening_to_the_close_on_weekdays(every, minutes):
+    lengths = np.diff([*range(0, 390, minutes), 390])
+    days = pd.bdate_range("2024-03-06 09:30", "2024-03-21 09:30", tz=NEW_YORK, normalize=False)
+    ends = (seconds(days)[:, None] + 60 * lengths.cumsum()).ravel()
+    found = table(market(every=every, horizon=3), ones(MINUTES, end=True))
+    assert found.observed.tolist() == lengths.tolist() * 7
+    assert found.time.tolist() == ends[: len(found.time)].tolist()
+    assert found.targets.tolist() == [ends[n + 1 : n + 4].tolist() for n in range(len(found.time))]
+
+
+def test_a_holiday_has_no_bars_and_leaves_no_gap():
+    engine = market()
+    found = table(engine, ones(MINUTES[MINUTES.day != 11], end=True))
+    assert found.observed.tolist() == [5] * 78 * 6
+    assert len(engine.keys.resident["a"].model.history()) == 78 * 6
+
+
+def test_a_session_over_midnight_opens_on_sunday():
+    found = table(market(session=f"18:00-17:00 {NEW_YORK}", every="1d"), ones(MINUTES, end=True))
+    assert found.observed[1:-1].tolist() == [23 * 60] * 6
+    assert found.time[2:4].tolist() == [at("2024-03-08 17:00"), at("2024-03-11 17:00")]
+
+
+def test_without_bars_other_ticks_are_skipped_and_counted():
+    ticks = ones(MINUTES)
+    assert len(table(market(every="auto", agg=()), ticks).time) == 7 * 390
+    assert ticks.remarks.faults.total() == len(MINUTES) - 7 * 390
+
+
+def test_the_wall_clock_closes_the_last_bar_and_fills_no_night_or_holiday():
+    times = [at("2024-03-07 15:48"), at("2024-03-07 16:30"), at("2024-03-11 09:37")]
+    nows = [time + ahead for time in times for ahead in range(0, 780, 5)]
+    batches = [batch([(now, 1)] if now in times else [], now=now) for now in nows]
+    engine = market()
+    assert bars(engine, *batches[:156]) == [
+        (at(f"2024-03-07 {t}"), n) for t, n in (("15:50", 1), ("15:55", 0), ("16:00", 0))
+    ]
+    assert bars(engine, *batches[156:])[:2] == [(at("2024-03-11 09:40"), 1), (at("2024-03-11 09:45"), 0)]
+
+
+@pytest.mark.parametrize("cut", [700, 960, 1200, 5000])
+def test_a_restart_changes_nothing(cut):
+    first = market({}.get)
+    found = bars(first, ones(MINUTES[:cut]))
+    found += bars(market(dict(first.changes()).get), ones(MINUTES[cut:]))
+    assert found == bars(market(), ones(MINUTES))
+
+
+def test_a_stored_key_keeps_the_history_that_is_in_a_new_session():
+    first = market({}.get, session=None)
+    bars(first, ones(MINUTES[:2880]))
+    later = market(dict(first.changes()).get)
+    assert len(bars(later, ones(MINUTES[2880:4320], end=True))) == 78
+    assert later.keys.resident["a"].model.history()[:, 0].tolist() == [5] * 3 * 78
+
+
+def test_a_horizon_of_a_day_is_one_session():
+    assert market(horizon="1d").plan.horizon == 78
+
+
+@pytest.mark.parametrize("text", ["9-16", "09:30-25:00", "09:30-16:00 New_York", ""])
+def test_a_bad_session_is_refused(text):
+    with pytest.raises(UsageError, match="America/New_York"):
+        market(session=text)
+
+
+@pytest.mark.parametrize(
+    "options", [["--horizon", "10d"], ["--every", "1d"], ["--horizon", "10d", "--session", HOURS]]
+)
+def test_daily_closes_get_no_weekends_or_holidays(options, tmp_path):
+    days = pd.bdate_range("2024-01-02", periods=60).delete([9, 33])
+    closes = 100 + np.random.default_rng(0).normal(size=len(days)).cumsum().round(2)
+    pd.DataFrame({"date": days, "close": closes}).to_csv(path := tmp_path / "closes.csv", index=False)
+    records = records_in(run("run", path, *options).stdout)
+    assert [r["channels"]["close"]["observed"] for r in records] == closes.tolist()
+    assert [r["time"][:10] for r in records[3:]] == list(days.strftime("%F")[3:])
+    coming = pd.bdate_range(days[-1], periods=11).strftime("%F")[1:]
+    assert [time[:10] for time in records[-1]["times"][:10]] == list(coming)
+
+
+@pytest.mark.parametrize("days", [[0, 1, 2, 5, 6, *range(7, 40)], range(0, 90, 7), range(40)])
+def test_other_daily_keys_keep_their_weekends(days):  # day 0 is a Wednesday
+    found = table(engine_for(every="1d", model="naive"), series(86400 * np.array(days), days, end=True))
+    assert (np.diff(found.time[-25:]) == 86400).all()
