@@ -10,6 +10,7 @@ import msgspec
 
 from ..engine.options import BacktestOptions
 from ..errors import StreamEngineError, UsageError
+from ..evaluation.alerts import alert_sentence, occasions_table
 from ..evaluation.report import CHARTED, is_report, render
 from ..evaluation.results import ChannelResults, Table, caption, comparison_table, tables
 from ..evaluation.summary import LISTED, Backtest, gather, is_many, pooled_tables
@@ -58,7 +59,7 @@ def run_backtest(
 
 def _run(trial: Trial, stats: RunStats) -> None:
     with show(stats) if sys.stderr.isatty() else nullcontext():
-        run_until_stopped(Pipeline(trial.sources, trial.engine, [trial.scorer], stats))
+        run_until_stopped(Pipeline(trial.sources, trial.engine, [trial.scorer, trial.alert_scorer], stats))
     if trial.scorer.stopping:
         raise StreamEngineError("Interrupted before the end of the file, so there are no results.")
 
@@ -97,6 +98,9 @@ def _lines(found: Backtest, each: bool) -> Iterator[str]:
     if is_many(found):
         for title, table in pooled_tables(found).items():
             yield from ("", title, *[*_aligned(table)][:-1])
+    for alert in found.alerts:
+        yield from ("", alert_sentence(alert))
+        yield from [*_aligned(occasions_table(alert))][:-1] if alert.occasions else ()
 
 
 def _of_channels(channels: Sequence[ChannelResults]) -> Iterator[str]:

@@ -79,6 +79,8 @@ class Engine:
                 self.keys.reserve(series)
                 if update.first_seq == 1:
                     note_absent(self.plan, series.key, update.channels + update.inputs, batch.remarks)
+                if (alerts := series.model.alerts) and alerts.untaught:
+                    alerts.note_absent(series.key, update.channels, batch.remarks)
                 size += update.steps.values.size * series.horizon + _UPDATE_WEIGHT
                 if size > FORECASTS_AT_ONCE:
                     yield records + self._learn(updates)

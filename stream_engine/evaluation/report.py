@@ -5,6 +5,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
+from .alerts import AlertResults, alert_sentence, occasions_table
 from .charts import charts
 from .results import (
     ChannelResults,
@@ -25,7 +26,7 @@ from .trace import Trace
 from .trial import Name
 
 CHARTED = 24  # channels
-_LISTED = 2000
+_LISTED, _LISTED_OCCASIONS = 2000, 100
 _VERDICTS = {
     "better": "beats {}",
     "worse": "worse than {}",
@@ -45,8 +46,13 @@ def render(found: Backtest, traces: Mapping[Name, Trace], sources: Sequence[str]
         title=escape(", ".join(sources[:3]) + f" and {len(sources) - 3} more" * (len(sources) > 3)),
         style=folder.joinpath("report.css").read_text("utf-8"),
         summary=(_pooled(found) if is_many(found) else "") + _summary(channels),
-        sections="\n".join(sections),
+        sections="\n".join([*map(_alert, found.alerts), *sections]),
     )
+
+
+def _alert(found: AlertResults) -> str:
+    table = _table(_escaped(occasions_table(found, _LISTED_OCCASIONS))) if found.occasions else ""
+    return f"<section><h2>{escape(found.alert)}</h2><p>{escape(alert_sentence(found))}</p>{table}</section>"
 
 
 def _pooled(found: Backtest) -> str:

@@ -8,6 +8,7 @@ from statistics import fmean, median
 from msgspec import Struct
 
 from ..errors import counted
+from .alerts import AlertResults
 from .results import ChannelResults, Result, Table, contest, figure, gather_channels, interval, label, percent
 from .scorecard import CONFIDENCE, ratio
 from .trial import Trial
@@ -40,6 +41,7 @@ class Backtest(Struct):
     confidence: float
     channels: list[ChannelResults]
     pooled: list[Pooled]
+    alerts: list[AlertResults]
 
 
 def gather(trials: Sequence[Trial]) -> Backtest:
@@ -48,7 +50,8 @@ def gather(trials: Sequence[Trial]) -> Backtest:
     for channel in channels:
         for result in channel.models:
             by_model[result.model, result.alone].append((channel, result))
-    return Backtest(FORMAT, CONFIDENCE, channels, [_pool(*model, own) for model, own in by_model.items()])
+    pooled = [_pool(*model, own) for model, own in by_model.items()]
+    return Backtest(FORMAT, CONFIDENCE, channels, pooled, trials[0].alert_scorer.results())
 
 
 def _pool(model: str, alone: bool, scored: list[tuple[ChannelResults, Result]]) -> Pooled:

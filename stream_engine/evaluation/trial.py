@@ -19,6 +19,7 @@ from ..engine.timing.joins import joined_name
 from ..errors import UsageError
 from ..models.settings import MAX_QUANTILES
 from ..runtime.assembly import assemble
+from .alerts import AlertScorer
 from .foresight import Foreseeing, Foresight, survey
 from .risk import TAILS, RiskCard
 from .scorecard import Scorecard
@@ -100,6 +101,7 @@ class Trial:
         self.sources, self.plan = _assemble(files, options)
         self.engine = _Alone(self.plan) if alone else Foreseeing(self.plan, foresights)
         self.scorer = Scorer(traced, self.plan, options, foresights)
+        self.alert_scorer = AlertScorer()
 
     def name(self, key: str, channel: str) -> Name:
         """What a channel of this trial is called when its key is joined."""
@@ -122,6 +124,8 @@ def trials(files: Sequence[str], options: BacktestOptions, models: Sequence[str]
         ]
         chosen = dataclasses.replace(options, model=model, keys=tuple(keys))
         made.append(Trial(files, chosen, False, 0 if made else traced, foresights))
+        # Only the first pass is watched by alerts.
+        options, chosen = (dataclasses.replace(own, alert=(), alerts=()) for own in (options, chosen))
         if options.inputs or options.join:
             made.append(Trial(files, chosen, True, 0, foresights))
     return made

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from ..durations import DAY, HOUR, MINUTE, SECOND
+from ..plan import spellings
 from ..records import Records
+from .rules import Limit
 
 
 class Verdict(NamedTuple):
@@ -44,6 +46,16 @@ class Detector(Protocol):
 
     def to_bytes(self) -> bytes:
         """All that it needs to carry on. Its latest verdict is kept for it."""
+
+
+def columns_for(limit: Limit, key: str, channels: Sequence[str]) -> list[int]:
+    """Those that it names. A topic of bare numbers, such as home/freezer/temperature, names its channel."""
+    by_key = limit.channel in spellings(key.replace("/", "."))
+    return [
+        column
+        for column, name in enumerate(channels)
+        if limit.channel in spellings(name) or (by_key and name == "value")
+    ]
 
 
 def number_text(value: float) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..batch import in_seconds
+from ...errors import quoted
+from ..batch import Remarks, in_seconds
 from ..durations import SECOND
 from ..plan import Rule
 from ..records import Records
 from .anomaly import AnomalyDetector
-from .detector import Detector, Verdict, number_text
+from .detector import Detector, Verdict, columns_for, number_text
 from .events import Event, Placed, Standing, as_time, tick_time
 from .limit import LimitDetector
 from .rules import Alert, Anomaly, Limit, Silent
@@ -47,7 +48,8 @@ class _Watch:
         if was and was.condition != condition:
             self.state.verdict, self.state.since = _NOTHING_YET, math.nan
         # An edited rule keeps what was learnt of the key.
-        learnt = was.detector if was else alike[0].detector if alike else None
+        lenders = (one for one in ([was] if was else alike) if _span(one.condition) == _span(condition))
+        learnt = next((one.detector for one in lenders), None)
         self.taught, self.state.detector = learnt is not None, None
         self.detector: Detector = (
             LimitDetector(condition, rule, learnt)
@@ -124,6 +126,10 @@ def _subject(condition: Limit | Anomaly) -> str | None:
     return condition.channel if isinstance(condition, Limit) else None
 
 
+def _span(condition: Limit | Anomaly) -> object:
+    return (condition.above, condition.within) if isinstance(condition, Limit) else None
+
+
 class KeyAlerts:
     """All that watch one key, brought into line with what was stored of an earlier run's."""
 
@@ -154,6 +160,13 @@ class KeyAlerts:
         self.standings = tuple([watch.standing for watch in self._watches])
         if self.silent:
             self.standings += tuple(Standing(a.name, a.name in self.silence.firing) for a in self.silent)
+
+    def note_absent(self, key: str, channels: Sequence[str], remarks: Remarks) -> None:
+        """A rule's channel may be misspelt."""
+        for state in (watch.state for watch in self._watches):
+            if isinstance(state.condition, Limit) and not columns_for(state.condition, key, channels):
+                text = f"Alert {state.name!r} does not watch key {key!r}, which has only {quoted(channels)}."
+                remarks.note(f"alert {state.name}", text)
 
     def teach(self, past: Iterable[Records]) -> None:
         """Show records from before they were added to the detectors that have seen none."""
