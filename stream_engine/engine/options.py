@@ -235,7 +235,8 @@ def digits_of(given: int | str) -> int | Literal["auto", "all"]:
     return int(text)
 
 
-Form = TypeVar("Form", bound=KeyOptions | AlertOptions)
+Form = TypeVar("Form", bound=KeyOptions)
+Part = TypeVar("Part", bound=KeyOptions | AlertOptions)
 Whole = TypeVar("Whole", bound=EngineOptions)
 
 
@@ -264,7 +265,7 @@ def _alert(table: object) -> tuple[str, AlertOptions]:
     return rule, _convert(RoutedAlertOptions, own | {"hold": as_text(own.get("hold"))}, {}, "run")
 
 
-def _convert(form: type[Form], given: dict[str, Any], inherited: dict[str, Any], command: str) -> Form:
+def _convert(form: type[Part], given: dict[str, Any], inherited: dict[str, Any], command: str) -> Part:
     kinds = {option.name: option.type for option in fields(form)}
     if unknown := sorted(given.keys() - (kinds.keys() - _COMMAND_LINE_ONLY)):
         raise UsageError(f"There is no option {unknown[0]!r} here; see stream-engine {command} --help.")

@@ -36,7 +36,7 @@ class Occasion(Struct):
 
 
 class AlertResults(Struct):
-    """How one rule did, over all keys. Only a limit can be checked against the data, so the others have None."""
+    """How one rule did, over all keys. Only a limit can be checked against the data; others have None."""
 
     alert: str
     keys: int  # that it watched
@@ -181,7 +181,8 @@ def _results(alert: Alert, tracks: Sequence[_Track]) -> AlertResults:
 def alert_sentence(found: AlertResults) -> str:
     if not found.keys:
         return f"Alert {found.alert!r} watches no key; check its channel, and any match."
-    text = f"Alert {found.alert!r} would have fired {counted(found.firings, 'time')} on {counted(found.keys, 'key')}"
+    text = f"Alert {found.alert!r} would have fired {counted(found.firings, 'time')}"
+    text += f" on {counted(found.keys, 'key')}"
     if found.hits is None:
         return f"{text}."
     text += f": {counted(found.hits, 'hit')}, {found.misses:,} miss{'es' * (found.misses != 1)}"

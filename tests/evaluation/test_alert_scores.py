@@ -14,7 +14,7 @@ from stream_engine.evaluation.alerts import AlertScorer, alert_sentence
 
 
 async def scored(rule, beyond, changes, length=100):
-    """`beyond` are the seqs of values over the limit, and `changes` those at which it fires and ends in turn."""
+    """`beyond` are the seqs of values over the limit, and `changes` those of its events."""
     engine, scorer, seqs = engine_for(alert=(rule,)), AlertScorer(), np.arange(1, length + 1)
     scorer.alerts = engine.plan.alerts
     for part in np.array_split(seqs, 7):
