@@ -67,10 +67,10 @@ def _report_totals(job: Job, pipeline: Pipeline) -> None:
     if job.stats.records:
         # With state, most keys may have left memory.
         keys = f" for {counted(len(job.engine.keys), 'key')}" if job.journal is None else ""
-        if len(job.latest) < len(job.sinks):
+        if len(job.publish) < len(job.sinks):
             log.info("%s%s.", counted(job.stats.records, "record"), keys)
-        for sink in job.latest:
-            where = f", the latest only, to {sink.label}" if len(job.sinks) > 1 else ""
+        for sink, which in job.publish.items():
+            where = f", the {which} only, to {sink.label}" if len(job.sinks) > 1 else ""
             log.info("%s%s%s.", counted(pipeline.written(sink), "record"), keys, where)
     job.stats.log_totals()
 

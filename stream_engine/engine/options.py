@@ -145,8 +145,10 @@ class SinkOptions:
 
     format: Literal["nested", "flat", "long", "influx"] | None = _option(*_FORMAT)
     digits: int | str = _option(*_DIGITS)
-    publish: Literal["every", "latest"] = _option(
-        "every|latest", "latest sends only each key's newest forecast when the sink is behind.", "every"
+    publish: Literal["every", "latest", "last"] = _option(
+        "every|latest|last",
+        "Or each key's newest record alone: when the sink is behind, or at the end.",
+        "every",
     )
 
 

@@ -163,11 +163,10 @@ class Job:
         self.sinks.append(sink)
 
     @property
-    def latest(self) -> list[Sink]:
-        """The sinks that get only each key's newest record."""
-        return [
-            sink for sink, (_, own) in zip(self.sinks, self.outputs, strict=True) if own.publish == "latest"
-        ]
+    def publish(self) -> dict[Sink, str]:
+        """That option, for the sinks that do not get every record."""
+        pairs = zip(self.sinks, self.outputs, strict=True)
+        return {sink: own.publish for sink, (_, own) in pairs if own.publish != "every"}
 
     def open(
         self,
@@ -185,7 +184,7 @@ class Job:
             self.engine,
             [*sinks, *_watchers(self._options, stats, [*sources, *sinks, *notified], self.engine)],
             stats,
-            latest=self.latest,
+            publish=self.publish,
             routes=self.routes,
             history=self._history,
             journal=self.journal,

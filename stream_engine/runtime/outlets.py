@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ..engine.alerts.events import Event
 from ..engine.ports import Sink
@@ -46,6 +46,9 @@ class Outlet:
     async def rest(self, worked: float) -> None:
         pass
 
+    def close(self, through: int) -> None:
+        """Nothing more will be added."""
+
 
 class LatestOutlet(Outlet):
     """Keeps only each key's newest record, so only its events, which are all kept, can fill it."""
@@ -82,6 +85,28 @@ class LatestOutlet(Outlet):
             await asyncio.sleep(min(_REST * worked, _LONGEST_REST))
 
 
+class LastOutlet(Outlet):
+    """Holds each key's newest record until the run ends.
+
+    No checkpoint waits for those, since a later run recalls them from the state.
+    """
+
+    def __init__(self, sink: Sink) -> None:
+        super().__init__(sink)
+        self._last: dict[str, Records] = {}
+        sink.recalls = True
+
+    def add(self, records: list[Records], events: list[Event], through: int) -> None:
+        self._last.update((key, newest(one, 0)) for key, one in {one.key: one for one in records}.items())
+        super().add([], events, through)
+
+    def close(self, through: int) -> None:
+        super().add([newest(one, position) for position, one in enumerate(self._last.values())], [], through)
+
+
+_OUTLETS = {"every": Outlet, "latest": LatestOutlet, "last": LastOutlet}
+
+
 class EventOutlet(LatestOutlet):
     """That of a sink which takes no records."""
 
@@ -101,7 +126,7 @@ class Outlets:
     def __init__(
         self,
         sinks: Sequence[Sink],
-        latest: Collection[Sink],
+        publish: Mapping[Sink, str],
         stats: RunStats,
         stop: Callable[[], None],
         routes: Mapping[Sink, Route],
@@ -111,7 +136,7 @@ class Outlets:
         self.failures: list[StreamEngineError] = []
         self.written: Counter[Sink] = Counter()  # records
         self.sent = 0  # the index of the last entry whose records have all been given to `send`
-        self._all = [(LatestOutlet if sink in latest else Outlet)(sink) for sink in sinks]
+        self._all = [_OUTLETS[publish.get(sink, "every")](sink) for sink in sinks]
         self._all += [EventOutlet(sink) for sink in routes if sink not in sinks]
         self._routes, self._notified = routes, notified
         labels = [sink.label for sink in routes]
@@ -180,6 +205,8 @@ class Outlets:
 
     def close(self) -> None:
         """There will be no more `send`."""
+        for outlet in self._all:
+            outlet.close(self.sent)
         self._closed = True
         self._changes.announce()
 

@@ -20,7 +20,7 @@ The steps overlap, and the bounded queues between them pass back-pressure upstre
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, closing
 from functools import partial
 
@@ -57,7 +57,7 @@ class Pipeline:
         sinks: Sequence[Sink],
         stats: RunStats,
         *,
-        latest: Collection[Sink] = (),
+        publish: Mapping[Sink, str] | None = None,
         routes: Mapping[Sink, Route] | None = None,
         history: Source | None = None,
         journal: Journal | None = None,
@@ -66,7 +66,7 @@ class Pipeline:
         on_ready: Callable[[], object] = lambda: None,
         on_end: Callable[[], object] = lambda: None,
     ) -> None:
-        """Sinks in `latest` get only each key's newest record. A dry run does not `acknowledge`.
+        """`publish` has each sink's `--publish`, if it is not `every`. A dry run does not `acknowledge`.
 
         `routes` say which events are for which sink. One that is not among `sinks` gets no records.
         `on_ready` hears that all ports are open, and `on_end`, which may raise, that they will now close.
@@ -81,7 +81,12 @@ class Pipeline:
         self._acknowledge_at_once = acknowledge and not journal
         stats.recovering = bool(journal or history)
         self._outlets = Outlets(
-            sinks, latest, stats, self.stop, routes or {}, journal.directory.notified if journal else None
+            sinks,
+            publish or {},
+            stats,
+            self.stop,
+            routes or {},
+            journal.directory.notified if journal else None,
         )
         self._worker = Worker()  # the engine's, so that neither numerics nor compiling hold up the event loop
         self._checkpoints = CheckpointPace()

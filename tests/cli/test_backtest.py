@@ -76,3 +76,18 @@ def test_the_results_outlive_a_page_that_cannot_be_written(prices, tmp_path):
     done = run("backtest", prices, "--json", "--report", tmp_path / "taken.html")
     assert (done.returncode, len(json.loads(done.stdout)["channels"])) == (1, 1)
     assert "Cannot write" in done.stderr.splitlines()[-1]
+
+
+def test_many_keys_end_with_a_pooled_score_and_the_worst(tmp_path):
+    values = np.random.default_rng(0).normal(size=(30, 120))
+    rows = [f"k{key},{value}\n" for key, series in enumerate(values) for value in series]
+    (path := tmp_path / "many.csv").write_text("key,y\n" + "".join(rows))
+    arguments = "backtest", path, "--key", "key", "--horizon", 2
+    lines, found = run(*arguments).stdout.decode().splitlines(), json.loads(run(*arguments, "--json").stdout)
+    (pooled,) = found["pooled"]
+    assert (found["format"], len(found["channels"]), len(lines)) == (2, 30, 18)
+    assert lines[4].split()[:3] == ["auto", "30", f"{pooled['skill']:+.1%}"]
+    assert [line.split()[0] for line in lines[-10:]] == [key for key, _ in pooled["worst"]]
+    each = run(*arguments, "--each").stdout.decode().splitlines()
+    assert each[-17:] == lines[1:]
+    assert sum(", model auto (" in line for line in each) == 30

@@ -66,9 +66,15 @@ class Run:
         self.engine, journal, recorder = open_storage(
             options, [source], make_plan(options), self.stats, resources
         )
-        latest = [sink] if options.publish == "latest" else []
+        publish = {sink: options.publish}
         self._pipeline = Pipeline(
-            [source], self.engine, [sink], self.stats, latest=latest, journal=journal, recorder=recorder
+            [source],
+            self.engine,
+            [sink],
+            self.stats,
+            publish=publish,
+            journal=journal,
+            recorder=recorder,
         )
         self.task = asyncio.create_task(self._pipeline.run())
         self._thread = self._pipeline._worker._thread
