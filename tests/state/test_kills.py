@@ -38,14 +38,16 @@ def test_kills_and_broker_restarts_under_load_change_no_forecast(tmp_path):
                     broker.restart()
 
         arguments = ["run", f"{broker.url}/ticks", "--horizon", 3, "--record", "ticks.rec"]
+        arguments += ["--alert", "value > 0.5", "--alert", "silent 1s", "--alert-to", "events.jsonl"]
         with started(*arguments) as process:  # the broker keeps ticks only once it has the subscription
             wait_for_log(process, "Subscribed")
             process.send_signal(signal.SIGTERM)
             process.wait(PATIENCE)
         survived = survive_kills(arguments, tmp_path / "out.jsonl", ticks, publish, between=restart_broker)
 
-    replayed = records_in(run("run", "ticks.rec").stdout)
+    replayed = records_in(run("run", "ticks.rec", "--alert-to", "replayed.jsonl").stdout)
     assert len(replayed) == len(ticks)
+    assert Path("events.jsonl").read_text() == Path("replayed.jsonl").read_text() != ""
     assert without_repeats(replayed) == survived
     for (key, _), record in survived.items():
         if key == "a":
