@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,6 +25,7 @@ from ..tables.database import scratch_folder
 from ..tables.layout import NoRows
 from . import paths
 from .bookmarks import Bookmarks
+from .lenders import lent, set_apart
 from .merging import BY_FILE, Merger
 from .pacing import Pacer, in_grains
 from .readers import ReadFile, explained, read_file
@@ -158,7 +159,8 @@ class FileReplay(BlockingSource):
         self._beside = [FileReplay(*other) for other in reading.beside]
         self.files = [*self._own, *(file for other in self._beside for file in other.files)]
         # A pattern gives the same key while it matches one file as it will when it matches many.
-        self._several = len(self._own) > 1 or paths.is_pattern(addresses[0])
+        self._pattern = paths.is_pattern(addresses[0])
+        self._several = len(self._own) > 1 or self._pattern
         self.default_key: str = reading.name or paths.without_suffixes(Path(self.files[0].name))
         self._reading = reading
         self._bookmarks: Bookmarks | None = None
@@ -167,12 +169,16 @@ class FileReplay(BlockingSource):
     def resume(self, identity: str, cursor: Any) -> None:
         marks = dict(cursor or {})
         self._growing = GrowingFiles(marks.pop(UNENDED, ()))
-        self._bookmarks = Bookmarks(marks, future=self._reading.future)
+        self._bookmarks = Bookmarks(marks, future=bool(self._reading.future))
 
     def prepare(self, resources: ExitStack) -> None:
         """What is wrong with a file shows here, before any output is opened."""
         read = partial(self._growing.read, resources) if self._growing else read_file
-        replay = self._replay_all(read, resources) if self._beside else self._replay(read, resources)
+        replays, lenders = self._parts()
+        alone = len(replays) == 1 and not lenders
+        replay = (
+            self._replay(read, resources) if alone else self._replay_all(replays, lenders, read, resources)
+        )
         self._batches = resources.enter_context(closing(replay()))
         self._first = next(self._batches)
         if self._bookmarks and self._growing:
@@ -190,17 +196,38 @@ class FileReplay(BlockingSource):
             batch.from_file = True
             yield batch
 
-    def _replay_all(self, read: ReadFile, resources: ExitStack) -> Callable[[], Generator[Batch]]:
-        spool, remarks, replays = Spool(resources), Remarks(), [self, *self._beside]
-        for rank, replay in enumerate(replays):
-            for batch in self._until_stopped(replay._replay(read, resources)()):
+    def _parts(self) -> tuple[list["FileReplay"], list[tuple[Path, Reading]]]:
+        """The files that are read with the same options, and those that only give a `--future`."""
+        replays = [self, *self._beside]
+        if self._reading.future and len(self.files) > 1:
+            rest, lenders = set_apart([(replay._own, replay._reading) for replay in replays])
+            if lenders:
+                parts = [
+                    FileReplay(list(map(str, own)), replace(reading, beside=())) for own, reading in rest
+                ]
+                parts[0]._several |= self._pattern
+                return parts, lenders
+        return replays, []
+
+    def _replay_all(
+        self,
+        replays: list["FileReplay"],
+        lenders: list[tuple[Path, Reading]],
+        read: ReadFile,
+        resources: ExitStack,
+    ) -> Callable[[], Generator[Batch]]:
+        spool, remarks = Spool(resources), Remarks()
+        given = (replay._replay(read, resources)() for replay in replays)
+        lending = (lent(read(path, "", own), path, own.values) for path, own in lenders)
+        for rank, part in enumerate(chain(given, lending)):
+            for batch in self._until_stopped(part):
                 remarks.add(batch.remarks)
                 spool.add(batch, rank)
 
         def batches() -> Generator[Batch]:
             yield Batch(remarks=remarks, progress=0.0)
             yield from spool.batches(
-                BY_TIME, self._reading.batch_values, {r: {} for r in range(len(replays))}
+                BY_TIME, self._reading.batch_values, {r: {} for r in range(len(replays) + len(lenders))}
             )
 
         return batches

@@ -27,7 +27,9 @@ class Reading(Struct, frozen=True):
     time: str | None = None
     values: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
-    future: bool = False  # a row with nothing to forecast may be the inputs' future, and no tick
+    future: tuple[
+        str, ...
+    ] = ()  # of the whole run; a row with nothing to forecast may be these inputs' future
     ignored: tuple[str, ...] = ()
     time_format: str | None = None
     decimal: str | None = None
@@ -61,6 +63,7 @@ class Writing(Struct, frozen=True):
     )
     events: bool = False  # it is named by `--alert-to` alone, so it gets events and no records
     digits: Digits = "all"  # of numbers in text
+    feeds: tuple[str, ...] = ()  # the labels of the run's sources that are not files
 
 
 def extra_names(quantiles: Iterable[float], moments: bool, totals: bool = False) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ _FORECASTS_PER_BATCH = 400_000  # ticks x channels x horizon: about 10 MB as arr
 
 
 def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions) -> tuple[list[Source], Plan]:
-    """Files that are read with the same options make one source, and for a join all files do."""
+    """Files that are read with the same options make one source, and for a join or a future all do."""
     if not given:
         raise UsageError("There is no source; give a file, - or an address. See --help.")
     named = all(own.value for _, own in given)
@@ -35,18 +35,18 @@ def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions)
     for address, own in given:
         group = (None if scheme_of(address) == "file" else address, reading_for(own, plan))
         groups.setdefault(group, []).append(address)
+    if any(url and len(addresses) > 1 for (url, _), addresses in groups.items()):
+        raise UsageError("A source is given twice, so its ticks would be learnt twice; give it once.")
+    files = [(tuple(groups[url, reading]), reading) for url, reading in groups if not url]
+    if (plan.joins or future) and len(files) > 1:  # as two sources, either could run ahead of the other
+        (paths, reading), *beside = files
+        groups = {group: addresses for group, addresses in groups.items() if group[0]}
+        groups[None, replace(reading, beside=tuple(beside))] = list(paths)
     for (url, reading), (first, *rest) in groups.items():
-        if url and rest:
-            raise UsageError("A source is given twice, so its ticks would be learnt twice; give it once.")
         if not url and (plan.chooses_step or any(rule.session for rule in plan.rules)):
             sample = source_for(first, replace(reading, speed=None), *rest)
             with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
                 plan = make_plan(options, columns, thread.submit(asyncio.run, _spacing(sample)).result())
-    files = [(tuple(groups[url, reading]), reading) for url, reading in groups if not url]
-    if plan.joins and len(files) > 1:  # as two sources, either could run ahead of the other
-        (paths, reading), *beside = files
-        groups = {group: addresses for group, addresses in groups.items() if group[0]}
-        groups[None, replace(reading, beside=tuple(beside))] = list(paths)
     return [source_for(first, reading, *rest) for (_, reading), (first, *rest) in groups.items()], plan
 
 
@@ -60,7 +60,7 @@ def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
         time=options.time,
         values=options.value,
         inputs=options.inputs,
-        future=bool(plan.options.future),
+        future=plan.options.future,
         ignored=options.ignore,
         time_format=options.time_format,
         decimal=options.decimal,
@@ -94,8 +94,8 @@ async def _spacing(source: Source) -> int | None:
         return source.spacing
     async with source, aclosing(source.batches()) as batches:
         async for batch in batches:
-            if batch.ticks:
-                seconds = np.concatenate([in_seconds(np.diff(ticks.times)) for ticks in batch.ticks])
+            if forecast := [ticks for ticks in batch.ticks if ticks.channels]:
+                seconds = np.concatenate([in_seconds(np.diff(ticks.times)) for ticks in forecast])
                 return int(np.median(seconds[seconds > 0]) * SECOND) if (seconds > 0).any() else None
     return None
 
