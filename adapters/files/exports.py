@@ -8,7 +8,7 @@ import csv
 import math
 import re
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -36,6 +36,7 @@ FIELDS = "fields."  # before the name of a field, in Telegraf's messages and in 
 _STATISTICS = ("mean", "state", "change", "delta", "sum")  # the first that an entity has is its value
 _READINGS = ("state", "sum")  # a meter's, at the end of the period by whose start they are dated
 _BOOKKEEPING = {"", "result", "table"}  # Flux's columns, beside those that start with _
+_COMMA = re.compile(r"^(-?\d+),(?=\d+$)")
 _HEAD_CHARACTERS = 1 << 16
 _FEW_LABELS = 100
 
@@ -123,6 +124,8 @@ class _Points:
                     found = self._found[series, name] = array("q"), array("d")
                 found[0].append(time)
                 found[1].append(value)
+            elif cell and (series, name) in self._found:
+                self._remarks.fault("unreadable cell taken as missing", cell)
 
     def columns(self) -> list[Column]:
         return [
@@ -146,7 +149,9 @@ def _read_own_layout(path: Path, head: str, reading: Reading, remarks: Remarks) 
     def rows() -> Iterator[Row]:
         with open_text(path, reading.encoding) as text:
             try:
-                yield from filter(any, csv.reader(text, delimiter=separator))
+                for row in filter(any, csv.reader(text, delimiter=separator, skipinitialspace=True)):
+                    # A spreadsheet that saves with semicolons has decimal commas.
+                    yield [_COMMA.sub(r"\1.", cell) for cell in row] if separator == ";" else row
             except csv.Error as error:
                 raise UsageError(f"it is not valid CSV ({error}); export it again.") from None
 
@@ -184,7 +189,7 @@ def _read_energy(rows: Iterator[Row], points: _Points) -> None:
         if (name := next(filter(None, row[:2]), "")) not in seen:  # what it calculates has only a type
             seen.add(name)
             for start, cell in zip(starts, row[3:], strict=False):
-                points.add(name, start, [("change", cell.replace(",", "."))])
+                points.add(name, start, [("change", cell)])
 
 
 def _records(rows: Iterable[Row]) -> Iterator[tuple[dict[str, str], set[str] | None]]:
@@ -215,17 +220,21 @@ def _own(record: dict[str, str]) -> list[str]:
 def _tags(rows: Iterable[Row]) -> set[str]:
     """The columns of labels, for an export that does not say which are tags. Other text is a field's."""
     labels: dict[str, set[str]] = defaultdict(set)
+    leaning: Counter[str] = Counter()  # towards text, or else towards numbers
     count = 0
     for record, grouped in _records(rows):
         count += 1
         for name in _own(record) if grouped is None and "_tags" not in record else ():
             text = number(record[name]) is None and name != "state" and not name.endswith("_str")
-            if text or "_value" in record or names.is_id(name):
+            if text := text or "_value" in record or names.is_id(name):
                 labels[name].add(record[name])
+            leaning[name] += 1 if text else -1
     return {
         name
         for name, cells in labels.items()
-        if len(cells) <= max(count / 10, min(_FEW_LABELS, count / 2)) and not cells <= {"true", "false"}
+        if leaning[name] > 0
+        and len(cells) <= max(count / 10, min(_FEW_LABELS, count / 2))
+        and not cells <= {"true", "false"}
     }
 
 

@@ -162,6 +162,14 @@ EXPORTS = {
         meter,
         "W,*entity_id={name} -> home/{name}",
     ),
+    "influx-1-from-a-spreadsheet.csv": (
+        lines("name;time;used;free;name;path", lambda i: f"disk;{iso(i)};{level(i)};{level(i, 1)};sda;/")
+        .replace(".", ",")
+        .replace(",000Z", "Z")
+        + f"disk;{iso(PAST, -1)};n/a;;sda;/\n",
+        telegraf,
+        (),
+    ),
     "influx-2.csv": (flux(annotated=True), telegraf, ()),
     "influx-2-plain.csv": (flux(annotated=False), telegraf, ()),
     "prometheus.json": (prometheus(), meter, "watts,instance={host}:9100,* -> home/{host}"),
@@ -278,3 +286,13 @@ def test_a_kill_half_way_loses_neither_the_history_nor_the_ticks_that_came_meanw
             ]
             finish(process)
     assert found == [(count + 1, 1), (count + 2, 2)]
+
+
+def test_old_alerts_are_not_sent_and_one_that_still_holds_fires_on_the_first_live_tick():
+    Path("past.csv").write_text(EXPORTS["one-entity.csv"][0])
+    options = ["--history", "past.csv", "--rename", LOAD, "--alert-to", "events.jsonl"]
+    rules = ["--alert", "value > 0", "--alert", "value > 60.5", "--alert", "silent 1m"]
+    tick = meter(PAST - 1) | {"time": iso(PAST - 1, 30), "value": 45}
+    assert run("run", "-", *options, *rules, stdin=json_lines([tick])).returncode == 0
+    events = records_in(Path("events.jsonl").read_bytes())
+    assert [(e["alert"], e["status"], e["seq"]) for e in events] == [("value > 0", "firing", PAST + 1)]
