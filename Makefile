@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: prior demo test kernels lint wheel lowest
+.PHONY: prior demo test kernels lint wheel lowest homeassistant
 
 demo: .venv/demo/installed
 	.venv/demo/bin/stream-engine demo
@@ -22,6 +22,15 @@ wheel:
 
 lowest:
 	PYTHON=$(PYTHON) .ci/install lowest
+
+# Gives the messages of real runs to Home Assistant's own code, which needs a newer Python than Debian's.
+homeassistant: kernels .venv/homeassistant/installed
+	HOMEASSISTANT_PYTHON=$(CURDIR)/.venv/homeassistant/bin/python .venv/dev/bin/pytest tests/homeassistant/check.py
+
+.venv/homeassistant/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.14 pip
+	$(@D)/bin/pip install --quiet --disable-pip-version-check homeassistant==2026.12.4 paho-mqtt==2.1.0
+	touch $@
 
 # Trains the prior anew, from the seeded generator alone.
 prior: .venv/training/installed

@@ -12,6 +12,8 @@ from stream_engine.engine.limits import MAX_NAME_LENGTH
 from .. import names
 from .payloads import Fields, Refused, number
 
+OWN_DEVICE = "stream_engine_"  # starts the id of each device that a sink shows to Home Assistant
+
 _HOUSEKEEPING = re.compile(
     r"[^/]+/bridge/(state|info|devices|groups|definitions|extensions|converters|health|event|log|logging"
     r"|config|(request|response|config)/.*)|(homeassistant|tasmota/discovery)/.*/(config|sensors)"

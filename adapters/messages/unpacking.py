@@ -9,6 +9,7 @@ from stream_engine.engine.limits import MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
 from stream_engine.engine.ports import Reading
 
 from .. import names
+from ..formats.influx import OPENING
 from . import dialects
 from .payloads import Fields, Refused, flat, numbered, parse
 from .roles import id_fields
@@ -39,6 +40,8 @@ class Unpacker:
         self._units: dict[str, str] = {}
 
     def check_topic(self, topic: str) -> None:
+        if f"/device/{dialects.OWN_DEVICE}" in topic:
+            raise Refused("a forecast for Home Assistant, which is never learnt")
         if dialects.is_housekeeping(topic) and not self._reading.values:
             raise Refused("a hub's own settings; name a field with --value to learn it")
         if dialects.is_command(topic) and not self._takes_commands:
@@ -97,6 +100,8 @@ class Unpacker:
         return [_fields(item, reading) for item in items]
 
     def _points(self, payload: bytes, bad_lines: list[Refused]) -> list[Fields]:
+        if OPENING.match(payload):
+            raise Refused("a forecast record, which is never learnt")
         metrics = []
         _check_count(lines := payload.splitlines())
         for line in lines:

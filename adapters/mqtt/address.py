@@ -23,7 +23,10 @@ _URL = re.compile(
     r"(/(?P<topic>[^?@]*))?(\?(?P<query>[^@]*))?",
     re.IGNORECASE,
 )
-_OPTIONS = "qos=0|1|2, protocol=5|3.1.1, client_id, username, password, tls_ca, tls_cert and tls_key"
+_OPTIONS = (
+    "qos=0|1|2, protocol=5|3.1.1, client_id, username, password, tls_ca, tls_cert and tls_key; "
+    "a sink also takes retain=true|false, discovery=homeassistant, discovery_prefix and unit"
+)
 
 # Wildcards; the escape itself; and control characters and non-characters, for which brokers disconnect.
 _NON_CHARACTERS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
@@ -44,6 +47,11 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tls_ca: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
+    # Only for a sink.
+    retain: bool | None = None
+    discovery: Literal["homeassistant"] | None = None
+    discovery_prefix: str | None = None
+    unit: str | None = None
 
 
 class Address:
@@ -65,6 +73,9 @@ class Address:
         self.port = int(url["port"] or (8883 if self._scheme == "mqtts" else 1883))
         self.topic = unquote(url["topic"] or "")
         self.options = options = _options(url["query"] or "")
+
+        if not options.discovery and (options.discovery_prefix, options.unit) != (None, None):
+            raise UsageError("discovery_prefix and unit are for Home Assistant; add discovery=homeassistant.")
 
         username, _, password = map(unquote, (url["login"] or "").partition(":"))
         self.username = username or options.username or os.environ.get("STREAM_ENGINE_MQTT_USERNAME")

@@ -82,9 +82,12 @@ class Connection:
         self._notify = notify
         self._task: asyncio.Task[None] | None = None
 
-    async def open(self, session: Session | None = None) -> None:
-        """The first attempt is not repeated, because its failure usually means a wrong address."""
-        options = self._address.options
+    async def open(self, session: Session | None = None, will: tuple[str, bytes] | None = None) -> None:
+        """The first attempt is not repeated, because its failure usually means a wrong address.
+
+        The broker publishes the `will`, and retains it, if a link ends with no goodbye.
+        """
+        options, self._will = self._address.options, will and aiomqtt.Will(*will, qos=1, retain=True)
         self._identifier = options.client_id or _identifier(session.seed if session else None)
         try:
             mqtt5 = options.protocol == "5" if options.protocol else await self._speaks_mqtt5()
@@ -116,7 +119,7 @@ class Connection:
 
     async def _connect(self) -> None:
         login = {"username": self._address.username, "password": self._address.password}
-        link = Link(self._client(self._identifier, **login, **self._protocol), self._notify)
+        link = Link(self._client(self._identifier, will=self._will, **login, **self._protocol), self._notify)
         try:
             await link.open()
         except BaseException:

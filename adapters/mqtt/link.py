@@ -71,10 +71,12 @@ def delivery(first: int, body: bytes, properties: bool) -> Delivery:
     return Delivery(body[2:end], payload, packet, qos, first & 8 > 0, first & 1 > 0)
 
 
-def publish_packet(topic: bytes, payload: bytes, packet: int, qos: int, properties: bool) -> bytes:
+def publish_packet(
+    topic: bytes, payload: bytes, packet: int, qos: int, properties: bool, retain: bool = False
+) -> bytes:
     identifier = packet.to_bytes(2) if qos else b""
     body = b"".join((len(topic).to_bytes(2), topic, identifier, b"\0" * properties, payload))
-    return framed(PUBLISH | qos << 1, body)
+    return framed(PUBLISH | qos << 1 | retain, body)
 
 
 def receipt(first: int, packet: int) -> bytes:
@@ -168,7 +170,7 @@ class Link:
     def hang_up(self) -> None:
         self._paho.disconnect()
 
-    def subscribe(self, topic: str, qos: int, instead_of: str | None) -> None:
+    def subscribe(self, topic: str, qos: int, instead_of: str | None = None) -> None:
         if instead_of:
             self._paho.unsubscribe(instead_of)
         self._paho.subscribe(topic, qos)

@@ -3,20 +3,23 @@
 import asyncio
 import logging
 import math
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import cycle, islice
 
 from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.ports import Sink, Writing
 from stream_engine.engine.records import Records, count
-from stream_engine.errors import StreamEngineError
+from stream_engine.errors import StreamEngineError, UsageError
 
 from ..formats.text import Encoder
 from ..network import PATIENCE, Refusals
 from .address import Address, check_prefix, topic_for
 from .connection import Connection, MqttPort
+from .homeassistant import OFFLINE, ONLINE, Devices, Topic
 from .link import FAILURE, Link, publish_packet
 
 log = logging.getLogger(__name__)
@@ -39,7 +42,7 @@ _BY_REASON_CODE = {
     0x97: ("over the broker's quota", "raise it, or use --publish latest"),
 }
 
-Publication = tuple[str, bytes]  # a key and its record
+Publication = tuple[str, bytes]  # a key and its record, or a `Topic` and its payload
 
 
 class MqttSink(MqttPort, Sink):
@@ -74,12 +77,33 @@ class MqttSink(MqttPort, Sink):
         self._trying_without_dots = False
         self._refusals = Refusals(str(self._address))
         self._done = asyncio.Event()
+        self._devices = _devices(self._address, writing)
+        options = self._address.options
+        self._retain = bool(self._devices) if options.retain is None else options.retain
+        self.recalls = (self._retain or bool(self._devices)) and not writing.events
+        self.follows_alerts = bool(self._devices)
+        self._available = False  # Home Assistant has been told so, or is to be
+        self._forgotten = True  # it, or the broker, may have lost what it was told
 
     async def open(self) -> None:
-        await self._connection.open()
+        devices = self._devices
+        await self._connection.open(will=(str(devices.availability), OFFLINE) if devices else None)
+
+    async def start(self) -> None:
+        if self._devices:
+            self._available = True
+            await self._publish([])
 
     async def close(self) -> None:
-        await self._connection.close()
+        try:
+            # The forecasts of a replay that came to its end stay valid, as for a job that runs every hour.
+            leaving, self._available = self._available and (self.stopping or self._writing.feeds), False
+            if leaving and self._devices and self.connected:
+                self.stop()
+                with suppress(StreamEngineError):
+                    await self._publish([(self._devices.availability, OFFLINE)])
+        finally:
+            await self._connection.close()
         if not self._writing.live:
             self._refusals.check(self._written)
 
@@ -88,11 +112,13 @@ class MqttSink(MqttPort, Sink):
         await self._publish(self._encode(batch) if few else await asyncio.to_thread(self._encode, batch))
 
     async def notify(self, events: Sequence[Event]) -> None:
+        if self._devices:
+            return await self._publish(self._devices.of_events(events, self.alerts))
         await self._publish([(event.key, self._encoder.event_text(event)) for event in events])
 
-    async def _publish(self, publications: list[Publication]) -> None:
+    async def _publish(self, publications: Sequence[Publication]) -> None:
         self._waiting += publications
-        self._written += len(self._waiting)
+        self._written += len(publications)
         self._done.clear()
         self._notice(self._connection.link)
         try:
@@ -101,7 +127,8 @@ class MqttSink(MqttPort, Sink):
             self.remarks = self._refusals.take()
 
     def _encode(self, batch: Sequence[Records]) -> list[Publication]:
-        return list(self._encoder.keyed_texts(batch))
+        records = list(self._encoder.keyed_texts(batch))
+        return [*records, *self._devices.of_records(batch, self.alerts)] if self._devices else records
 
     async def _delivered(self) -> None:
         stalled = 0.0
@@ -117,9 +144,13 @@ class MqttSink(MqttPort, Sink):
 
     def _notice(self, link: Link) -> None:
         if link.up and link is not self._link:
-            self._link, self._settled = link, 0
+            self._link, self._settled, self._forgotten = link, 0, True
+            for topic in (self._devices.birth, str(self._devices.availability)) if self._devices else ():
+                link.subscribe(topic, 0)
         if link is not self._link:
             return
+        if self._devices:
+            self._listen(link, self._devices)
         self._take_confirmations(link)
         while link.up and not link.busy and self._send(link):
             pass
@@ -128,7 +159,18 @@ class MqttSink(MqttPort, Sink):
             self._take_back()
         self.connected = link.up
         if not (self._waiting or self._sent):
-            self._done.set()
+            if self._devices and self._available and self._forgotten and link.up:
+                self._forgotten = False
+                self._waiting += self._devices.everything()
+                self._notice(link)
+            else:
+                self._done.set()
+
+    def _listen(self, link: Link, devices: Devices) -> None:
+        """For Home Assistant's restart, and for the will of an earlier link that the broker noticed late."""
+        deliveries, link.deliveries = link.deliveries, []
+        cues = (devices.birth.encode(), ONLINE), (devices.availability.encode(), OFFLINE)
+        self._forgotten |= any((one.topic, one.payload) in cues and not one.retained for one in deliveries)
 
     def _take_confirmations(self, link: Link) -> None:
         confirmations, link.confirmations = link.confirmations, []
@@ -156,6 +198,7 @@ class MqttSink(MqttPort, Sink):
         largest = getattr(link.limits, "MaximumPacketSize", math.inf)
         ready, now, prefix = [], time.monotonic(), self._address.topic
         dots = self._dots and not self._trying_without_dots
+        retains = bool(getattr(link.limits, "RetainAvailable", True))
         while self._waiting and len(self._sent) < window:
             key, text = publication = self._waiting.popleft()
             if key in self._bans:
@@ -167,7 +210,10 @@ class MqttSink(MqttPort, Sink):
                     break
                 window = self._window = 1
             packet = next(self._packets)
-            data = publish_packet(topic_for(prefix, key, dots), text, packet, qos, link.mqtt5)
+            topic, retain = (
+                (key.encode(), True) if type(key) is Topic else (topic_for(prefix, key, dots), self._retain)
+            )
+            data = publish_packet(topic, text, packet, qos, link.mqtt5, retain and retains)
             if len(data) > largest:
                 self._trying_without_dots = False
                 self._refusals.add(key, *_TOO_LARGE)
@@ -202,3 +248,15 @@ class MqttSink(MqttPort, Sink):
             self._bans[key], self._hang_ups = (now + ban, ban), 0
             self._waiting.popleft()
             self._refusals.add(key, *_HUNG_UP)
+
+
+def _devices(address: Address, writing: Writing) -> Devices | None:
+    options = address.options
+    if not options.discovery:
+        return None
+    if writing.events:
+        raise UsageError("discovery is for the address of --to, which then shows the alerts too.")
+    prefix = "homeassistant" if options.discovery_prefix is None else options.discovery_prefix
+    if not re.fullmatch(r"[\w/-]*\w[\w/-]*", prefix):
+        raise UsageError("discovery_prefix is Home Assistant's own, a plain topic such as homeassistant.")
+    return Devices(prefix, address.topic, options.unit or "", writing)

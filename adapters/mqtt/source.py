@@ -189,6 +189,8 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
         self._address = Address(address)
         self._filter, options = self._address.topic, self._address.options
         check_filter(self._filter)
+        if options.retain is not None or options.discovery:
+            raise UsageError("retain and discovery are for a sink; add them to the address of --to.")
         # A client id names the session, so the cursor must follow it to another filter.
         self.label = (
             f"{self._address} as {options.client_id}"

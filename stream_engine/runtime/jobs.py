@@ -140,6 +140,7 @@ class Job:
                     plan.extras,
                     plan.chooses_step,
                     digits=digits_of(own.digits),
+                    feeds=tuple(source.label for source in sources if not source.files),
                 ),
             )
             for to, own in self.outputs
