@@ -39,6 +39,7 @@ MOST_BYTES = 512 << 10  # of a body: about the 5,000 lines that InfluxDB advises
 _FEW = 200  # records that are encoded sooner than a thread would wake
 _MOST_REDIRECTS = 3
 _MOST_MISSES, _MISSES_LAST = 32, 60.0  # refusals in a row that end the search for their cause; and seconds
+_AS_WRITTEN = "%/?:@!$&'()*+,;="
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _DATABASE = re.compile(r"/(write|write_lp)/?$")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -82,7 +83,9 @@ class Address:
             login, _, server = parts.netloc.rpartition("@")
             path = _VARIABLE.sub(lambda found: quote(_variable(found)), parts.path)
             query = _VARIABLE.sub(lambda found: quote(_variable(found), safe=""), parts.query)
-            self.url = URL(f"{parts.scheme}://{_filled(server)}{path}?{query}".removesuffix("?"))
+            # What is already percent-encoded stays as it is, since an address may be signed.
+            target = quote(f"{path}?{query}".removesuffix("?"), safe=_AS_WRITTEN)
+            self.url = URL(f"{URL(f'{parts.scheme}://{_filled(server)}')}{target}", encoded=True)
             valid = self.url.host and self.url.explicit_port != 0 and self.url.user is None
         except UsageError:
             raise
@@ -297,7 +300,7 @@ def _taken(status: int) -> bool:
 def _on_same_server(url: URL, location: str) -> URL:
     """An empty one if it is not."""
     with suppress(ValueError):
-        new = url.join(URL(location))
+        new = url.join(URL(location, encoded=True))
         if (new.scheme, new.host, new.port, new.user) == (url.scheme, url.host, url.port, None):
             return new
     return URL()

@@ -1,6 +1,7 @@
 """What it costs to write a record and to read a lone message: python benchmarks/formats.py
 
 Nested JSON is written by filling templates. The plain way, beside it, has msgspec encode `Record` objects.
+The other formats follow.
 """
 
 import gc
@@ -9,6 +10,7 @@ import json
 import msgspec
 from stream_engine.adapters.formats.fields import objects
 from stream_engine.adapters.formats.json import texts
+from stream_engine.adapters.formats.text import Encoder
 from stream_engine.adapters.messages.decoder import Decoder, Message
 from timing import best_times, sensor_like
 
@@ -42,6 +44,9 @@ def last_batch(keys: int, ticks: int) -> list[Records]:
 def writing(keys: int, ticks: int) -> None:
     batch, encode = last_batch(keys, ticks), msgspec.json.Encoder().encode
     ways = {"templates": lambda: texts(batch, "nested"), "objects": lambda: [*map(encode, objects(batch))]}
+    encoders = {format: Encoder(format, "all") for format in ("flat", "long", "influx")}
+    encoders["--digits auto"] = Encoder("nested", "auto")
+    ways |= {name: lambda encoder=encoder: [*encoder.texts(batch)] for name, encoder in encoders.items()}
     costs = (f"{name} {seconds / count(batch) * 1e6:6.2f}" for name, seconds in best_times(ways, 20).items())
     print(f"{keys:>4} keys of {ticks:>5} ticks, µs a record:", *costs, sep="  ")
 

@@ -112,6 +112,7 @@ def test_a_file_replay_needs_no_extra(tmp_path):
     [
         ("run - --http 0", "web"),
         ("demo --http 0", "web"),
+        ("run - --to http://127.0.0.1:1/", "web"),
         ("run ws://127.0.0.1:1/", "web"),
         ("run kafka://127.0.0.1:1/in", "kafka"),
         ("run - --to kafka://127.0.0.1:1/out", "kafka"),

@@ -13,7 +13,6 @@ from stream_engine.engine.records import Records
 from stream_engine.errors import StreamEngineError
 
 from ..blocking import BlockingSink
-from ..formats.json import event_text
 from ..formats.text import Encoder
 from ..network import PATIENCE, Refusals
 from .client import POLL_SECONDS, RECORD_ERRORS, Address, Link
@@ -54,7 +53,7 @@ class KafkaSink(BlockingSink):
         self._publish(self._encoder.keyed_texts(batch))
 
     def put_events(self, events: Sequence[Event]) -> None:
-        self._publish((event.key, event_text(event)) for event in events)
+        self._publish((event.key, self._encoder.event_text(event)) for event in events)
 
     def _publish(self, messages: Iterable[tuple[str, bytes]]) -> None:
         for key, text in messages:

@@ -12,7 +12,6 @@ from quixstreams.core.stream import StreamFunction, VoidExecutor
 from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.sinks import BaseSink
 
-from ..adapters.formats.json import event_text
 from ..adapters.formats.text import Encoder
 from ..adapters.kafka.messages import PartitionCheck, message
 from ..adapters.messages.decoder import Decoder, Message
@@ -147,7 +146,7 @@ class _Step(StreamFunction):
                 if self._notify:
                     self._notify(event)
                 else:
-                    self._pass_on(event_text(event), event.key, timestamp, None)
+                    self._pass_on(self._encoder.event_text(event), event.key, timestamp, None)
             self._stats.add(batch.remarks)
 
 

@@ -2,18 +2,20 @@
 
 import asyncio
 import json
+import ssl
 import time
 from email.utils import formatdate
-from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
+import trustme
 from stream_engine.adapters import http
 from support.brokers import free_port
 from support.command import finish, records_in, run, wait_until
 from support.served import served
-from support.servers import Webhook
+from support.servers import Webhook, ntfy
 from support.streams import as_json, batches_of, engine_for, json_lines, processed, save, sine_ticks
 
+from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.ports import Writing
 from stream_engine.errors import StreamEngineError, UsageError
 from stream_engine.state.store import Store
@@ -147,10 +149,11 @@ async def test_a_redirect_on_the_same_server_is_followed(batch):
         ("http://{}/hook", "/hook", "Bearer shared"),
         ("http://{}/api/v2/write?org=o&bucket=b", "/api/v2/write?org=o&bucket=b", "Token shared"),
         ("http://{}/hook#token=${{OWN}}", "/hook", "Bearer a/b&c=d+#"),
+        ("http://{}/é x?sp=%2Frun&sig=a%2Bb#token=", "/%C3%A9%20x?sp=%2Frun&sig=a%2Bb", None),
         ("http://{}/hook#token=", "/hook", None),
         ("http://{}/hook#authorization=Key%20${{OWN}}", "/hook", "Key a/b&c=d+#"),
         ("http://me:${{OWN}}@{}/", "/", "Basic bWU6YS9iJmM9ZCsj"),
-        ("http://{}/${{OWN}}?p=${{OWN}}#token=", "/a/b&c=d+%23?p=a/b%26c%3Dd%2B%23", None),
+        ("http://{}/${{OWN}}?p=${{OWN}}#token=", "/a/b%26c%3Dd%2B%23?p=a%2Fb%26c%3Dd%2B%23", None),
     ],
 )
 async def test_logins_come_from_variables(batch, monkeypatch, address, path, login):
@@ -158,15 +161,10 @@ async def test_logins_come_from_variables(batch, monkeypatch, address, path, log
     monkeypatch.setenv("OWN", "a/b&c=d+#\n")
     with Webhook() as hook:
         await written(address.format(hook.url.removeprefix("http://")), batch)
-    assert (unquote_path(hook.posts[0].path), hook.posts[0].headers["Authorization"]) == (
-        unquote_path(path),
+    assert (hook.posts[0].path, hook.posts[0].headers["Authorization"]) == (
+        path,
         login,
     )
-
-
-def unquote_path(target):
-    parts = urlsplit(target)
-    return unquote(parts.path), parse_qs(parts.query)
 
 
 @pytest.mark.parametrize(
@@ -242,3 +240,30 @@ def test_a_webhook_gets_each_event_as_an_object():
     assert done.returncode == 0, done.stderr
     events = [json.loads(post.body) for post in hook.posts]
     assert sorted((event["key"], event["status"]) for event in events) == [("a", "firing"), ("b", "firing")]
+
+
+async def test_a_phone_shows_users_text_as_it_is(tmp_path):
+    name, message = 'Kühl {{.key}} "❄" <b>', "frigo & cave: {{.seq}} is -3 °C\nand rising"
+    event = Event(name, "firing", "frigo", None, 1, *[None] * 6, message)
+    with ntfy(tmp_path) as phone:
+        for query in ("", "?title=Kitchen&priority=5"):
+            async with http.HttpSink(f"{phone.url}/topic{query}", Writing(3)) as sink:
+                await sink.notify([event])
+        shown = [(one["title"], one["message"], one["priority"]) for one in phone.messages("topic")]
+    assert shown == [(name, message, 4), ("Kitchen", message, 5)]
+
+
+async def test_https_needs_a_trusted_certificate(tmp_path, batch, monkeypatch):
+    authority, context, hook = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Webhook()
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    hook.socket, address = (
+        context.wrap_socket(hook.socket, server_side=True),
+        hook.url.replace("http", "https"),
+    )
+    monkeypatch.setattr(http, "GIVES_UP_UNHEARD", 0)
+    with hook:
+        with pytest.raises(StreamEngineError, match="SSL_CERT_FILE"):
+            await written(address, batch, live=False)
+        run("run", "-", "--to", address, stdin=b"7\n", variables={"SSL_CERT_FILE": str(tmp_path / "ca.pem")})
+    assert [record["channels"]["value"]["observed"] for record in hook.records] == [7]

@@ -10,7 +10,8 @@ import pyarrow.parquet
 import pytest
 from line_protocol_parser import parse_line
 from stream_engine.adapters.formats.text import Encoder
-from support.command import records_in, run, wait_until
+from support.brokers import Broker
+from support.command import PATIENCE, records_in, run, wait_until
 from support.servers import influxdb, victoria_metrics
 from support.streams import as_json, batches_of, engine_for, json_lines, processed, save, sine_ticks
 
@@ -130,6 +131,15 @@ def test_long_files_are_added_to_whatever_the_horizon_and_not_mixed_with_flat_on
         assert "other columns" in run("run", "-", "--to", file, *sinks[-2:], stdin=b"1\n").stderr
     notes = save(tmp_path, "forecast: rain\n", "notes.txt")
     assert "something other" in run("run", "-", "--to", notes, "--format", "influx", stdin=b"1\n").stderr
+
+
+@pytest.mark.parametrize(("format", "messages"), [("influx", 20), ("long", 60)])
+def test_a_broker_gets_what_standard_output_does(tmp_path, format, messages):
+    with Broker("mosquitto", tmp_path) as broker, broker.client("out/#") as client:
+        options = "--format", format, "--horizon", 3, "--to", f"{broker.url}/out", "--to", "-"
+        done = run("run", "-", *options, stdin=json_lines(sine_ticks(20)))
+        payloads = [client._received.get(timeout=PATIENCE).payload for _ in range(messages)]
+    assert b"\n".join([*payloads, b""]) == done.stdout
 
 
 def recent_ticks(count, start):
