@@ -7,6 +7,7 @@ import pkgutil
 import re
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, cast
@@ -14,6 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..adapters.formats.json import texts
+from ..engine.alerts.novelty import scanner
 from ..engine.batch import Batch, Ticks
 from ..engine.core import Engine
 from ..engine.options import EngineOptions
@@ -86,9 +88,10 @@ def _estimation() -> None:
     EigenTracker(channels=2, count=1).update_many(_VALUES)
 
 
-KERNELS = {
+KERNELS: dict[str, Callable[[], object]] = {
     "forecasting": _engine,
     "known inputs": _known_inputs,
+    "anomalies": scanner,
     "backtest": _backtest,
     "identify": _identification,
     "KalmanFilter and EigenTracker": _estimation,
