@@ -1,14 +1,17 @@
 """Gives UTC for times that name no unit or no zone: counts since 1970, and readings of a wall clock."""
 
+import re
+from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from stream_engine.engine.batch import Remarks
-from stream_engine.engine.durations import MINUTE, SECOND
+from stream_engine.engine.durations import DAY, MINUTE, SECOND
 from stream_engine.numerics.arrays import Ints
 
 _EARLIEST = 315_532_800  # 1980
@@ -16,6 +19,8 @@ _LATEST = 4_102_444_800  # 2100
 
 _QUARTER = 15 * MINUTE  # zones change their offset on a quarter of an hour
 _EPOCH = datetime(1970, 1, 1)
+_UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
 
 
 def epoch_unit(number: float) -> int | None:
@@ -23,6 +28,21 @@ def epoch_unit(number: float) -> int | None:
     for per_second in (1, 10**3, 10**6, 10**9):
         if _EARLIEST * per_second <= number < _LATEST * per_second:
             return 10**9 // per_second
+    return None
+
+
+def stated_unit(time_format: str | None) -> tuple[int, bool] | None:
+    """For a `--time-format` such as `ms-since-midnight`: nanoseconds in its unit, and if it is since then."""
+    unit = (time_format or "").removesuffix("-since-midnight")
+    return (_UNITS[unit], unit != time_format) if unit in _UNITS else None
+
+
+def day_in_name(path: Path) -> int | None:
+    """The midnight of a date such as 20131008 or 2013-10-08, in nanoseconds by the local clock."""
+    for part in (path.name, path.parent.name):
+        for year, _, month, day in _DATE.findall(part):
+            with suppress(ValueError):
+                return (datetime(int(year), int(month), int(day)) - _EPOCH).days * DAY
     return None
 
 

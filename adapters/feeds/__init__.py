@@ -1,1 +1,1 @@
-"""Websocket feeds: the exchanges' trades, and any JSON."""
+"""Websocket feeds: the exchanges' trades and quotes, and any JSON."""

@@ -1,30 +1,40 @@
-"""The trades of Binance, Coinbase and Kraken, whose ids show gaps and repeats."""
+"""The trades of Binance, Coinbase and Kraken, whose ids show gaps and repeats, and their best quotes."""
 
 import asyncio
 import json
 import logging
+import math
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any, ClassVar
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from stream_engine.engine.batch import Batch, Remarks
+from stream_engine.engine.durations import SECOND
 from stream_engine.engine.ports import Reading
 from stream_engine.errors import UsageError, quoted
 
+from .. import names
 from ..messages.decoder import Decoder, Message
-from ..messages.payloads import UNREADABLE, decode, moment
+from ..messages.payloads import UNREADABLE, decode, moment, number
 from .websocket import Websocket, parse_options, seconds
 
 log = logging.getLogger(__name__)
 
 MAX_SYMBOLS = 1024
 QUIET_SECONDS = 60.0
-_FIELDS = ("price", "size")
+# By channel: the fields that are forecast by default, and the others.
+_FIELDS = {
+    "trades": (("price",), ("size", "side")),
+    "quotes": (("mid", "spread", "imbalance"), ("bid", "ask", "bid_size", "ask_size")),
+}
+_SIDES = {"buy": 1, "sell": -1}
 _RENUMBERED = 100_000  # a later trade whose id is this far back is no repeat
+_STALE_ID = 15 * SECOND  # quotes that stay behind the last one for longer have been numbered anew
 _LONGEST_QUERY = 1500  # characters, which any server or proxy takes
 _STREAMS_AT_ONCE = 100  # in one message to Binance, which keeps it under 4 KB
 
@@ -39,17 +49,44 @@ class Trade(msgspec.Struct, gc=False):
     time: Any
     price: Any
     size: Any
+    side: int | None  # the taker's: 1 if that bought, and -1 if it sold
     past: bool = False  # from before the subscription, by any length of time
+
+
+class Quote(msgspec.Struct, gc=False):
+    """The best bid and ask, as the exchange spelt them."""
+
+    key: str
+    id: int | None  # it rises, but not by one
+    time: Any  # None if the exchange gives none
+    bid: Any
+    ask: Any
+    bid_size: Any
+    ask_size: Any
+    arrival: int = 0
+
+    def fields(self) -> dict[str, float | None]:
+        """A side of the book that is empty has a price of zero, which is no price."""
+        bid, ask = (price if price and price > 0 else None for price in map(number, (self.bid, self.ask)))
+        bought, sold, mid, spread = number(self.bid_size), number(self.ask_size), None, None
+        if bid and ask and math.isfinite(bid + ask):  # in decimals, so that equal spreads are equal
+            low, high = Decimal(repr(bid)), Decimal(repr(ask))
+            mid, spread = float((low + high) / 2), float(high - low)
+        imbalance = None
+        if bought is not None and sold is not None and bought + sold > 0:
+            imbalance = (bought - sold) / (bought + sold)
+        book = {"bid": bid, "ask": ask, "bid_size": bought, "ask_size": sold}
+        return {"mid": mid, "spread": spread, "imbalance": imbalance} | book
 
 
 class Shutdown(Exception):
     """The exchange gives notice that it will close the link."""
 
 
-class Exchange(Websocket[Trade | Problem]):
-    """The base of sources of an exchange's trades.
+class Exchange(Websocket[Trade | Quote | Problem]):
+    """The base of sources of an exchange's trades, or of its quotes.
 
-    The cursor is the id and time of each symbol's last trade.
+    The cursor is the id and time of each symbol's last one.
     """
 
     name: ClassVar[str]
@@ -58,7 +95,7 @@ class Exchange(Websocket[Trade | Problem]):
 
     def __init__(self, address: str, reading: Reading) -> None:
         listed, _, query = address.partition("://")[2].partition("?")
-        options = parse_options(query, "url", "silence")
+        options = parse_options(query, "channel", "url", "silence")
         super().__init__(options.get("url", self.default_url))
         self.silence = seconds(options.get("silence")) or self.silence
         self.symbols = dict.fromkeys(part.strip().upper() for part in unquote(listed).rstrip("/").split(","))
@@ -68,20 +105,18 @@ class Exchange(Websocket[Trade | Problem]):
                 f"{self.name} takes 1 to {MAX_SYMBOLS:,} symbols with commas between, "
                 f"spelt as in {self.name.lower()}://{self.example}."
             )
-        if unknown := [name for name in reading.values + reading.inputs if name.lower() not in _FIELDS]:
-            raise UsageError(f"A trade has no field {quoted(unknown)}; choose from {quoted(_FIELDS)}.")
-        self.label = f"{self.name.lower()}://{','.join(self.symbols)}"
-        values = reading.values or ("price",)
-        self._decoder = Decoder(
-            Reading(values=values, inputs=reading.inputs, batch_values=reading.batch_values)
-        )
+        if (channel := options.get("channel", "trades").lower()) not in _FIELDS:
+            raise UsageError(f"{self.name}'s channel is trades or quotes, as in ?channel=quotes.")
+        self.quotes = channel == "quotes"
+        self.label = f"{self.name.lower()}://{','.join(self.symbols)}" + "?channel=quotes" * self.quotes
+        self._decoder = Decoder(_fields_to_read(reading, channel))
         self.last: dict[str, list[int]] = {}
         self._begun: set[str] = set()  # symbols that have had a tick
         self._heard: dict[str, int] = {}  # the id of each symbol's latest trade in this run
         self._ahead: dict[tuple[str, int], tuple[Trade, int]] = {}  # from a new link, before their turn
 
     @abstractmethod
-    def trades(self, message: Any) -> Iterable[Trade]:
+    def ticks(self, message: Any) -> Iterable[Trade | Quote]:
         """Those in a message of any type. It may have any shape; what this raises for that is counted."""
 
     def resume(self, identity: str, cursor: Any) -> None:
@@ -95,10 +130,15 @@ class Exchange(Websocket[Trade | Problem]):
     def receive(self, payload: bytes, arrival: int) -> bool:
         past = False
         try:
-            for trade in self.trades(decode(payload)):
-                if trade.key in self.symbols:
-                    past |= trade.past
-                    self._merge(trade, arrival) if self.overlapping else self._accept(trade, arrival)
+            for tick in self.ticks(decode(payload)):
+                if tick.key not in self.symbols or isinstance(tick, Quote) != self.quotes:
+                    continue
+                if isinstance(tick, Quote):
+                    self._heard[tick.key], tick.arrival = 0, arrival
+                    self.offer(tick, 100, arrival)
+                else:
+                    past |= tick.past
+                    self._merge(tick, arrival) if self.overlapping else self._accept(tick, arrival)
         except Shutdown:
             return True
         except (*UNREADABLE, LookupError, TypeError, AttributeError):
@@ -140,18 +180,20 @@ class Exchange(Websocket[Trade | Problem]):
             log.warning("%s now refuses %s; going on without it.", self.name, quoted(sorted(refused)))
             self.symbols = {symbol: None for symbol in self.symbols if symbol not in refused}
 
-    def gather(self, items: Iterator[Trade | Problem]) -> Batch:
+    def gather(self, items: Iterator[Trade | Quote | Problem]) -> Batch:
         remarks, cursor = Remarks(), dict[str, list[int]]()
-        batch = self._decoder.batch(self._new_trades(items, remarks, cursor))
+        batch = self._decoder.batch(self._new_ticks(items, remarks, cursor))
         batch.remarks.add(remarks)
         batch.cursor = cursor or None
         return batch
 
-    def _new_trades(
-        self, items: Iterator[Trade | Problem], remarks: Remarks, cursor: dict[str, list[int]]
+    def _new_ticks(
+        self, items: Iterator[Trade | Quote | Problem], remarks: Remarks, cursor: dict[str, list[int]]
     ) -> Iterator[Message]:
         for trade in items:
-            if not isinstance(trade, Trade):
+            if isinstance(trade, Quote):
+                yield from self._if_newer(trade, cursor)
+            elif not isinstance(trade, Trade):
                 remarks.fault(*trade)
             elif (
                 type(trade.id) is not int
@@ -165,7 +207,18 @@ class Exchange(Websocket[Trade | Problem]):
                     self._begun.add(trade.key)
                     cursor[trade.key] = self.last[trade.key]
                     tick = {"key": trade.key, "time": trade.time, "price": trade.price, "size": trade.size}
+                    tick["side"] = trade.side
                     yield Message(msgspec.json.encode(tick), trade.key)
+
+    def _if_newer(self, quote: Quote, cursor: dict[str, list[int]]) -> Iterator[Message]:
+        """A quote replaces the one before, so none is missed. Two links, or a new one, repeat some."""
+        if type(quote.id) is int and not abs(quote.id) >> 63:
+            last_id, last_arrival = self.last.get(quote.key) or (quote.id - 1, 0)
+            if quote.id == last_id or (quote.id < last_id and quote.arrival - last_arrival < _STALE_ID):
+                return
+            cursor[quote.key] = self.last[quote.key] = [quote.id, quote.arrival]
+        tick = {"key": quote.key, "time": quote.time} | quote.fields()
+        yield Message(msgspec.json.encode(tick), quote.key, quote.arrival)
 
     def _is_new(self, trade: Trade, time: int, remarks: Remarks) -> bool:
         last_id, last_time = self.last.get(trade.key) or (trade.id - 1, time)
@@ -180,11 +233,33 @@ class Exchange(Websocket[Trade | Problem]):
 
     def _name_the_quiet(self) -> None:
         if quiet := [symbol for symbol in self.symbols if symbol not in self._heard]:
-            log.warning("%s has sent no trade of %s yet; check the spelling.", self.name, quoted(quiet))
+            kind = "quote" if self.quotes else "trade"
+            log.warning("%s has sent no %s of %s yet; check the spelling.", self.name, kind, quoted(quiet))
+
+
+def _fields_to_read(reading: Reading, channel: str) -> Reading:
+    usual, others = _FIELDS[channel]
+    reading = reading.settled(lambda name: names.find(name, usual + others))
+    named = reading.values + reading.inputs + reading.operands
+    if unknown := [name for name in named if not names.find(name, usual + others)]:
+        raise UsageError(
+            f"A {channel[:-1]} has no field {quoted(unknown)}; choose from {quoted(usual + others)}."
+        )
+    values = reading.values or tuple(
+        name
+        for name in usual
+        if not names.find(name, reading.inputs) and not names.is_ignored(name, reading.ignored)
+    )
+    return Reading(
+        values=values or usual,
+        inputs=reading.inputs,
+        operands=reading.operands,
+        batch_values=reading.batch_values,
+    )
 
 
 class BinanceSource(Exchange):
-    """Trades from `binance://SYMBOL`."""
+    """Ticks from `binance://SYMBOL`."""
 
     name, example = "Binance", "BTCUSDT"
     default_url = "wss://stream.binance.com:9443/stream"
@@ -194,7 +269,9 @@ class BinanceSource(Exchange):
     def __init__(self, address: str, reading: Reading) -> None:
         super().__init__(address, reading)
         url = urlsplit(self.url)
-        self._streams = [f"{symbol.lower()}@trade" for symbol in self.symbols]
+        self._streams = [
+            f"{symbol.lower()}@{'bookTicker' if self.quotes else 'trade'}" for symbol in self.symbols
+        ]
         query = url.query
         if len(streams := "streams=" + "/".join(self._streams)) <= _LONGEST_QUERY:
             query, self._streams = f"{query}&{streams}".lstrip("&"), []
@@ -208,10 +285,13 @@ class BinanceSource(Exchange):
             for n, at in enumerate(starts, 1)
         ]
 
-    def trades(self, message: Any) -> Iterator[Trade]:
+    def ticks(self, message: Any) -> Iterator[Trade | Quote]:
         data = message.get("data", message)
         if data.get("e") == "trade":
-            yield Trade(data["s"], data["t"], data["T"], data["p"], data.get("q"))
+            side = {False: 1, True: -1}.get(data.get("m"))  # whether the buyer was the maker
+            yield Trade(data["s"], data["t"], data["T"], data["p"], data.get("q"), side)
+        elif data.get("e", "bookTicker") == "bookTicker" and "u" in data:  # on spot it has no type or time
+            yield Quote(data["s"], data["u"], data.get("T"), data["b"], data["a"], data["B"], data["A"])
         elif data.get("e") == "serverShutdown":
             raise Shutdown
         elif error := message.get("error") or message.get("msg"):
@@ -219,26 +299,33 @@ class BinanceSource(Exchange):
 
 
 class CoinbaseSource(Exchange):
-    """Trades from `coinbase://SYMBOL`."""
+    """Ticks from `coinbase://SYMBOL`."""
 
     name, example = "Coinbase", "BTC-USD"
     default_url = "wss://ws-feed.exchange.coinbase.com"
     silence = 5.0  # a heartbeat is due each second
 
     def greetings(self) -> Sequence[str]:
-        channels = ["matches", "heartbeat"]
+        channels = ["ticker" if self.quotes else "matches", "heartbeat"]
         return [json.dumps({"type": "subscribe", "product_ids": [*self.symbols], "channels": channels})]
 
-    def trades(self, message: Any) -> Iterator[Trade]:
+    def ticks(self, message: Any) -> Iterator[Trade | Quote]:
         if message["type"] in ("match", "last_match"):
-            symbol, number, past = message["product_id"], message["trade_id"], message["type"] == "last_match"
-            yield Trade(symbol, number, message["time"], message["price"], message.get("size"), past)
+            symbol, serial, past = message["product_id"], message["trade_id"], message["type"] == "last_match"
+            side = -_SIDES.get(message.get("side"), 0) or None  # it gives the maker's
+            yield Trade(symbol, serial, message["time"], message["price"], message.get("size"), side, past)
+        elif message["type"] == "ticker":
+            prices, sizes = (
+                (message["best_bid"], message["best_ask"]),
+                map(message.get, ("best_bid_size", "best_ask_size")),
+            )
+            yield Quote(message["product_id"], message.get("sequence"), message.get("time"), *prices, *sizes)
         elif message["type"] == "error":
             self.complained(str(message.get("reason") or message.get("message")))
 
 
 class KrakenSource(Exchange):
-    """Trades from `kraken://SYMBOL`."""
+    """Ticks from `kraken://SYMBOL`."""
 
     name, example = "Kraken", "BTC/USD"
     default_url = "wss://ws.kraken.com/v2"
@@ -246,11 +333,13 @@ class KrakenSource(Exchange):
 
     def greetings(self) -> Sequence[str]:
         params: dict[str, object] = {"channel": "trade", "symbol": [*self.symbols]}
-        if self.last:
+        if self.quotes:
+            params |= {"channel": "ticker", "event_trigger": "bbo"}  # by default, only trades would move it
+        elif self.last:
             params["snapshot"] = True  # its last 50 trades, which fill a short gap
         return [json.dumps({"method": "subscribe", "params": params})]
 
-    def trades(self, message: Any) -> Iterator[Trade]:
+    def ticks(self, message: Any) -> Iterator[Trade | Quote]:
         if message.get("channel") == "trade":
             past = message.get("type") == "snapshot"
             for trade in sorted(message["data"], key=lambda trade: trade["trade_id"]):
@@ -260,8 +349,13 @@ class KrakenSource(Exchange):
                     trade["timestamp"],
                     trade["price"],
                     trade.get("qty"),
+                    _SIDES.get(trade.get("side")),
                     past,
                 )
+        elif message.get("channel") == "ticker":
+            for top in message["data"]:
+                sizes = top.get("bid_qty"), top.get("ask_qty")
+                yield Quote(top["symbol"], None, top.get("timestamp"), top["bid"], top["ask"], *sizes)
         elif message.get("success") is False:
             error, symbol = str(message.get("error")), str(message.get("symbol", ""))
             self.complained(error if symbol in error else f"{error} {symbol}")

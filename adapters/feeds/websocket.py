@@ -192,7 +192,8 @@ class Websocket(LiveSource[Item]):
 def parse_options(query: str, *known: str) -> dict[str, str]:
     options = query_options(query)
     if not options.keys() <= {*known}:  # the name at fault could be part of a secret
-        raise UsageError(f"The feed's address has an unknown option; it takes {' and '.join(known)}.")
+        listed = " and ".join(known).replace(" and", ",", max(len(known) - 2, 0))
+        raise UsageError(f"The feed's address has an unknown option; it takes {listed}.")
     return options
 
 

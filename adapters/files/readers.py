@@ -29,6 +29,7 @@ from ..tables.layout import is_utf8, open_bytes, open_text
 from ..tables.plan import about_keys, make_plan
 from ..tables.query import read_batches
 from ..tables.table import SAMPLE_ROWS, Column, Table
+from ..times import day_in_name
 from .json_document import unfold
 from .paths import JSON_LINES, LINE_PROTOCOL, PARQUET, WORKBOOKS, format_of, is_archive, unpack
 from .spool import BY_TIME, BY_TIME_FROM_THE_END, Spool
@@ -62,6 +63,7 @@ def read_file(
     """The first batch has no ticks: it says what was decided. The ticks follow, oldest first."""
     with explained(repr(str(original or path)), reading), ExitStack() as resources:
         format_of(path)
+        reading = replace(reading, day=day_in_name(original or path))
         if is_archive(path):
             path = unpack(path, scratch_folder(resources))
         reader = _reader(path, default_key, reading)
@@ -224,13 +226,16 @@ class JsonLinesReader(FileReader):
 
     def _check_names(self, sample: list[Fields], *, whole_file: bool) -> None:
         """Catch a misspelt option. A value or an input may first appear below the sample, though."""
-        reading = self.reading
         fields = list(dict.fromkeys(chain.from_iterable(sample)))
         fields += [name.partition(".")[2] for name in fields if name.startswith(TELEGRAF_PARTS)]
+        self.reading = reading = self.reading.settled(lambda name: names.find(name, fields))
         for option, name in (*(("--key", key) for key in reading.keys), ("--time", reading.time)):
             if name and name != names.NONE:
                 names.require(option, name, fields)
-        for option, wanted in (("--value", reading.values), (reading.input_option, reading.inputs)):
+        for option, wanted in (
+            ("--value", reading.values),
+            (reading.input_option, reading.inputs + reading.operands),
+        ):
             for name in wanted:
                 leaf = name.rpartition(".")[2].encode().lower()
                 if whole_file or not any(leaf in line.lower() for line in self._lines()):

@@ -35,6 +35,7 @@ class RecordingSource(BlockingSource):
         self._held_values = 0
         with recording.mapped(files[0]) as (_, recipe, _):
             self.spacing = recipe.spacing if recipe else None
+            self.selections = recipe.selections if recipe else ()
 
     def resume(self, identity: str, cursor: Any) -> None:
         self._learnt = cursor or {}
@@ -48,7 +49,7 @@ class RecordingSource(BlockingSource):
                 return
             batch = logged.batch()
             batch.cursor = {logged.lineage: logged.index}
-            if not (self._reading.merges and plain(batch)):
+            if not (self._reading.merges and len(self.selections) < 2 and plain(batch)):
                 yield from self._release()
                 yield batch
                 continue

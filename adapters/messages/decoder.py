@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import length_hint
 
+from msgspec.structs import replace
+
 from stream_engine.engine.batch import NO_TIME, Batch, Remarks, Ticks
+from stream_engine.engine.derived import as_operand
 from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 
@@ -42,6 +45,9 @@ class Decoder:
         If it `remembers`, labels name series too. The source must then keep its batches' cursors, and give
         them to `series.resume`.
         """
+        if reading.columns:
+            reading.columns.check_for_stream()
+        reading = replace(reading, inputs=(*reading.inputs, *map(as_operand, reading.operands)))
         self.series = SeriesKeys(in_topics=live)
         self._found_keys, self._kinds = found_keys, label_kinds(in_topics=live) if remembers else {}
         self._unpacker = Unpacker(reading, subscription)

@@ -12,7 +12,7 @@ import msgspec
 
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES, MAX_NAME_LENGTH, MAX_NESTING
 
-from ..times import epoch_unit
+from ..times import epoch_unit, stated_unit
 
 CHUNK_BYTES = 1 << 21
 
@@ -136,6 +136,8 @@ def moment(field: Any, time_format: str | None = None) -> int | float | None:
     """Nanoseconds since 1970 as an int, the reading of a plain clock as a float, or None."""
     try:
         if time_format:
+            if stated := stated_unit(time_format):
+                return _counted(field, *stated)
             return _nanoseconds(datetime.strptime(str(field), time_format))
         if type(field) is str and (field[4:5] == "-" or number(field) is None):
             digits = len(field) > 26 and _NANOSECONDS.search(field)
@@ -149,6 +151,12 @@ def moment(field: Any, time_format: str | None = None) -> int | float | None:
     if (unit := epoch_unit(count)) is None:
         return count
     return field * unit if type(field) is int else int(Decimal(str(field)) * unit)
+
+
+def _counted(field: Any, unit: int, since_midnight: bool) -> int | float | None:
+    if (count := number(field)) is None or not math.isfinite(count):
+        return None
+    return moment(field) if not since_midnight and epoch_unit(count) == unit else count * unit / 1e9
 
 
 def _nanoseconds(stamp: datetime, extra: int = 0) -> int | None:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from stream_engine.engine.derived import as_operand
 from stream_engine.engine.durations import DAY
 from stream_engine.engine.limits import MAX_NAME_LENGTH
 from stream_engine.engine.ports import Reading
@@ -208,6 +209,7 @@ class Shape:
         self._time_format, self._distrusts_local = reading.time_format, distrusts_local
         keys = [_role("--key", name, fields) for name in reading.keys]
         chosen = _present((*reading.values, *reading.inputs, *filter(None, [reading.time])), fields)
+        operands = _present(reading.operands, fields)
         fields = tuple(name for name in fields if name in chosen or not _is_ignored(name, reading.ignored))
         usual = [name for name in found_keys if name in fields] or filter(None, [names.find("key", fields)])
         self.keys = [name for name in keys if name is not None] if keys else list(usual)
@@ -234,7 +236,8 @@ class Shape:
             taken = {*self.keys, self.time, *inputs}
             rest = [name for name in _measurements(fields) if name not in taken]
             self._channels = {name: name for name in names.without_rest_of_bar(rest)}
-        self.columns = self._channels | inputs  # by field
+        extra = {field: as_operand(name) for field, name in operands.items() if field not in self._channels}
+        self.columns = self._channels | extra | inputs  # by field
         self.doubtful = [
             name for name in rest if name != self.time and (names.may_be_clock(name) or name == self.stamp)
         ]

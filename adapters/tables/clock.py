@@ -9,6 +9,7 @@ from stream_engine.engine.ports import Reading
 from stream_engine.errors import UsageError
 
 from .. import names
+from ..times import stated_unit
 from .table import Column, Table
 from .times import (
     DATE,
@@ -17,6 +18,7 @@ from .times import (
     TimeFormat,
     counts_days,
     find_spelling,
+    in_unit,
     interval_start,
     spreadsheet_days,
 )
@@ -179,6 +181,8 @@ def choose_time(
     table: Table, free: list[Column], chosen: Column | None, reading: Reading, decimal: str
 ) -> TimeColumn | None:
     """`chosen` is the user's column. Otherwise the best of `free`: dates before plain numbers."""
+    if stated := stated_unit(reading.time_format):
+        return _counted(table, free, chosen, reading, decimal, *stated)
     candidates = [chosen] if chosen else [column for column in free if _could_be_clock(table, column)]
     candidates.sort(key=lambda c: (_holds_hours(c), not names.is_clock(c.name), _could_be_id(table, c)))
     parts = None if chosen else from_parts(table, free)
@@ -196,6 +200,36 @@ def choose_time(
         elif plain is None and (names.is_clock(column.name) or _in_order(table, time, 1.0)):
             plain = time if column is table.columns[0] or not table.headerless else None
     return TimeColumn(*parts) if parts else plain
+
+
+def _counted(
+    table: Table,
+    free: list[Column],
+    chosen: Column | None,
+    reading: Reading,
+    decimal: str,
+    unit: int,
+    since_midnight: bool,
+) -> TimeColumn:
+    """Which midnight that is, a column of dates says, or else the file's name. With neither, it is plain."""
+    dates = [
+        c for c in free if _mostly(DATE, c) or (c.filled and all(map(DIGITS_OF_A_DATE.fullmatch, c.filled)))
+    ]
+    counts = [c for c in free if c.numeric and c not in dates]
+    likely = [c for c in counts if _could_be_clock(table, c)] + [
+        c for c in counts if names.divides_time(c.name)
+    ]
+    column, midnight = (
+        chosen or next(iter(likely), None),
+        None if reading.day is None else f"({reading.day})::BIGINT",
+    )
+    day = find_spelling(table, dates[0].text, None, decimal) if dates and since_midnight else None
+    midnight = (day.sql if day else midnight) if since_midnight else None
+    if not (column and (spelling := in_unit(table, column.text, decimal, unit, midnight))):
+        raise UsageError(
+            f"--time-format {reading.time_format} needs a column of numbers; name it with --time."
+        )
+    return TimeColumn([*dates[: bool(day)], column], spelling)
 
 
 def is_second_clock(table: Table, column: Column, decimal: str) -> bool:

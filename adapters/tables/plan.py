@@ -35,6 +35,7 @@ class Plan(NamedTuple):
 
 def make_plan(table: Table, reading: Reading) -> Plan:
     by_name = {column.name: column for column in table.columns}
+    reading = reading.settled(lambda name: names.find(name, list(by_name)))
 
     def chosen(option: str, wanted: Iterable[str | None]) -> list[Column]:
         named = (name for name in wanted if name is not None)
@@ -71,12 +72,15 @@ def make_plan(table: Table, reading: Reading) -> Plan:
 
     for column in (*free, *channels, *inputs) if keys else ():
         column.take_units_by_key(table, keys)
+    operands = chosen("--input", reading.operands)
     numbers = _with_numbers(table, free, [*channels, *inputs], keys, decimal)
-    for column in (*channels, *inputs):
+    numbers += _with_numbers(table, [], [c for c in operands if c not in numbers], keys, decimal)
+    for column in (*channels, *inputs, *operands):
         if column not in numbers:
             raise UsageError(f"column {column.name!r} holds no numbers{_such_as(column)}; choose another.")
     ignored = [name for name in by_name if name not in kept]
     channels = channels or _default_channels(table, [c for c in free if c in numbers], ignored, decimal)
+    inputs += [column for column in operands if column not in channels]
     if len(channels) + len(inputs) > MAX_CHANNELS:
         raise UsageError(
             f"it has {len(channels) + len(inputs)} numeric columns, and a key takes at most {MAX_CHANNELS}; "

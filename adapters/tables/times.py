@@ -223,6 +223,20 @@ def _plain(number: str) -> TimeFormat:
     return TimeFormat(f"CASE WHEN isfinite({number}) THEN {number} END", False)
 
 
+def in_unit(table: Table, text: str, decimal: str, unit: int, midnight: str | None) -> TimeFormat | None:
+    """Counts of that many nanoseconds. `midnight` is SQL for the local date that they start from, if any."""
+    number = number_sql(text, decimal)
+    if not (counts := [count for count in table.sampled(number) if count is not None]):
+        return None
+    if midnight:
+        return TimeFormat(f"try({midnight} + round({number} * {unit})::BIGINT)", True, "true")
+    return (
+        _number(table, text, decimal)
+        if epoch_unit(median(counts)) == unit
+        else _plain(f"({number} * {unit} / 1e9)")
+    )
+
+
 def _number(table: Table, text: str, decimal: str) -> TimeFormat:
     number = number_sql(text, decimal)
     unit = epoch_unit(median([value for value in table.sampled(number) if value is not None] or [0]))

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -61,7 +62,12 @@ def _tables(book: CalamineWorkbook, reading: Reading) -> Iterator[_Sheet]:
 
 
 def _has_columns(sheet: _Sheet, reading: Reading) -> bool:
-    return all(names.find(name, sheet.layout.names) for name in (*reading.values, *reading.inputs))
+    has = partial(names.find, names=sheet.layout.names)
+    try:
+        reading = reading.settled(has)
+    except UsageError:  # another sheet may have a column of that name
+        return False
+    return all(map(has, (*reading.values, *reading.inputs, *reading.operands)))
 
 
 def _are_alike(one: Layout, other: Layout) -> bool:

@@ -36,12 +36,16 @@ class ColumnOptions:
     )
     name: str | None = _option("KEY", "The key of a file, pipe or websocket whose ticks name none.")
     time: str | None = _option("COL", "The column of times, or none.")
-    value: tuple[str, ...] = _option("COL", "A column to forecast; by default, every measurement.", ())
-    input: tuple[str, ...] = _option("COL", "A column that helps, but is not forecast.", ())
+    value: tuple[str, ...] = _option(
+        "COL|NAME=EXPRESSION", "A column to forecast; by default, every measurement.", ()
+    )
+    input: tuple[str, ...] = _option("COL|NAME=EXPRESSION", "A column that helps, but is not forecast.", ())
     future: tuple[str, ...] = _option(*_FUTURE)
     ignore: tuple[str, ...] = _option("COL", "A column to leave out.", ())
     items: str | None = _option("PATH", "The field of a message that holds its ticks, such as data.")
-    time_format: str | None = _option("PATTERN", "How times are spelt, such as %d/%m/%Y; or days, or number.")
+    time_format: str | None = _option(
+        "PATTERN", "How times are spelt: as %d/%m/%Y, days, number, ms or ms-since-midnight."
+    )
     timezone: str | None = _option(*_ZONE)
     decimal: Literal[".", ","] | None = _option(".|,", "A CSV file's decimal mark.")
     encoding: str = _option("NAME", "A file's text encoding.", "utf-8")

@@ -15,11 +15,14 @@ from msgspec.structs import replace
 from ..errors import UsageError
 from ..models.settings import MAX_HORIZON, MAX_WINDOW, Bounds, Settings, check_choice, check_count
 from .alerts.rules import Alert, Silent, parse_alerts
+from .derived import Selection
 from .durations import DAY, HOUR, MINUTE, MONTH, SECOND, duration_text, parse_duration
+from .expressions import Formula
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
-from .options import EngineOptions, KeyOptions
+from .options import ColumnOptions, EngineOptions, KeyOptions
 from .ports import Stage, extra_names
+from .timing.joins import joined_name
 from .timing.sessions import Session
 
 AGGREGATES = ("last", "mean", "sum", "tick-mean", "min", "max", "increase")
@@ -129,6 +132,23 @@ class Plan(Struct, frozen=True):
     options: EngineOptions = field(default_factory=EngineOptions)  # with `spacing`, what it was made from
     spacing: int | None = None
     alerts: tuple[Alert, ...] = ()  # in the order of `options.all_alerts`
+    selections: tuple[Selection, ...] = ()  # by source, if any has derived columns
+
+    def selection(self, source: int) -> Selection:
+        """A history comes after the sources, and may carry on any of them."""
+        return self.selections[source] if source < len(self.selections) else Selection.union(self.selections)
+
+    def members(self, key: str) -> tuple[str, ...]:
+        return tuple(member for member, joined in self.joins.items() if joined == key)
+
+    def formulas(self, key: str, had: Mapping[str, Formula]) -> dict[str, Formula]:
+        """Those that a stored key's columns may have. Where sources differ on one, that which it `had`."""
+        found = {}
+        for made in (made for selection in self.selections for made in selection.defined):
+            for name in (made.name, *(joined_name(member, made.name) for member in self.members(key))):
+                if made.formula and (name not in found or made.formula == had.get(name)):
+                    found[name] = made.formula
+        return found
 
     def rule(self, key: str) -> Rule:
         return next((rule for pattern, rule in self.patterns if fnmatchcase(key, pattern)), self.default)
@@ -157,7 +177,7 @@ class Plan(Struct, frozen=True):
     @property
     def merges(self) -> bool:
         """Whether only a batch's ticks matter, so that batches can be forecast as one."""
-        return self.heartbeat is None and not self.options.future
+        return len(set(self.selections)) < 2 and self.heartbeat is None and not self.options.future
 
     @property
     def beat(self) -> int | None:
@@ -179,9 +199,21 @@ class Plan(Struct, frozen=True):
 
 
 def make_plan(
-    options: EngineOptions, columns: Iterable[str] | None = None, spacing: int | None = None
+    options: EngineOptions,
+    columns: Iterable[str] | None = None,
+    spacing: int | None = None,
+    selections: tuple[Selection, ...] | None = None,
 ) -> Plan:
-    """`spacing` is the usual time between the source's ticks, if that is known."""
+    """`spacing` is the usual time between the source's ticks, if that is known.
+
+    `selections` are those of all the sources; by default there is one, which `options` describe.
+    """
+    if selections is None:
+        selections = (
+            (Selection.of(options.value, options.inputs),) if isinstance(options, ColumnOptions) else ()
+        )
+    defined = [made for selection in selections for made in selection.defined]
+    columns = None if columns is None else [*columns, *(made.name for made in defined)]
     check_count("--max-keys", options.max_keys, 1, 10**9)
     check_count("--max-channels", options.max_channels, 1, 10**9)
     if options.max_memory is not None:
@@ -196,6 +228,9 @@ def make_plan(
         spacing,
         parse_alerts(options.all_alerts),
     )
+    plan = replace(plan, selections=selections if defined else ())
+    if plan.beat is None and (name := next((made.name for made in defined if made.formula), None)):
+        raise UsageError(f"{name!r} is made of a bar's ticks; add --every, such as --every 1m.")
     if name := next((name for name in plan.joins.values() if not plan.rule(name).bars), None):
         raise UsageError(f"--join {name} needs a step that its keys share; add --every, such as --every 1s.")
     if options.future and any(rule.family is not own_family for rule in plan.rules):
@@ -334,6 +369,7 @@ class Recipe(Struct, frozen=True):
     options: EngineOptions
     columns: tuple[str, ...] | None
     spacing: int | None
+    selections: tuple[Selection, ...] = ()
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -341,7 +377,10 @@ class Recipe(Struct, frozen=True):
         own = {field.name: getattr(plan.options, field.name) for field in dataclasses.fields(EngineOptions)}
         own["alerts"] = tuple((rule, options.without_sinks()) for rule, options in plan.options.alerts)
         return cls(
-            EngineOptions(**own), None if plan.columns is None else (*sorted(plan.columns),), plan.spacing
+            EngineOptions(**own),
+            None if plan.columns is None else (*sorted(plan.columns),),
+            plan.spacing,
+            plan.selections,
         )
 
     @classmethod
@@ -352,4 +391,4 @@ class Recipe(Struct, frozen=True):
         return msgspec.msgpack.encode(self)
 
     def plan(self) -> Plan:
-        return make_plan(self.options, self.columns, self.spacing)
+        return make_plan(self.options, self.columns, self.spacing, self.selections)

@@ -3,17 +3,19 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 from urllib.parse import unquote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 if TYPE_CHECKING:
     from .alerts.events import Event
     from .alerts.rules import Alert
     from .batch import Batch, Remarks
+    from .derived import Columns, Selection
     from .records import Records
 
 Format = Literal["nested", "flat", "long", "influx"]
@@ -27,11 +29,14 @@ class Reading(Struct, frozen=True):
     time: str | None = None
     values: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
-    future: tuple[
-        str, ...
-    ] = ()  # of the whole run; a row with nothing to forecast may be these inputs' future
+    # Derived columns are made of some of those. With no `values`, they may need these too, which are given as
+    # inputs unless they are channels.
+    operands: tuple[str, ...] = ()
+    columns: "Columns | None" = None  # while a name in those may be either a column or an expression
+    future: tuple[str, ...] = ()  # of the whole run; a row with nothing to forecast may be their future
     ignored: tuple[str, ...] = ()
     time_format: str | None = None
+    day: int | None = None  # the date in a file's name, in local nanoseconds since 1970
     decimal: str | None = None
     encoding: str = "utf-8"
     timezone: str | None = None
@@ -44,6 +49,13 @@ class Reading(Struct, frozen=True):
     joined: bool = False  # keys are joined or paced, so all keys' ticks must come in the order of their times
     beside: "tuple[tuple[tuple[str, ...], Reading], ...]" = ()  # files with other options, to merge by time
     batch_values: int = 32_768  # a batch holds about this many numbers at most
+
+    def settled(self, has: Callable[[str], object]) -> "Reading":
+        """For a source that knows its columns: `a=b` is a column if it `has` one, and else an expression."""
+        if self.columns is None:
+            return self
+        values, inputs, operands = self.columns.to_read(has)
+        return replace(self, values=values, inputs=inputs, operands=operands, columns=None)
 
     @property
     def input_option(self) -> str:
@@ -118,6 +130,7 @@ class Source(Port, ABC):
     default_key: str | None = None  # that of the ticks that name none, if it is the same for all
     recorded = False  # its batches already say their `source`, `now` and `end`
     spacing: int | None = None  # if so, the nanoseconds between ticks for which their run chose its step
+    selections: "tuple[Selection, ...]" = ()  # and its sources' derived columns
 
     @property
     def real_time(self) -> bool:

@@ -149,12 +149,16 @@ class _Alone(Engine):
 
     def __init__(self, plan: Plan) -> None:
         members = [(glob.escape(member), plan.rule(key)) for member, key in plan.joins.items()]
-        super().__init__(replace(plan, joins={}, patterns=(*members, *plan.patterns)))
+        selections = tuple(replace(selection, inputs=()) for selection in plan.selections)
+        super().__init__(replace(plan, joins={}, patterns=(*members, *plan.patterns), selections=selections))
+        self._derived = selections != plan.selections  # such inputs are not in the ticks
         self._members = plan.joins
         self._helped: set[str] = set()
 
     def process(self, batch: Batch) -> Iterator[list[Records]]:
-        self._helped.update(ticks.key for ticks in batch.ticks if ticks.inputs or ticks.key in self._members)
+        self._helped.update(
+            ticks.key for ticks in batch.ticks if ticks.inputs or self._derived or ticks.key in self._members
+        )
         ticks = [_without_inputs(ticks) for ticks in batch.ticks if ticks.key in self._helped]
         return super().process(replace(batch, ticks=ticks))
 

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..engine.batch import in_seconds
+from ..engine.derived import Columns, Selection, definitions
 from ..engine.durations import SECOND
 from ..engine.options import ColumnOptions, EngineOptions, FeedOptions
 from ..engine.plan import Plan, make_plan
@@ -30,7 +31,8 @@ def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions)
     columns = [name for _, own in given for name in own.value + own.inputs] if named else None
     future = dict.fromkeys(name for _, own in given for name in options.future + own.future)
     options = dataclasses.replace(options, future=tuple(future))
-    plan = make_plan(options, columns)
+    selections = tuple(Selection.of(own.value, own.inputs) for _, own in given)
+    plan = make_plan(options, columns, None, selections)
     groups: dict[tuple[str | None, Reading], list[str]] = {}
     for address, own in given:
         group = (None if scheme_of(address) == "file" else address, reading_for(own, plan))
@@ -46,8 +48,22 @@ def assemble(given: Sequence[tuple[str, ColumnOptions]], options: EngineOptions)
         if not url and (plan.chooses_step or any(rule.session for rule in plan.rules)):
             sample = source_for(first, replace(reading, speed=None), *rest)
             with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
-                plan = make_plan(options, columns, thread.submit(asyncio.run, _spacing(sample)).result())
-    return [source_for(first, reading, *rest) for (_, reading), (first, *rest) in groups.items()], plan
+                spacing = thread.submit(asyncio.run, _spacing(sample)).result()
+            plan = make_plan(options, columns, spacing, selections)
+    sources = [source_for(first, reading, *rest) for (_, reading), (first, *rest) in groups.items()]
+    selections = tuple(_selection(reading) for _, reading in groups)
+    if recorded := sources[0].selections:  # its batches name the sources of the run that made it
+        selections = tuple(selections[0].over(each) for each in recorded)
+    if recorded or plan.selections:
+        plan = make_plan(options, None if recorded else columns, plan.spacing, selections)
+    return sources, plan
+
+
+def _selection(reading: Reading) -> Selection:
+    readings = [reading, *(other for _, other in reading.beside)]
+    return Selection.union(
+        [r.columns.selection if r.columns else Selection.of(r.values, r.inputs) for r in readings]
+    )
 
 
 def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
@@ -55,11 +71,16 @@ def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
     feed = options if isinstance(options, FeedOptions) else FeedOptions()
     if feed.speed is not None and not feed.speed > 0:
         raise UsageError("--speed must be above 0; leave it out to replay flat out.")
+    selection = Selection.of(options.value, options.inputs)
+    columns = Columns(selection, tuple(plan.joins), plan.options.future) if definitions(selection) else None
+    values, inputs, operands = columns.to_read(None) if columns else (options.value, options.inputs, ())
     return Reading(
         keys=options.key,
         time=options.time,
-        values=options.value,
-        inputs=options.inputs,
+        values=values,
+        inputs=inputs,
+        operands=operands,
+        columns=columns,
         future=plan.options.future,
         ignored=options.ignore,
         time_format=options.time_format,

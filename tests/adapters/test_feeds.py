@@ -13,7 +13,7 @@ from stream_engine.adapters import live, network
 from stream_engine.adapters.feeds import exchange, generic, websocket
 from support.command import PATIENCE, finish, records_in, run, started
 from support.live import Follower, until
-from support.venue import CLOSE, CUT, SILENCE, Venue, trade
+from support.venue import CLOSE, CUT, SILENCE, Venue, paced, quote, trade
 
 from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.ports import Reading
@@ -64,6 +64,54 @@ async def test_a_trade_is_a_tick_of_its_symbol_and_bad_messages_stop_nothing(mar
             assert not feed.source.can_wait
     assert feed.rows == [(market.eth, "2023-11-14T22:13:20.250000000", {"price": 2.5, "size": 0.5})]
     assert feed.faults.total() == 3
+
+
+@every_market
+async def test_a_trades_side_is_the_takers(market):
+    with Venue([trade(market.venue, market.btc, n, n, bought=n == 1) for n in (1, 2)]) as server:
+        async with Follower(market.address(server), inputs=("side",)) as feed:
+            await feed.up_to(2)
+    assert [fields["side"] for _, _, fields in feed.rows] == [1, -1]
+
+
+@every_market
+async def test_quotes_give_mid_spread_and_imbalance(market):
+    books = [(1, 63551.02, 63551.03, (3, 1)), (9, 0, 7, (0, 2)), (50, 99, 101, (1, 1))]
+    quotes = [quote(market.venue, market.btc, *book) for book in books]
+    again = quotes[:2] if market != KRAKEN else []  # whose quotes have no ids
+    with Venue([*quotes[:2], *market.trades(5), *again, quotes[2]]) as server:
+        async with Follower(market.address(server) + "&channel=quotes", inputs=("ask_size",)) as feed:
+            await feed.up_to(100)
+    first, one_sided, _ = (fields for _, _, fields in feed.rows)
+    assert first == {"mid": 63551.025, "spread": 0.01, "imbalance": 0.5, "ask_size": 1}
+    assert {name: value for name, value in one_sided.items() if value and value == value} == {
+        "imbalance": -1,
+        "ask_size": 2,
+    }
+    assert feed.rows[0][1].startswith("2023-11-14T22:13:20.25") == (market != BINANCE)  # which sends no time
+    assert not feed.faults
+    asked = {
+        BINANCE: "btcusdt@bookTicker/",
+        COINBASE: '["ticker", "heartbeat"]',
+        KRAKEN: '"event_trigger": "bbo"',
+    }
+    assert asked[market] in json.dumps([server.requests, server.received])
+
+
+@pytest.mark.parametrize(
+    ("query", "values", "said"),
+    [("channel=book", (), "trades or quotes"), ("channel=quotes", ("price",), "'bid'")],
+)
+def test_a_wrong_channel_or_field_is_refused(query, values, said):
+    with pytest.raises(UsageError, match=said):
+        source_for(f"kraken://BTC/USD?url=ws://127.0.0.1:1&{query}", Reading(values=values))
+
+
+@every_market
+def test_the_stand_in_sends_a_capture_at_its_own_pace(market, monkeypatch):
+    monkeypatch.setattr("support.venue.time", SimpleNamespace(monotonic=lambda: 50.0))
+    lines = [json.dumps(message) for message in (*market.trades(4), {}, *market.trades(6, 2, 14))]
+    assert [step for step in paced(lines, speed=2) if step not in lines] == [0, 0.25, 0, 1.25]
 
 
 async def test_binance_is_subscribed_by_address_and_its_pings_are_answered_and_keep_the_link():

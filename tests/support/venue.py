@@ -1,15 +1,17 @@
 """A local stand-in for Binance, Coinbase, Kraken or any other websocket feed.
 
-    python tests/support/venue.py [CAPTURE] [--port 8765] [--rate 200]
+    python tests/support/venue.py [CAPTURE] [--port 8765] [--rate 200 | --speed 1]
     stream-engine run 'binance://BTCUSDT?url=ws://127.0.0.1:8765'
 
-It knows the venue by the subscription. It sends CAPTURE, one raw message a line, or else made-up trades.
+It knows the venue by the subscription. It sends CAPTURE, one raw message a line, at the pace of its own
+times. With no CAPTURE it makes up trades, or quotes if those are asked for.
 """
 
 import argparse
 import asyncio
 import json
-import math
+import random
+import re
 import threading
 import time
 from contextlib import suppress
@@ -21,40 +23,85 @@ from aiohttp import WSMsgType, web
 
 # Steps of a script, besides messages, pauses in seconds, and conditions to wait for.
 CLOSE, CUT, SILENCE = object(), object(), object()
+_TIME = re.compile(r'"E": ?(\d{13})|"time(?:stamp)?": ?"(\d{4}-[\d-]+T[\d:.]+Z)"')
 
 
-def trade(venue, symbol, number, price, seconds=None):
-    """A venue's message for one trade."""
+def _moment(number, seconds):
     seconds = 1_700_000_000 + number / 4 if seconds is None else seconds
-    stamp = f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
+    return seconds, f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
+
+
+def trade(venue, symbol, number, price, seconds=None, size=0.5, bought=True):
+    """A venue's message for one trade. `bought` is what the taker did."""
+    seconds, stamp = _moment(number, seconds)
     if venue == "binance":
         data = {
             "e": "trade",
             "s": symbol,
             "t": number,
             "p": f"{price:.8f}",
-            "q": "0.5",
+            "q": str(size),
             "T": int(seconds * 1000),
         }
-        return {"stream": f"{symbol.lower()}@trade", "data": data | {"E": data["T"] + 3, "m": True}}
+        return {"stream": f"{symbol.lower()}@trade", "data": data | {"E": data["T"] + 3, "m": not bought}}
     if venue == "coinbase":
         facts = {
             "trade_id": number,
             "sequence": 7 * number,
             "price": str(price),
-            "size": "0.5",
+            "size": str(size),
             "time": stamp,
         }
-        return {"type": "match", "product_id": symbol, "side": "buy"} | facts
+        return {"type": "match", "product_id": symbol, "side": "sell" if bought else "buy"} | facts
     data = {
         "symbol": symbol,
-        "side": "buy",
+        "side": "buy" if bought else "sell",
         "price": price,
-        "qty": 0.5,
+        "qty": size,
         "trade_id": number,
         "timestamp": stamp,
     }
     return {"channel": "trade", "type": "update", "data": [data]}
+
+
+def quote(venue, symbol, number, bid, ask, sizes=(3, 1), seconds=None):
+    """A venue's message for its best bid and ask."""
+    stamp, texts = _moment(number, seconds)[1], [str(each) for each in (bid, ask, *sizes)]
+    if venue == "binance":
+        data = {"u": 5 * number, "s": symbol} | dict(zip("baBA", texts, strict=True))
+        return {"stream": f"{symbol.lower()}@bookTicker", "data": data}
+    if venue == "coinbase":
+        book = dict(zip(("best_bid", "best_ask", "best_bid_size", "best_ask_size"), texts, strict=True))
+        return {"type": "ticker", "sequence": 7 * number, "product_id": symbol, "time": stamp} | book
+    book = {"bid": bid, "bid_qty": sizes[0], "ask": ask, "ask_qty": sizes[1]}
+    return {"channel": "ticker", "type": "update", "data": [{"symbol": symbol, "timestamp": stamp} | book]}
+
+
+def made_up(venue, symbols, rate, speed=1, quotes=False):
+    """A script of `rate` messages a second, whose prices wander. Its clock runs at `speed` times ours."""
+    chance, began, prices = random.Random(0), time.time(), {s: 100.0 * n for n, s in enumerate(symbols, 1)}
+    for number in count(int(began * rate)) if symbols else ():
+        for symbol in symbols:
+            prices[symbol] *= chance.lognormvariate(0, 1e-4)
+            price, seconds = round(prices[symbol], 2), began + (time.time() - began) * speed
+            sizes = [round(chance.expovariate(2) + 0.001, 3) for _ in "ba"]
+            if quotes:
+                yield quote(venue, symbol, number, price, round(price + 0.01, 2), sizes, seconds)
+            else:
+                yield trade(venue, symbol, number, price, seconds, sizes[0], chance.random() < 0.5)
+            yield 1 / rate
+
+
+def paced(lines, speed=1):
+    """A script that sends each line when its own time is due. One with none, or an earlier, goes at once."""
+    began, first = time.monotonic(), None
+    for line in lines:
+        old = '"last_match"' in line or '"snapshot"' in line  # from before the capture
+        if not old and (found := _TIME.search(line)):
+            seconds = int(found[1]) / 1000 if found[1] else datetime.fromisoformat(found[2]).timestamp()
+            began, first = (time.monotonic(), seconds) if first is None else (began, first)
+            yield max(began + (seconds - first) / speed - time.monotonic(), 0.0)
+        yield line
 
 
 class Venue:
@@ -177,21 +224,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("capture", nargs="?", type=Path)
     parser.add_argument("--port", type=int, default=8765)
-    parser.add_argument("--rate", type=float, default=200, help="messages a second")
+    parser.add_argument("--rate", type=float, help="messages a second; 200 if they are made up")
+    parser.add_argument("--speed", type=float, default=1, help="of the venue's clock, against ours")
     options = parser.parse_args()
     lines = options.capture.read_text().splitlines() if options.capture else None
 
     def script(venue, symbols):
-        made_up = (
-            trade(venue, symbol, number, round(100 * place + math.sin(number / 9), 2), time.time())
-            for number in count(int(time.time() * options.rate))
-            for place, symbol in enumerate(symbols, 1)
+        if lines and options.rate:
+            return (step for line in lines for step in (line, 1 / options.rate))
+        quotes = "ticker" in f"{server.requests[-1:]} {server.received[-1:]}".lower()
+        return (
+            paced(lines, options.speed)
+            if lines
+            else made_up(venue, symbols, options.rate or 200, options.speed, quotes)
         )
-        for message in lines or (made_up if symbols else ()):
-            yield from (message, 1 / options.rate)
 
-    with suppress(KeyboardInterrupt), Venue(beat=1, port=options.port, again=script) as venue:
-        print(f"Serving on {venue.url}; Ctrl-C stops it.", flush=True)
+    with suppress(KeyboardInterrupt), Venue(beat=1, port=options.port, again=script) as server:
+        print(f"Serving on {server.url}; Ctrl-C stops it.", flush=True)
         threading.Event().wait()
 
 

@@ -40,6 +40,7 @@ class SavedKey(Summary):
     bars: dict[str, Any] | None = None
     stages: dict[str, bytes] | msgspec.UnsetType = msgspec.UNSET  # left out if it has none
     known: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET  # only with `--future`
+    derived: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET  # only with derived columns
     last: bytes | msgspec.UnsetType = msgspec.UNSET  # its last record: see `encode_record`
 
     alerts: list[SavedAlert] | msgspec.UnsetType = msgspec.UNSET
@@ -184,9 +185,9 @@ def _upgrade_bars_1(bars: dict[str, Any], seq: int) -> None:
 
 
 def _upgrade_bars_2(bars: dict[str, Any]) -> None:
-    """Format 2 had no sessions, trading days or meters."""
+    """Format 2 had no sessions, trading days, meters or formulas."""
     zeros = ("chosen", "before", "credited", "spike", "doubts", "rise", "largest", "rate", "share", "owed")
     width = len(bars["names"])
     bars["columns"] |= {name: [0] * width for name in (*zeros, "zeroed")} | {"level": [math.nan] * width}
     bars["state"] |= {name: [0] for name in ("weekdays", "weekend", "attendance")}
-    bars["session"] = None
+    bars["session"], bars["formulas"] = None, {}

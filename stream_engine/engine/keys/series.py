@@ -1,7 +1,7 @@
 """One key: its columns, which may change while it lives, and its clock, which turns ticks into steps."""
 
-from collections.abc import Iterable, Iterator
-from typing import Self
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 from msgspec import UNSET
@@ -10,6 +10,7 @@ from ...errors import quoted
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Floats
 from ..batch import Batch, Names, Remarks, Ticks, Times, in_seconds
+from ..derived import Deriver
 from ..durations import DAY, MONTH, SECOND, duration_text
 from ..plan import Plan, Rule, choose_step, spellings
 from ..records import Records
@@ -21,6 +22,7 @@ from .known import Known
 from .model import KeyModel, Update
 
 FORECASTS_AT_ONCE = 1_000_000  # steps x channels x horizon; one tick can close any number of bars
+_NONE: Mapping[str, Any] = {}
 _LONG_GAP = 16  # the fewest steps that `Forecaster.skip` cuts a gap down to
 
 
@@ -39,6 +41,12 @@ class Series:
         self.model = KeyModel(key, rule, stored, plan.alerts)
         self._clocked = rule.clocked
         self.known = Known.restore(key, stored.known) if stored and stored.known else Known()
+        self._plan, self._deriver = plan, None
+        if plan.selections:
+            hold = ((rule.bars and rule.bars.stale) or DAY) / SECOND
+            self._deriver = Deriver(
+                plan.members(key), bool(rule.bars), hold, (stored and stored.derived) or None
+            )
 
     @property
     def width(self) -> int:
@@ -65,11 +73,23 @@ class Series:
 
     def place(self, ticks: Ticks, batch: Batch, free: int) -> Iterator[Update]:
         """Decide what each tick means for this key, without forecasting. `free` new fields may join."""
+        formulas, terms = _NONE, _NONE
+        if self._deriver:
+            ticks, formulas, terms = self._deriver.apply(
+                ticks, self._plan.selection(batch.source), batch.remarks
+            )
+            if not (ticks.channels or self.channels):
+                return
         values = ticks.values
         if ticks.channels != self.channels or ticks.inputs != self.inputs:
             self._arrange(*_admit(self.channels, self.inputs, ticks, free, batch.remarks), batch.remarks)
             values = _align(ticks, self.channels + self.inputs)
         if self.bars:
+            if formulas and not formulas.items() <= self.bars.formulas.items():
+                self.bars.arrange(self.channels + self.inputs, {**self.bars.formulas, **formulas})
+            if self.bars.terms:
+                absent = np.full(len(values), np.nan)
+                values = np.column_stack([values, *(terms.get(name, absent) for name in self.bars.terms)])
             yield from self.close_bars(
                 batch, Steps(ticks.positions, ticks.times, values, None, values), ticks.own_times
             )
@@ -114,7 +134,7 @@ class Series:
             )
         self.channels, self.inputs = channels, inputs
         if self.bars:
-            self.bars.arrange(channels + inputs)
+            self.bars.arrange(channels + inputs, self.bars.formulas)
 
     def _time(self, ticks: Ticks, values: Floats, batch: Batch) -> list[tuple[Steps, Revision | None]]:
         if not (ticks.own_times and self._clocked):
@@ -159,6 +179,7 @@ class Series:
                 bars=self.bars.save() if self.bars and self.channels else None,
                 stages={name: stage.to_bytes() for name, stage in model.stages.items()} or UNSET,
                 known=self.known.save() or UNSET,
+                derived=self._deriver.save() if self._deriver else UNSET,
                 last=model.last or UNSET,
                 alerts=alerts or UNSET,
                 silence=silence or UNSET,
@@ -205,14 +226,15 @@ class Series:
 
     def _carry_on(self, clock: Clock | None, old: Bars | None) -> bool | None:
         """Take up a stored clock or bars. If a step now means something else, says if history was kept."""
-        new, model = self.bars, self.model
+        new, model, names = self.bars, self.model, self.channels + self.inputs
         if new:
-            new.arrange(self.channels + self.inputs)
+            new.arrange(names, self._plan.formulas(self.key, old.formulas if old else {}))
         elif not old:
             self.clock = clock if self._clocked else None
             return None
         if new and old and _meaning(new) == _meaning(old):
             old.follow(new.rule, self._zone)
+            old.arrange(names, new.formulas)
             self.bars = old
             return None
 
@@ -309,12 +331,16 @@ def _describe(channels: Names, inputs: Names) -> str:
 
 def note_absent(plan: Plan, key: str, names: Names, remarks: Remarks) -> None:
     """Name what the options ask for and the key's first step lacks, as it may be misspelt."""
-    members = [member for member, joined in plan.joins.items() if joined == key]
-    if silent := [m for m in members if not any(f"{name}.".startswith(f"{m}.") for name in names)]:
+    members = plan.members(key)
+    operands = tuple(
+        name for selection in plan.selections for made in selection.defined for name in made.operands
+    )
+    if silent := [m for m in members if not any(f"{name}.".startswith(f"{m}.") for name in names + operands)]:
         remarks.note("join", f"Join {key!r} has had no tick of {quoted(silent)} yet.")
         return
     rule = plan.rule(key)
     named = {"agg": rule.bars.aggregates if rule.bars else {}, "min": rule.floors, "max": rule.ceilings}
     for option, given in (named | {"missing": dict(rule.codes)}).items():
-        if unknown := [name for name in given if not any(name in spellings(known) for known in names)]:
+        known = names + operands if option == "missing" else names
+        if unknown := [name for name in given if not any(name in spellings(each) for each in known)]:
             remarks.note(option, f"--{option} names {quoted(unknown)}, but key {key!r} has {quoted(names)}.")

@@ -2,7 +2,8 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,9 @@ from msgspec.structs import astuple
 from ...models.times import offsets_of
 from ...numerics.arrays import Flags, Floats, Ints
 from ..batch import NO_TIME, Batch, Positions, Times
+from ..derived import term_name
 from ..durations import DAY, MONTH, SECOND
+from ..expressions import Formula, Tree, evaluate
 from ..plan import AGGREGATES, FILLS, BarRule
 from . import edges, timeline
 from .aggregates import (
@@ -60,7 +63,9 @@ class Bars:
         self.source = 0  # that of the latest tick, whose `now` closes the bars
         self.due: int | None = None  # the `now` at which they next may
         self._state = timeline.new_bars(rule.step, rule.filled, rule.stale is None, beat)
-        self._names: Sequence[str] = ()
+        self.formulas: Mapping[str, Formula] = {}  # by column
+        self.terms: Sequence[str] = ()  # their columns, which follow the key's own
+        self._names: Sequence[str] = ()  # of all
         self._columns = new_columns(0)
         self._align(zone, dated=True)
 
@@ -78,6 +83,7 @@ class Bars:
         fields = {"state": save_fields(self._state), "columns": save_fields(self._columns)}
         return fields | {
             "names": self._names,
+            "formulas": self.formulas,
             "dated": self._dated,
             "zone": self._zone,
             "source": self.source,
@@ -93,6 +99,8 @@ class Bars:
         rule = BarRule(step, span=saved["span"], default=saved["default"], session=session)
         bars = cls(rule, beat, None)
         bars._names, bars._columns = saved["names"], new_columns(len(saved["names"]))
+        bars.formulas = {name: Formula(*_as_tuples(parts)) for name, parts in saved["formulas"].items()}
+        bars.terms = [*_terms(bars.formulas)]
         restore_fields(bars._state, saved["state"], but=_SETTINGS)
         restore_fields(bars._columns, saved["columns"])
         bars._align(saved["zone"], dated=saved["dated"])
@@ -104,25 +112,35 @@ class Bars:
         """Change to a rule of that step and session. In a new zone, the open bar ends at the nearest edge."""
         self._align(zone, dated=self._dated)
         self.rule, self._state["filled"], self._state["habitual"] = rule, rule.filled, rule.stale is None
-        self.arrange(self._names)
+        self.arrange(self._names[: self._width], self.formulas)
 
-    def arrange(self, names: Sequence[str]) -> None:
-        """Set the columns. Those that were there keep their part of the open bar."""
-        columns, had = new_columns(len(names)), {name: c for c, name in enumerate(self._names)}
+    def arrange(self, names: Sequence[str], formulas: Mapping[str, Formula]) -> None:
+        """Set the columns. Those that were there, and are made as before, keep their part of the open bar."""
+        formulas = {name: formulas[name] for name in names if name in formulas}
+        terms, had = _terms(formulas), {name: c for c, name in enumerate(self._names)}
+        aggregates = terms | {name: formula.aggregates[0] for name, formula in formulas.items()}
+        columns = new_columns(len(names := (*names, *terms)))
         for c, name in enumerate(names):
-            if name in had:
+            own = name.partition("\0")[0]
+            if name in had and formulas.get(own) == self.formulas.get(own):
                 columns[c] = self._columns[had[name]]
-            aggregate = self.rule.aggregate(name)
+            aggregate = aggregates.get(name) or self.rule.aggregate(name)
             fill = self.rule.fill or ("zero" if _AGGREGATES.index(aggregate) in _TOTALS else "hold")
             if aggregate == "mean" and fill != "hold":  # a value that is not held has no duration
                 aggregate = "tick-mean"
             columns["aggregate"][c], columns["fill"][c] = _AGGREGATES.index(aggregate), FILLS.index(fill)
-        self._names, self._columns = names, columns
+        self._names, self._columns, self.formulas, self.terms = names, columns, formulas, [*terms]
+
+    @property
+    def _width(self) -> int:
+        return len(self._names) - len(self.terms)
 
     @property
     def kinds(self) -> list[int]:
         """For each column, the kind of total that it is, or 0 for a level."""
-        return [aggregate * (aggregate in _TOTALS) for aggregate in self._columns["aggregate"].tolist()]
+        return [aggregate * (aggregate in _TOTALS) for aggregate in self._columns["aggregate"].tolist()][
+            : self._width
+        ]
 
     @property
     def changes(self) -> list[bool]:
@@ -219,6 +237,10 @@ class Bars:
             return
         self._align(self._zone, dated=times.dtype.kind == "M")
         nanoseconds = in_nanoseconds(times)
+        values = np.pad(values, ((0, 0), (0, len(self.terms))), constant_values=np.nan)
+        for name, formula in self.formulas.items():  # only bars of one plain aggregate make longer ones
+            if published is None or formula.tree[0] != "term":
+                values[:, self._names.index(name)] = np.nan
         bars = self._bars_of(nanoseconds)
         starts = self._starts(bars)
         whole = (starts > nanoseconds[0] - interval) | (bars == bars[-1])  # not short of its start
@@ -229,7 +251,7 @@ class Bars:
         end = timeline.PAUSE if over else timeline.MORE
         aggregates = self._columns["aggregate"].copy()
         if published is not None:
-            self._columns["aggregate"][self.changes] = SUM
+            self._columns["aggregate"][np.flatnonzero(self.changes)] = SUM
         closed, _ = self._run(nanoseconds[taken], values[taken], False, NEVER, end)
         self._columns["aggregate"] = aggregates
         self._state["arrival"], self._state["arrival_interval"] = NEVER, 0
@@ -271,6 +293,13 @@ class Bars:
     def _times(self, nanoseconds: Ints) -> Times:
         return nanoseconds.view("datetime64[ns]") if self._dated else nanoseconds / SECOND
 
+    def _worked_out(self, values: Floats) -> Floats:
+        terms = iter(np.ascontiguousarray(values[:, self._width :].T))
+        for name, (aggregates, tree) in self.formulas.items():
+            column = values[:, self._names.index(name)]
+            column[:] = evaluate(tree, dict(enumerate([column.copy(), *islice(terms, len(aggregates) - 1)])))
+        return values[:, : self._width].copy()
+
     def _guessed(self, values: Floats) -> Flags:
         """Where an empty bar's value would be a guess: one that is held, or a share of a meter's gap."""
         columns = self._columns
@@ -291,7 +320,9 @@ class Bars:
             values[within[:, None] >= lasting] = np.nan
             gaps, any_empty = run[:, GAP] * (within == 0), empty.any()
             bars, weekends = run[:, FIRST] + within, run[:, WEEKEND]
-            stamps = self._stamps(bars, weekends)
+            stamps, held = self._stamps(bars, weekends), empty & self._guessed(values) if any_empty else None
+            if self.formulas:
+                values, held = self._worked_out(values), None if held is None else held[:, : self._width]
             yield Steps(
                 positions[run[:, POSITION]],
                 self._times(stamps),
@@ -302,9 +333,22 @@ class Bars:
                 run[:, CLOSES] > 0 if run[:, CLOSES].any() else None,
                 self._times(run[:, SEEN].copy()),
                 empty.all(axis=1) if any_empty else None,
-                empty & self._guessed(values) if any_empty else None,
+                held,
                 self._targets(bars, stamps, weekends, horizon),
             )
+
+
+def _terms(formulas: Mapping[str, Formula]) -> dict[str, str]:
+    """The aggregate of each term that has a column to itself."""
+    return {
+        term_name(name, index): aggregate
+        for name, formula in formulas.items()
+        for index, aggregate in enumerate(formula.aggregates[1:], 1)
+    }
+
+
+def _as_tuples(stored: list[Any]) -> Tree:
+    return tuple(_as_tuples(part) if type(part) is list else part for part in stored)
 
 
 class Timers:
