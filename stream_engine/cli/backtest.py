@@ -46,7 +46,7 @@ def run_backtest(
     for trial in others:
         _run(trial, SilentStats())
 
-    found = gather(planned)
+    found = gather(planned, json or report is not None)
     try:
         if report:
             _write(report, render(found, first.scorer.traces, [Path(file).name for file in files]))

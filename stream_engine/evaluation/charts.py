@@ -59,7 +59,7 @@ def _close_up(trace: Trace, start: float, width: int) -> Plot:
     plot = Plot(
         width,
         270 if width == WIDE else 190,
-        [steps[0], max(steps[-1], fans[-1][0][-1])],
+        [steps[0], steps[-1], *(ahead[-1] for ahead, _ in fans)],
         np.concatenate([values, *reach]),
     )
     plot.y_axis()

@@ -103,13 +103,13 @@ class ChannelResults(Struct):
         return f"{self.key} / {self.channel}"
 
 
-def gather_channels(trials: Sequence[Trial]) -> list[ChannelResults]:
+def gather_channels(trials: Sequence[Trial], weighed: bool) -> list[ChannelResults]:
     found: dict[Name, list[Result]] = defaultdict(list)
     for trial in trials:
         weights = {
             (key, channel.name): channel.weights
             for key in dict.fromkeys(key for key, _ in trial.scorer.cards)
-            if (series := trial.engine.keys.look(key, Remarks()))
+            if weighed and (series := trial.engine.keys.look(key, Remarks()))
             for channel in series.model.explain().channels
         }
         for name, card in trial.scorer.cards.items():

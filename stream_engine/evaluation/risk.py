@@ -53,16 +53,15 @@ class RiskCard:
         # By the step that they were made at, modulo the horizon.
         self._origins = records(horizon, step=int, last=float, seen_at=int, ewma=float, constant=float)
         self._origins["step"] = np.iinfo(np.int64).min
-        self._open = np.empty((horizon, shape[0], shape[1] + 1))
+        self._open = np.empty((horizon, shape[0], shape[1] + 1))  # the quantiles, and then the std
         self._earlier = np.empty((horizon, *shape), np.int64)  # the breach that came as each was made, or -1
 
     def add(self, steps: Ints, observed: Floats, quantiles: Floats, stds: Floats) -> None:
         """`stds` is (records, horizon), NaN where no forecast was made. `quantiles` has one more axis."""
-        forecasts = np.concatenate([quantiles, stds[..., None]], axis=2).take(self.ahead - 1, axis=1)
         _score(
             (self._state, self._origins, self._open, self._earlier, self.ahead, self.levels, self._normal),
             (self.counts, self.sums, self._blocks),
-            (steps, observed, np.ascontiguousarray(forecasts)),
+            (steps, observed, np.ascontiguousarray(quantiles), np.ascontiguousarray(stds)),
         )
 
     @property
@@ -79,11 +78,11 @@ class RiskCard:
 def _score(
     kept: tuple[Records, Records, Floats, Ints, Ints, Floats, Floats],
     totals: tuple[Floats, Floats, Floats],
-    given: tuple[Ints, Floats, Floats],
+    given: tuple[Ints, Floats, Floats, Floats],
 ) -> None:
     state, origins, open_forecasts, earlier, ahead, levels, normal = kept
     counts, sums, blocks = totals
-    steps, observed, forecasts = given
+    steps, observed, quantiles, stds = given
     card, losses, breached = state[0], np.empty(sums.shape[1]), np.empty(len(levels), np.int64)
     for row in range(len(steps)):
         step, target = steps[row], observed[row]
@@ -104,8 +103,8 @@ def _score(
                     _add(sums[j], losses)
             for k in range(len(levels)):
                 earlier[slot, j, k] = breached[k]
-            for k in range(len(due)):
-                open_forecasts[slot, j, k] = forecasts[row, j, k]
+                open_forecasts[slot, j, k] = quantiles[row, ahead[j] - 1, k]
+            open_forecasts[slot, j, -1] = stds[row, ahead[j] - 1]
         if not math.isnan(target):
             _follow(card, step, target)
         origin = origins[slot]

@@ -44,8 +44,9 @@ class Backtest(Struct):
     alerts: list[AlertResults]
 
 
-def gather(trials: Sequence[Trial]) -> Backtest:
-    channels = gather_channels(trials)
+def gather(trials: Sequence[Trial], weighed: bool = True) -> Backtest:
+    """Unless `weighed`, the mixes' weights are left out: they take milliseconds for each key."""
+    channels = gather_channels(trials, weighed)
     by_model: dict[tuple[str, bool], list[tuple[ChannelResults, Result]]] = defaultdict(list)
     for channel in channels:
         for result in channel.models:

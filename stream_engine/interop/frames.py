@@ -65,6 +65,8 @@ def _with_targets(native: Any, results: Results, like: Any) -> Any:
         return native
     frame = nw.from_native(native, eager_only=True)
     if dates.implementation != frame.implementation:
+        if dates.dtype == nw.Unknown:  # periods, which only pandas has
+            dates = nw.from_native(dates.to_native().dt.to_timestamp(), series_only=True)
         dates = nw.from_arrow(dates.to_frame(), backend=frame.implementation)[:, 0]
     times = TimeColumn(dates, results.layout.zone)
     if len(times.values) < 2 or not (schedule := find_schedule(np.unique(times.values), times.clocks)):

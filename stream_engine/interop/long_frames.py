@@ -15,6 +15,7 @@ from ..engine.ports import extra_names
 from ..errors import UsageError, counted, quoted
 from ..models.forecaster import Forecaster
 from ..models.settings import LARGEST, READY_AFTER, Settings, check_count
+from ..models.values import as_floats
 from ..numerics.arrays import Floats, Ints
 from .schedule import Schedule, TimeColumn, find_schedule
 
@@ -58,6 +59,8 @@ def forecast_frame(
     panel = _Panel(df, id_col, time_col, target_col, [*known, *_names(inputs)], freq, horizon, settings)
     steps = np.arange(1, horizon + 1)
     targets = [one.schedule.after(one.times[-1:], steps) for one in panel.series]
+    if any(own.min() < one.times[-1] for own, one in zip(targets, panel.series, strict=True)):
+        raise UsageError(f"the times ahead are too far for the type of {time_col!r}; lower the horizon")
     given = None if ahead is None else panel.look_up(ahead, known, targets)
 
     def forecast(place: int) -> Floats:
@@ -326,6 +329,8 @@ def _names(given: Names) -> list[str]:
 
 def _require(name: str, frame: "nw.DataFrame[Any]", columns: Iterable[str | None]) -> None:
     for column in columns:
+        if column is not None and not isinstance(column, str):
+            raise UsageError(f"columns must be named by text, not {column!r}; rename them first")
         if column is not None and column not in frame.columns:
             raise UsageError(
                 f"{name} has no column {column!r}, only {quoted(frame.columns)}; name its own with id_col, "
@@ -340,7 +345,8 @@ def _numbers(frame: "nw.DataFrame[Any]", names: list[str]) -> Floats:
         try:
             if (column := frame[name]).dtype.is_temporal():
                 raise TypeError
-            columns.append(np.asarray(column.cast(nw.Float64).to_numpy(), np.float64))
+            numbers = column if column.dtype == nw.Object else column.cast(nw.Float64)
+            columns.append(as_floats(name, numbers.to_numpy(), 1))
         except Exception:  # each library has errors of its own
             raise UsageError(
                 f"column {name!r} must hold numbers, not {frame[name].dtype}; convert it, or leave it out"

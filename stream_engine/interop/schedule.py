@@ -231,7 +231,8 @@ def _open_slots(slots: Ints, per_day: int, weekdays: bool) -> Flags | None:
         seen = np.bincount(span[counted & present] % cycle, minlength=cycle)
         empty = (passes >= 2) & (seen <= passes / 8)
         missing = ((passes - seen)[~empty].sum() + 1) / (passes[~empty].sum() + 2)
-        closed |= np.tile(empty & (cycle * missing ** (passes - 2.0 * seen) < 0.05), week // cycle)
+        chance = cycle * missing ** (passes - seen) * passes.astype(float) ** np.minimum(seen, 16)
+        closed |= np.tile(empty & (chance < 0.05) & (missing < 0.5), week // cycle)
     return ~closed if closed.any() and not closed.all() else None
 
 

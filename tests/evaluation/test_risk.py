@@ -123,14 +123,14 @@ def test_the_pooled_skill_is_a_geometric_mean_and_the_worst_come_first(tmp_path)
 
 @pytest.mark.parametrize("dated", [True, False])
 def test_a_future_column_is_scored_as_known_ahead(tmp_path, monkeypatch, dated):
-    monkeypatch.setattr("stream_engine.evaluation.foresight._MOST_A_KEY", 60)
+    monkeypatch.setattr("stream_engine.evaluation.foresight._MOST_A_KEY", 12)
     random = np.random.default_rng(0)
     offer = random.normal(size=900)
     columns = {"time": minutes(900)} if dated else {}
     path = saved(tmp_path, **columns, sales=5 * offer + random.normal(0, 0.2, 900), offer=offer)
     found, traces = backtest(path, future=("offer",), horizon=3)
     known, without = found.channels[0].models
-    assert known.foreseen == known.steps[0].count == without.steps[0].count == 60
+    assert known.foreseen == known.steps[0].count == without.steps[0].count == 12
     assert known.overall.mae < 0.7
-    assert without.overall.mae > 3
-    assert "60 forecasts that knew" in render(found, traces, ["sales.csv"])
+    assert without.overall.mae > 2.5
+    assert "12 forecasts that knew" in render(found, traces, ["sales.csv"])

@@ -66,6 +66,19 @@ def test_a_market_that_opens_on_sunday_evening():
     assert forecast_frame(frame, 300, timezone="America/New_York")["ds"].tolist() == hours[-300:].tolist()
 
 
+def test_rows_that_are_missing_by_chance_close_no_weekday():
+    days, random = pd.date_range("2020-01-01", periods=400), np.random.default_rng(0)
+    frame = pd.concat(
+        long(days[(random.random(400) < 0.3) | (days == days[-1])]).assign(unique_id=n) for n in range(40)
+    )
+    assert set(forecast_frame(frame, 7)["ds"]) == set(days[-7:] + pd.Timedelta("7D"))
+
+
+def test_times_past_the_end_of_their_type_are_refused():
+    with pytest.raises(UsageError, match="too far"):
+        forecast_frame(long(pd.date_range("2200", periods=9, freq="YS", unit="ns")), 100)
+
+
 def test_the_thirtieth_comes_back_after_february():
     times = [pd.Timestamp("2025-01-30") + pd.DateOffset(months=k) for k in range(16)]
     assert forecast_frame(long(times[:14]), 2)["ds"].tolist() == times[14:]
