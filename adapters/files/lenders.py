@@ -73,7 +73,7 @@ def _without(reading: Reading, inputs: Iterable[str]) -> Reading:
 
 def _as_lender(path: Path, reading: Reading) -> Reading | None:
     """The options that name columns may be meant for the other files."""
-    own = replace(reading, inputs=(), ignored=(), needs_times=True, beside=())
+    own = replace(reading, inputs=(), operands=(), columns=None, ignored=(), needs_times=True, beside=())
     for each in (own, replace(own, keys=()), replace(own, keys=(), time=None, time_format=None)):
         if found := tuple(
             name for name in reading.future if _fits(path, replace(each, values=(name,)), empty=False)

@@ -55,6 +55,7 @@ class Reading(Struct, frozen=True):
         if self.columns is None:
             return self
         values, inputs, operands = self.columns.to_read(has)
+        inputs = tuple(name for name in inputs if name in self.inputs or name not in self.future)
         return replace(self, values=values, inputs=inputs, operands=operands, columns=None)
 
     @property

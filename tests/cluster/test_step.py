@@ -60,6 +60,17 @@ def test_a_worker_with_an_empty_disk_carries_on_from_the_changelog(
         assert records == expected
 
 
+def test_a_derived_bar_carries_on_in_another_worker(mock_kafka, application):
+    ticks, topic, records = sine_ticks(41), mock_kafka.topic(), {}
+    for folder, start, end in (("one", 0, 22), ("two", 22, 41)):
+        mock_kafka.send(topic, ticks[start:end])
+        app, frame = application(topic, folder)
+        forecast(frame, every="5m", value="range=max(value)-min(value)")
+        records |= collect(app, 4)
+    bars = [[tick["value"] for tick in ticks[start : start + 5]] for start in range(0, 40, 5)]
+    assert [r["channels"]["range"]["observed"] for r in records.values()] == [max(b) - min(b) for b in bars]
+
+
 def test_a_key_is_encoded_once_a_commit_and_later_steps_have_state(mock_kafka, application, monkeypatch):
     encoded, to_bytes = [], Series.to_bytes
     monkeypatch.setattr(Series, "to_bytes", lambda series: encoded.append(series.key) or to_bytes(series))
