@@ -2,7 +2,7 @@
 
 An alarm is false if no crossing follows within twice the rule's span. A crossing's warning is how long the
 alarm had then been standing, as a share of the span and at most 1. Each series ends at its first crossing,
-and its first tenth is not scored. --check uses other seeds, and adds shapes that were kept out of development.
+and its first tenth is not scored. --check uses other seeds, and adds shapes kept out of development.
 """
 
 import itertools
@@ -160,7 +160,7 @@ def ours(family: Family, values: np.ndarray) -> np.ndarray:
 
 
 def predict_linear(family: Family, values: np.ndarray) -> dict[str, np.ndarray]:
-    """The same for each setting of: predict_linear(x[back], ahead) > limit and x > gate, for a time."""
+    """The same for each setting of: predict_linear(x[back], ahead) > limit and x > limit - gate, for a time."""
     values, limit, span, rules = family.sign * values, family.sign * family.limit, family.within * DAY, {}
     for back in sorted({4, 24, *(max(round(span * share), 4) for share in (1 / 4, 1 / 2, 1, 2, 4))}):
         lags = np.arange(back) - (back - 1) / 2
@@ -172,9 +172,7 @@ def predict_linear(family: Family, values: np.ndarray) -> dict[str, np.ndarray]:
         ):
             holds = (mean + slope * (lags[-1] + ahead * span) > limit) & (values > limit - gate)
             holds[:back] = False
-            name = (
-                f"[{back / 4:g}h], {ahead * span / 4:g}h ahead, within {gate} of the limit, for {hold / 4:g}h"
-            )
+            name = f"[{back / 4:g}h], {ahead * span / 4:g}h ahead, gate {gate}, for {hold / 4:g}h"
             rules[name] = (since_reset(holds, ~holds) > hold) | (values > limit)
     return rules
 
@@ -223,11 +221,11 @@ def main(check: bool) -> None:
         )
         print(
             line(
-                f"predict_linear, the best that warns {'as early' if as_early else 'earliest'}: {best}",
+                f"predict_linear, {'as early' if as_early else 'at its earliest'}: {best}",
                 rivals[best],
             )
         )
-        usual = f"[6h], {family.within * 24:g}h ahead, within 35 of the limit, for 1h"
+        usual = f"[6h], {family.within * 24:g}h ahead, gate 35, for 1h"
         print(line(f"predict_linear, as in the node mixin: {usual}", rivals[usual]))
 
 

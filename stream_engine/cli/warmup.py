@@ -71,6 +71,14 @@ def _known_inputs() -> None:
     forecaster.forecast(inputs=sun[:12])
 
 
+def _limits() -> None:
+    engine = Engine(make_plan(EngineOptions(alert=("a > 1.5 within 30",))))
+    list(engine.process(Batch([Ticks("key", np.arange(len(_TIMES)), _TIMES, _VALUES, ("a", "b"))])))
+    forecaster = Forecaster()
+    forecaster.learn(_VALUES)
+    forecaster.crossing(above=1.5, within=30)
+
+
 def _backtest() -> None:
     Scorecard(1).add(np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 1), FAN))
     RiskCard(1, [0.5]).add(np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 1, 1)), np.zeros((1, 1)))
@@ -92,6 +100,7 @@ KERNELS: dict[str, Callable[[], object]] = {
     "forecasting": _engine,
     "known inputs": _known_inputs,
     "anomalies": scanner,
+    "limits": _limits,
     "backtest": _backtest,
     "identify": _identification,
     "KalmanFilter and EigenTracker": _estimation,

@@ -1,6 +1,6 @@
 """When a forecast will first pass a limit.
 
-A forecast gives each step's own distribution. The chance of passing at any step also depends on how the steps'
+A forecast gives each step's own distribution. The chance of passing at any step also depends on how the
 errors go together: a noisy level has a fresh chance at every step, and a random walk has little more than at
 its last. The growth of the errors with the step ahead tells the two apart. It is fitted by an ARMA(1, 1):
 
@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from ..errors import UsageError
 from ..numerics.arrays import Floats
 from ..numerics.compile import allocating, entry, inlined
-from .forecast import LOWER, UPPER, VALUE, Forecast, Layout
+from .forecast import LOWER, UPPER, VALUE, Layout
 from .settings import MAX_LOOKAHEAD, QUANTILES_AFTER, READY_AFTER, check_count
 from .stream import Stream
 from .values import as_floats
@@ -29,7 +29,7 @@ _CARRIES = np.array([0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.27, 0.35, 0.45, 0.6,
 _FADES = np.array([1, 0.99, 0.97, 0.94, 0.9, 0.8, 0.6])
 _WALK_FAVOURED = 1.0  # in log likelihood: a short record of a random walk often looks as if it faded
 _PATHS, _OFFSETS, _STRIDE = 2048, 4093, 2531
-# Each step takes its shocks from another place in one table. The middles of equal slices have no sampling error.
+# Each step takes its shocks from another place in one table, of the middles of equally likely slices.
 _SHOCKS = np.array([NormalDist().inv_cdf((n + 0.5) / _OFFSETS) for n in range(_OFFSETS)], np.float32)
 _SHOCKS = np.resize(np.random.default_rng(0).permutation(_SHOCKS), _OFFSETS + _PATHS)
 _RARE = 0.02  # below this, the steps' own chances are added up, which is nearer than the paths can count
@@ -37,6 +37,7 @@ _OUT_OF_REACH = 6.0  # standard deviations
 _LONGEST_HORIZON, _ORIGINS = 512, 128  # of the model that looks further; and its forecasts that are scored
 _WILD = 3  # times the distance between the deciles: a larger error is a fault code or a new level
 _WIDEST = 1.25  # a band is widened by no more, since the model has learnt much since its first errors
+_EXTENDED = 3  # the fitted curve is followed to this many times the last step that was measured
 _DECILE = NormalDist().inv_cdf(0.9)
 
 
@@ -100,7 +101,7 @@ def _look_further(stream: Stream, window: Floats, within: int) -> Floats:
         stream.settings, horizon=horizon, window=stream.settings.window_length, quantiles=(0.5, 0.1, 0.9)
     )
     model, profiles = Stream(settings, channels, stream.width - channels), stream.profiles()
-    first = min(max(len(window) // 4, READY_AFTER), len(window) - 1)
+    first = min(max(len(window) // 2, READY_AFTER), len(window) - 1)
     model.relearn(window[:first], profiles)
     squares, counts = np.zeros((2, horizon, channels))
     every = max((len(window) - first) // _ORIGINS, 1)
@@ -114,25 +115,42 @@ def _look_further(stream: Stream, window: Floats, within: int) -> Floats:
         squares[: len(errors)] += np.nan_to_num(errors) ** 2
         counts[: len(errors)] += np.isfinite(errors)
     model.relearn(window[-1:], profiles)
-    bands = _deciles(model.look_ahead(within, slice(None)))
-    for c in range(channels):
-        if reach := int(np.count_nonzero(np.minimum.accumulate(counts[:, c]) >= READY_AFTER)):
-            period = int(model.state.context.window.seasons.channels["period"][c])
-            _calibrate(bands[c], squares[:reach, c] / counts[:reach, c], counts[:reach, c], every, period)
+    periods = model.state.context.window.seasons.channels["period"].clip(1).tolist()
+    # Past its horizon a model feeds on its own forecasts, so it is asked only for as much as shows a cycle.
+    steps = min(within, max(horizon, min(2 * max(periods), len(window) * 7 // 8)))
+    bands = np.empty((channels, 3, within))
+    bands[..., :steps] = model.look_ahead(steps, slice(None)).quantiles.transpose(1, 2, 0)
+    for c, period in enumerate(periods):
+        if known := int(np.count_nonzero(np.minimum.accumulate(counts[:, c]) >= READY_AFTER)):
+            _calibrate(
+                bands[c, :, :steps], squares[:known, c] / counts[:known, c], counts[:known, c], every, period
+            )
+        if within > steps:
+            _carry_on(bands[c], steps, period)
     return bands
 
 
-def _deciles(forecast: Forecast) -> Floats:
-    return np.ascontiguousarray(forecast.quantiles.transpose(1, 2, 0))
+def _carry_on(band: Floats, steps: int, period: int) -> None:
+    """Fill a band from `steps` on with its last whole cycles, moved and widened at the rates that they were."""
+    lag = min(period * max(steps // 2 // period, 1), steps - 1)
+    later, earlier = band[:, lag:steps], band[:, : steps - lag]
+    variances = [float(np.mean((part[2] - part[1]) ** 2)) for part in (earlier, later)]
+    growth = max(1 - variances[0] / variances[1], 0) if variances[1] else 0
+    rounds, places = np.divmod(np.arange(lag, band.shape[1] - steps + lag), lag)
+    last = band[:, steps - lag + places]
+    band[:, steps:] = (last - last[0]) * np.sqrt(1 + growth * rounds) + last[0]
+    band[:, steps:] += rounds * np.mean(later[0] - earlier[0])
 
 
 def _calibrate(band: Floats, variances: Floats, counts: Floats, every: int, period: int) -> None:
     """Scale a band to the variances of its first steps. It keeps its skew, and its shape within a cycle."""
-    reach = len(variances)
-    apart = np.maximum(np.arange(1, reach + 1) / every, 1)  # forecasts whose errors overlap count as one
+    reach = min(_EXTENDED * len(variances), band.shape[1])
+    apart = np.maximum(
+        np.arange(1, len(counts) + 1) / every, 1
+    )  # forecasts whose errors overlap count as one
     wanted = np.empty(reach)
     fit_variances(variances, counts / apart, wanted)
-    own, length = ((band[2] - band[1]) / (2 * _DECILE)) ** 2, min(max(period, 1), band.shape[1])
+    own, length = ((band[2] - band[1]) / (2 * _DECILE)) ** 2, min(period, band.shape[1])
     means = np.convolve(own[: reach + length], np.full(length, 1 / length), "valid")
     means = means[np.clip(np.arange(reach) - length // 2, 0, len(means) - 1)]
     factors = np.sqrt(np.divide(wanted, means, out=np.ones(reach), where=means > 0)).clip(max=_WIDEST)

@@ -1,4 +1,4 @@
-"""The detector of a limit rule: an `outlook` for each channel that the rule names, and their verdicts as one."""
+"""The detector of a limit rule: an `outlook` for each channel that it names, and their verdicts as one."""
 
 import math
 from collections.abc import Iterator
@@ -193,7 +193,7 @@ class _Channel:
 
     def saved(self) -> _SavedChannel:
         return _SavedChannel(
-            self._state.tobytes(), self._scales.tobytes(), self._model and self._model.to_bytes()
+            self._state.tobytes(), self._scales.tobytes(), self._model.to_bytes() if self._model else None
         )
 
 

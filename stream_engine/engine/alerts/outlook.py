@@ -1,8 +1,8 @@
 """One channel's outlook against a limit, tick by tick. Values are signed so that the limit is above.
 
-The outlook is the likeliest of three: the key's own forecast, for the steps that it reaches; a forecast of the
-highs of coarse bars, which reaches as far as the rule and knows daily and weekly cycles; and the `trends`. The
-two forecasts are consulted only while the limit is `near`, so the usual tick costs a few comparisons.
+The outlook is the likeliest of three: the key's own forecast, for the steps that it reaches; a forecast of
+the highs of coarse bars, which reaches as far as the rule and knows daily and weekly cycles; and `trends`.
+The two forecasts are consulted only while the limit is `near`, so the usual tick costs a few comparisons.
 """
 
 import math
@@ -29,7 +29,7 @@ _LENGTHS = np.r_[
 _PATHS = 256
 _WIDEST = 0.4  # a random walk's standard deviation over the span, as a share of its greatest rise
 _NO_TIME = np.iinfo(np.int64).min
-_SETTLED, _NOISE = 16, 3.0  # values that give a usual change; and how many of those are clear of the limit
+_SETTLED, _NOISE = 16, 4.0  # values that give a usual change; and how many of those are clear of the limit
 _CALM_TICKS = 32  # on the safe side, after which a value need not be clear of the limit
 _DISTRUSTED = 3  # bars for which their forecast is set aside, after a fall such as they have not shown
 
@@ -55,7 +55,9 @@ def new_outlook(within: float) -> Records:
         spacing=float,
         seen=int,
         value=float,
-        change=float,  # the usual one, from tick to tick
+        lowest=float,
+        change=float,  # the usual one from tick to tick, and the least
+        digit=float,
         horizon=int,  # of the key's own forecast
         # The coarse bars.
         length=float,
@@ -87,6 +89,7 @@ def new_outlook(within: float) -> Records:
     own["length"], own["holds"] = _LENGTHS[np.searchsorted(_LENGTHS, within / _STEPS)], -1
     own["now"] = own["value"] = own["held_value"] = np.nan
     own["ends"] = own["alarmed"] = -np.inf
+    own["lowest"] = own["digit"] = np.inf
     return own
 
 
@@ -96,7 +99,7 @@ def scan(
 ) -> int:
     """Judge the ticks from `start` on. Returns -1, or the one at which it must `stop`.
 
-    `times` has the bits of the records' times. `bands` is the key's own forecast as (ticks, 3, steps), or empty.
+    `times` has the bits of the records' times. `bands` is their forecast as (ticks, 3, steps), or empty.
     """
     own = state[0]
     for row in range(start, len(values)):
@@ -146,9 +149,10 @@ def _keep_time(own: Record, scales: Records, bits: int, dated: bool) -> None:
 def _note_value(own: Record, value: float) -> None:
     if own.seen:
         change = abs(value - own.value)
+        own.digit = min(own.digit, change) if change else own.digit
         change = min(change, 4 * own.change) if own.seen > _SETTLED and own.change > 0 else change
         own.change += (change - own.change) / min(own.seen, 64)
-    own.value, own.seen = value, own.seen + 1
+    own.value, own.lowest, own.seen = value, min(own.lowest, value), own.seen + 1
 
 
 @kernel
@@ -295,7 +299,9 @@ def _decide(own: Record) -> bool:
 @inlined
 def _is_clear(own: Record) -> bool:
     """An alert ends when the value has drawn well back, or when the crossing has long been unlikely."""
-    noise = _NOISE * own.change if own.seen > _SETTLED else 0.0
+    # A last digit that wavers is noise, but the one step of a switch is not.
+    wavering = min(1.5 * own.digit, max(0.02 * abs(own.limit), 0.05 * (own.limit - own.lowest)))
+    noise = max(_NOISE * own.change, wavering) if own.seen > _SETTLED else 0.0
     if own.clear == own.clear:
         if own.value > own.clear:
             return False

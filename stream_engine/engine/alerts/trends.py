@@ -1,8 +1,8 @@
 """Trends toward a limit at every time scale, and whether the channel's past says that they will stop short.
 
 Values are signed so that the limit is above. Each *scale* keeps the highs of its last bars, and each has bars
-about twice as long as the one before. A cycle that is shorter than a bar does not show in them, so a disk that
-is cleaned every night has a trend at the coarse scales only if its peaks grow.
+about twice as long as the one before. A cycle that is shorter than a bar does not show in them, so a disk
+that is cleaned every night has a trend at the coarse scales only if its peaks grow.
 
 A *rise* begins when a scale's highs have climbed steadily, and ends when they stop. It is carried on as a
 random walk with drift. Rises that have ended are the *precedents*: a freezer's defrost is no news while it is
@@ -43,7 +43,7 @@ _ROUNDING = 1 + 1e-15  # a time that is just on a bar's edge belongs to the new 
 
 
 def new_scales(within: float) -> Records:
-    lengths = _LENGTHS[(_LENGTHS > _briefest(within) / (2 * _FEWEST)) & (_LENGTHS <= within)][-_MOST_SCALES:]
+    lengths = _LENGTHS[(_briefest(within) / (2 * _FEWEST) < _LENGTHS) & (within >= _LENGTHS)][-_MOST_SCALES:]
     bars, precedents = (float, _BARS + 1), (float, _PRECEDENTS)
     scales = records(
         len(lengths),
@@ -83,7 +83,7 @@ def _briefest(within: float) -> float:
 
 @inlined
 def bar_end(time: float, length: float) -> float:
-    return (np.floor(time / length * _ROUNDING) + 1) * length
+    return float(np.floor(time / length * _ROUNDING) + 1) * length
 
 
 @inlined
@@ -129,7 +129,8 @@ def _close(scale: Record) -> None:
     steps = _steadiest(scale)
     if steps:
         slope = (highs[1] - highs[1 + steps]) / (times[1] - times[1 + steps])
-        if not scale.rising or slope > _FASTER * scale.slope:
+        current = highs[1] - highs[2] > slope * (times[1] - times[2]) / 4
+        if current and (not scale.rising or slope > _FASTER * scale.slope):
             _begin(scale, steps)
 
 
@@ -153,7 +154,7 @@ def _steadiest(scale: Record) -> int:
 
 @inlined
 def _variance(scale: Record, squares: float, steps: int) -> float:
-    """Of a step about the drift. A few steps of noise can be even by luck, so the usual roughness counts too."""
+    """Of a step about the drift. Noise can be even for a few steps, so the usual roughness counts too."""
     return float((squares + _FEWEST * 0.8 * scale.roughness**2) / (steps - 1 + _FEWEST))
 
 
@@ -241,7 +242,7 @@ def foresee(
             continue
         line = scale.top + scale.slope * (time - scale.top_time)
         shortfall = line - scale.depth - value
-        if shortfall > 3 * scale.spread + 0.15 * scale.slope * max(min(within, scale.span), 2 * scale.length):
+        if shortfall > 3 * min(scale.spread, scale.roughness) + 0.15 * scale.slope * min(within, scale.span):
             continue  # it has been emptied, or has stopped, and its bars do not show that yet
         level = max(line - max(shortfall, 0.0), value)
         wait = max((limit - level) / scale.slope, min((limit - value) / scale.slope, scale.length / 2), 1e-9)
@@ -288,12 +289,12 @@ def _weigh_precedents(
             if duration < _LONGER * lasted + rise.length and _SLOWER * earlier < pace * lasted < 6 * earlier:
                 for stop in (scale.peaks[n], rise.base + earlier):
                     if stop < limit and level < stop + min(earlier, limit - stop) / 3:
-                        # A long rise, or one that came close, may have been ended in answer to an alert.
+                        # A long rise, or a close one, may have been ended by hand, on an alert.
                         answered = lasted > max(0.6 * within, _DAY) or limit - stop < 0.3 * earlier
                         against += 1.0 if answered else 2.0
                         break
         comparable = max(comparable, large)
         doubts = max(doubts, against + 0.5 * max(large - against, 0.0) * (against > 0))
         if doubts >= 2:
-            return 0.1, _LEAST_REACH
-    return 0.75 if doubts else 1.0, max(_REACH / (1 + comparable), _LEAST_REACH)
+            return 0.02, _LEAST_REACH
+    return 0.8 if doubts else 1.0, max(_REACH / (1 + comparable), _LEAST_REACH)
