@@ -160,7 +160,7 @@ def ours(family: Family, values: np.ndarray) -> np.ndarray:
 
 
 def predict_linear(family: Family, values: np.ndarray) -> dict[str, np.ndarray]:
-    """The same for each setting of: predict_linear(x[back], ahead) > limit and x > limit - gate, for a time."""
+    """The same for each setting of predict_linear(x[back], ahead) > limit and x > limit - gate, and `for`."""
     values, limit, span, rules = family.sign * values, family.sign * family.limit, family.within * DAY, {}
     for back in sorted({4, 24, *(max(round(span * share), 4) for share in (1 / 4, 1 / 2, 1, 2, 4))}):
         lags = np.arange(back) - (back - 1) / 2
@@ -196,7 +196,8 @@ def series(family: Family, shape: Shape, seed: int) -> np.ndarray:
 
 def line(name: str, scores: np.ndarray) -> str:
     false, warning, crossings, days = scores
-    return f"  {false:5.0f} false alarms, for {days:5.0f} days; warning {warning / max(crossings, 1):.2f}  {name}"
+    warning /= max(crossings, 1)
+    return f"  {false:5.0f} false alarms, for {days:5.0f} days; warning {warning:.2f}  {name}"
 
 
 def main(check: bool) -> None:

@@ -131,7 +131,7 @@ def _look_further(stream: Stream, window: Floats, within: int) -> Floats:
 
 
 def _carry_on(band: Floats, steps: int, period: int) -> None:
-    """Fill a band from `steps` on with its last whole cycles, moved and widened at the rates that they were."""
+    """Fill a band from `steps` on with its last whole cycles, which go on moving and widening."""
     lag = min(period * max(steps // 2 // period, 1), steps - 1)
     later, earlier = band[:, lag:steps], band[:, : steps - lag]
     variances = [float(np.mean((part[2] - part[1]) ** 2)) for part in (earlier, later)]

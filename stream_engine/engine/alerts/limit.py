@@ -11,13 +11,13 @@ from ...models.forecast import Forecast
 from ...models.forecaster import Forecaster
 from ...numerics.arrays import Floats
 from ..durations import SECOND
-from ..plan import Rule, spellings
+from ..plan import Rule
 from ..records import Records
 from . import outlook, trends
-from .detector import Verdict, number_text, span_text
+from .detector import Verdict, columns_for, number_text, span_text
 from .rules import Limit
 
-_FORMAT = 1
+_FORMAT = 1  # of the arrays in `outlook` and `trends`. A detector that was stored in another begins anew
 _NO_BANDS = np.empty((0, 3, 0))
 _HOLDS = {outlook.OVER: False, outlook.UNSURE: None, outlook.HOLDS: True}
 _URGENCY = {False: 0, None: 1, True: 2}
@@ -53,7 +53,7 @@ class LimitDetector:
 
     def judge(self, records: Records) -> list[Verdict]:
         if records.channels != self._names:
-            self._find_channels(records.channels)
+            self._find_channels(records.key, records.channels)
         if len(self._watched) == 1:
             column, channel = self._watched[0]
             return channel.judge(records, column)
@@ -64,12 +64,11 @@ class LimitDetector:
                 rows.setdefault(verdict.row, []).append(verdict)
         return list(_most_urgent(latest, rows))
 
-    def _find_channels(self, names: tuple[str, ...]) -> None:
+    def _find_channels(self, key: str, names: tuple[str, ...]) -> None:
         self._names, known = names, self._channels
         self._watched = [
-            (column, known.get(name) or _Channel(name, self._limit, self._rule))
-            for column, name in enumerate(names)
-            if self._limit.channel in spellings(name)
+            (column, known.get(names[column]) or _Channel(names[column], self._limit, self._rule))
+            for column in columns_for(self._limit, key, names)
         ]
         self._channels = {channel.name: channel for _, channel in self._watched}
 
@@ -135,10 +134,11 @@ class _Channel:
             "reachable": room > 0 or (room == 0 and limit.inclusive),
             "horizon": settings.horizon,
         }
-        if own["limit"] != ruled["limit"]:
-            own["coarse"][0] = 0
+        before = self._state.tobytes()
         for field, value in ruled.items():
             own[field] = value
+        if self._state.tobytes() != before:  # the rule was edited, so a verdict is due
+            own["coarse"][0], own["holds"] = 0, -1
         self._near = False
 
     @property
@@ -156,6 +156,7 @@ class _Channel:
     def judge(self, records: Records, column: int) -> list[Verdict]:
         times, values = records.times.copy(), records.observed[:, column].copy()  # one type, so one kernel
         dated, times, verdicts, row = times.dtype.kind == "M", times.view(np.int64), [], 0
+        self._near = self._near and bool(self._own["near"])
         bands = _bands(records.forecast, column) if self._near else _NO_BANDS
         while (row := outlook.scan(self._state, self._scales, times, dated, values, bands, row)) >= 0:
             own = self._own

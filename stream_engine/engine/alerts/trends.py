@@ -272,7 +272,7 @@ def foresee(
 def _weigh_precedents(
     scales: Records, k: int, level: float, limit: float, within: float
 ) -> tuple[float, float]:
-    """The chance that scale k's rise goes on to the limit, and how many times its length it may be carried on.
+    """The chance that scale k's rise goes on to the limit, and its reach in its own lengths.
 
     A precedent speaks against it if it had a like pace and was not much briefer, and if either its peak or
     its height would stop this one short of the limit and has not been well passed. A ragged rise is noticed
