@@ -70,7 +70,7 @@ def read_export(path: Path, default_name: str, reading: Reading, remarks: Remark
         if head.lstrip()[:1] == "[" and all(f'"{name}"' in head for name in ("entity_id", "last_changed")):
             reading = replace(reading, keys=("entity_id",), values=reading.values or ("state",))
         elif header[:3] == ["entity_id", "state", "last_changed"]:
-            reading = replace(reading, keys=("entity_id",))
+            reading = replace(reading, keys=("entity_id",), time=reading.time or "last_changed")
         columns = _replayed(path, default_name, reading, remarks)
         return [c._replace(name=FIELDS + c.name) for c in columns] if "statement_id" in header else columns
 

@@ -32,6 +32,7 @@ _TAGGED = re.compile(r",[^,=]+=")
 _ENTITY = re.compile(r"\w+\.\w+")  # Home Assistant's name, which no other source gives
 _TOGETHER = SECOND // 2  # values of one message, which were stored one by one, are no further apart
 _FORM = "write it as 'sensor.hall_temperature -> zigbee2mqtt/hall[temperature]'"
+_OWN_OPTIONS = ' For a history, give options in the TOML file: history = { address = "FILE", time = "COL" }.'
 _MOST_LISTED = 20
 
 
@@ -127,7 +128,10 @@ class History(BlockingSource):
         for export, renames, paths in zip(self._exports, self._renames, self._paths, strict=True):
             log.info("Reading the history in %r.", export.address)
             name = export.default_key or without_suffixes(Path(paths[0].name))
-            columns = [c for path in paths for c in read_export(path, name, export.reading, self._remarks)]
+            try:
+                columns = [c for p in paths for c in read_export(p, name, export.reading, self._remarks)]
+            except UsageError as error:
+                raise UsageError(f"{error}{_OWN_OPTIONS * ('--' in str(error))}") from None
             self._assign(export, renames, columns)
 
     def _assign(self, export: Export, renames: list[Rename], columns: list[Column]) -> None:

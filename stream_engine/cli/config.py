@@ -94,7 +94,7 @@ def _variables(form: type[Any]) -> Table:
         variable = f"STREAM_ENGINE_{field.name.upper()}"
         if field.metadata and (text := os.environ.get(variable)):
             value = (
-                _items(text, spaced=field.name not in ("key", "alert"))
+                _items(text, spaced=field.name not in ("key", "alert", "rename"))
                 if get_origin(field.type) is tuple
                 else text
             )
