@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ import numpy as np
 
 from stream_engine.engine.batch import NO_TIME, Batch, Remarks, Ticks, Times, cut
 from stream_engine.engine.durations import SECOND
+from stream_engine.engine.plan import Plan
 from stream_engine.engine.ports import Reading
 from stream_engine.errors import UsageError, counted, quoted
 from stream_engine.numerics.arrays import Floats, Ints
@@ -86,6 +88,7 @@ class Export(NamedTuple):
     renames: tuple[str, ...]
     feeds: tuple[Reading, ...]  # of those sources
     default_key: str | None  # of their ticks, and so of a file that has one series
+    live: bool  # their ticks are of the present
 
 
 class History(BlockingSource):
@@ -96,9 +99,10 @@ class History(BlockingSource):
 
     label = "history"
 
-    def __init__(self, exports: Sequence[Export], joins: Mapping[str, str]) -> None:
+    def __init__(self, exports: Sequence[Export], plan: Plan) -> None:
         super().__init__(f"read {quoted((export.address for export in exports), 3)}")
-        self._exports, self._joins = exports, joins
+        self._exports, self._joins = exports, plan.joins
+        self._step = max((rule.bars.step for rule in plan.rules if rule.bars), default=0)
         self._renames = [[*map(Rename, export.renames)] for export in exports]
         self._learnt: dict[str, list[str]] = {}
         self._columns: dict[str, dict[str, list[Column]]] = defaultdict(lambda: defaultdict(list))
@@ -186,7 +190,10 @@ class History(BlockingSource):
             self._remarks.note(f"history {place}", _description(ticks))
         yield Batch(remarks=self._remarks)
         yield from _in_order(new, min(export.reading.batch_values for export in self._exports))
-        yield Batch(end=True, resumable=True, cursor=mark)
+        # Bars that no live tick can reach are closed now, or the first such tick would publish them.
+        newest = max((_order(ticks.times[-1:])[0] for ticks in new), default=0)
+        over = any(export.live for export in self._exports) and newest < time.time_ns() - self._step
+        yield Batch(end=True, resumable=not over, cursor=mark)
 
 
 def _digest(parts: object) -> str:

@@ -147,7 +147,7 @@ class Engine:
                     if batch.now is None:
                         self.unfinished[batch.source].add(series.key)
                 yield None
-        batch.resumable |= self._load is not None
+        batch.resumable |= self._load is not None and not self._muted  # a history says so itself
         for key in self._closing(batch):
             if (series := keys.take(key, batch.remarks)) and series.bars:
                 if batch.down or batch.up:

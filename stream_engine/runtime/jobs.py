@@ -212,11 +212,11 @@ def history_for(given: Sequence[tuple[str | Source, SourceOptions]], plan: Plan)
     for (address, read), ((source, feed), *others) in feeds.items():
         if scheme_of(address) != "file":
             raise UsageError("--history takes a file or a pattern of files; export the history first.")
-        usual = (source_for(source, feed) if isinstance(source, str) else source).default_key
-        key = read.name or (None if others or feed.keys else usual)
+        made = source_for(source, feed) if isinstance(source, str) else source
+        key = read.name or (None if others or feed.keys else made.default_key)
         readings = (feed, *(reading for _, reading in others))
-        exports.append(Export(address, reading_for(read, plan), read.rename, readings, key))
-    return cast(Source, History(exports, plan.joins))
+        exports.append(Export(address, reading_for(read, plan), read.rename, readings, key, made.real_time))
+    return cast(Source, History(exports, plan))
 
 
 def _check_files(sources: Sequence[Source], sinks: Sequence[Sink], recording: Path | None) -> None:

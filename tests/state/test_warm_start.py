@@ -1,14 +1,16 @@
 """A history, as other programs export it, is learnt once and carried on by the live feed."""
 
+import asyncio
 import gzip
 import json
 import math
+from contextlib import aclosing
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from support.brokers import Broker
-from support.command import finish, records_in, run, started, wait_for_log
+from support.command import PATIENCE, finish, records_in, run, started, wait_for_log
 from support.streams import START, json_lines
 
 from stream_engine import UsageError, forecasts
@@ -268,6 +270,20 @@ def test_a_recording_replays_without_the_history(state):
     live = run("run", "-", *options, stdin=json_lines([meter(PAST)])).stdout
     assert records_in(live)[0]["seq"] == PAST + 1
     assert run("run", "ticks.rec").stdout == live
+
+
+async def test_the_bars_that_an_old_history_leaves_open_are_not_published():
+    rows = (f"sensor.load,{level(i)},{iso(i)}\n" for i in [*range(PAST), PAST + 40, PAST + 41])
+    Path("past.csv").write_text("entity_id,state,last_changed\n" + "".join(rows))
+
+    async def feed():
+        yield 5.0
+        await asyncio.Event().wait()
+
+    async with aclosing(
+        forecasts(feed(), history="past.csv", every="1s", stale="1s", state="state")
+    ) as records:
+        assert (await asyncio.wait_for(anext(records), PATIENCE)).channels["value"].observed == 5
 
 
 def test_a_kill_half_way_loses_neither_the_history_nor_the_ticks_that_came_meanwhile(tmp_path):
