@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_engine.engine.batch import NO_TIME, Batch, Remarks, Ticks, Times, cut
+from stream_engine.engine.derived import as_operand
 from stream_engine.engine.durations import SECOND
 from stream_engine.engine.plan import Plan
 from stream_engine.engine.ports import Reading
@@ -203,9 +204,11 @@ def _digest(parts: object) -> str:
 def _role(name: str, feeds: Iterable[Reading], *, unnamed: bool, telegraf: bool) -> tuple[str, bool] | None:
     """The column as its source spells it, and whether it is an input. None if the source leaves it out."""
     for feed in feeds:
-        for spelling in (name, FIELDS + name):
+        for spelling in (name, FIELDS + name, *["value"] * unnamed):
             if found := names.find(spelling, feed.values + feed.inputs):
                 return found, found in feed.inputs
+            if feed.values and (found := names.find(spelling, feed.operands)):
+                return as_operand(found), True
     for feed in feeds:
         if unnamed and len(feed.values) == 1:
             return feed.values[0], False

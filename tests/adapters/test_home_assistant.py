@@ -75,6 +75,18 @@ def test_names_that_look_alike_stay_apart_and_are_no_part_of_topics_or_templates
     assert len(replay(broker, [{"key": "a/b", "value": 1}], to=f"other/{DISCOVERY}").devices) == 7
 
 
+def test_alerts_are_problems_and_a_limit_has_its_expected_time(broker):
+    ticks = [
+        {"key": "disk", "time": stamp(60 * i), "used": 50 + i / 24 + i % 3 / 100} for i in range(24 * 30)
+    ]
+    entities = replay(broker, ticks, "--alert", "used > 85 within 14d", "--alert", "used < 0").entities
+    problems = {name: own["state"] for name, own in entities.items() if own.get("device_class") == "problem"}
+    assert problems == {"disk forecast used > 85 within 14d": "ON", "disk forecast used < 0": "OFF"}
+    expected = entities["disk forecast used > 85 within 14d expected"]["state"]
+    assert stamp(60 * 24 * 34) < expected < stamp(60 * 24 * 36)
+    assert entities["disk forecast used > 85 within 14d"]["expected"] == expected
+
+
 def test_a_live_run_tells_all_again_and_says_when_it_is_gone(broker):
     command = ["run", f"{broker.url}/#", "--value", "state", "--to", f"{broker.url}/{DISCOVERY}"]
     with started(*command, "--alert", "silent 1s") as process:

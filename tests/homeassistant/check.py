@@ -58,3 +58,8 @@ def test_odd_names_a_long_curve_a_young_key_and_a_firing_alert(tmp_path):
         "%",
         None,
     ]
+    assert entities[f"{name} forecast used > 85 within 14d"]["state"] == "on"
+    assert entities[f"{name} forecast used > 85 within 14d expected"]["state"][:9] in (
+        "2024-02-0",
+        "2024-02-1",
+    )

@@ -204,6 +204,21 @@ async def test_channels_are_spelt_and_chosen_as_the_source_names_them():
     assert warm == (await carried_on(telegraf, 0, value="Used"))[-3:]
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("one-entity.csv", {"value": "kw=value/1000"}),
+        ("influx-2.csv", {"value": "share=used/(used+free)"}),
+        ("influx-2.csv", {"value": "used", "input": "spare=2*free"}),
+    ],
+)
+async def test_derived_columns_are_made_of_the_history_too(name, options):
+    text, feed, rename = EXPORTS[name]
+    Path(name).write_text(text)
+    warm = await carried_on(feed, PAST, history=name, rename=rename, **options)
+    assert warm == (await carried_on(feed, 0, **options))[-3:]
+
+
 async def test_recent_states_take_over_from_the_statistics_that_they_overlap():
     Path("old.csv").write_text(
         lines("statistic_id,start,mean", lambda i: f"sensor.load,{iso(i)},{level(i) * (i < 80)}")
