@@ -172,16 +172,18 @@ def test_influxdb_returns_the_future_line_and_a_newer_forecast_replaces_it(tmp_p
 def test_victoria_metrics_takes_the_points(tmp_path):
     ticks = json_lines(recent_ticks(60, int(time.time()) - 3600))
     with victoria_metrics(tmp_path) as server:
-        done = run("run", "-", "--to", f"{server.url}/write", "--to", "-", stdin=ticks)
+        done = run(
+            "run", "-", "--alert", "in use > 25", "--to", f"{server.url}/write", "--to", "-", stdin=ticks
+        )
 
-        def exported():
+        def exported(metric="forecast_upper"):
             server.ask("/internal/force_flush")
-            text = server.ask(
-                "/api/v1/export", **{"match[]": "forecast_upper", "end": int(time.time()) + 3600}
-            )
+            text = server.ask("/api/v1/export", **{"match[]": metric, "end": int(time.time()) + 3600})
             return {row["metric"]["key"]: row for row in map(json.loads, text.splitlines())}
 
-        wait_until(lambda: len(exported()) == len(ODD))
+        wait_until(lambda: len(exported()) == len(exported("forecast_alert_firing")) == len(ODD))
+        firing = exported("forecast_alert_firing")
+        assert [firing[key]["values"][-1] for key in ODD.values()] == [0, 0, 0, 1, 1]
         for record in records_in(done.stdout)[-len(ODD) :]:
             (*_, (_, target, fields)), row = steps_of(record), exported()[ODD[record["key"]]]
             assert (row["timestamps"][-1], row["values"][-1]) == (

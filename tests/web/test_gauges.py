@@ -68,7 +68,13 @@ def test_the_chosen_keys_and_steps_have_their_latest_forecasts(server):
 
 def test_the_time_until_a_limit_is_a_gauge_and_in_the_forecasts(server):
     left, (standing,) = labelled(server, "limit_seconds"), server.json("/forecasts")[1]["alerts"]
-    assert (left[RULE, "other", "expected"], standing["alert"]) == (math.inf, RULE)
+    assert left[RULE, ODD, "expected"] == pytest.approx(75 * 60, rel=0.2)
+    assert left[RULE, ODD, "expected"] == pytest.approx(
+        seconds(standing["expected"]) - seconds(stamp(300)), abs=1
+    )
+    assert left[RULE, "other", "expected"] == math.inf
+    assert {key for (_, key), firing in labelled(server, "alert_firing").items() if firing} == {ODD}
+    assert (standing["alert"], standing["firing"], standing["channel"]) == (RULE, True, "level")
 
 
 def test_promtool_finds_no_fault(server):
