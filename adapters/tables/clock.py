@@ -212,9 +212,7 @@ def _counted(
     since_midnight: bool,
 ) -> TimeColumn:
     """Which midnight that is, a column of dates says, or else the file's name. With neither, it is plain."""
-    dates = [
-        c for c in free if _mostly(DATE, c) or (c.filled and all(map(DIGITS_OF_A_DATE.fullmatch, c.filled)))
-    ]
+    dates = [column for column in free if since_midnight and _holds_dates(column)]
     counts = [c for c in free if c.numeric and c not in dates]
     likely = [c for c in counts if _could_be_clock(table, c)] + [
         c for c in counts if names.divides_time(c.name)
@@ -223,13 +221,19 @@ def _counted(
         chosen or next(iter(likely), None),
         None if reading.day is None else f"({reading.day})::BIGINT",
     )
-    day = find_spelling(table, dates[0].text, None, decimal) if dates and since_midnight else None
+    day = find_spelling(table, dates[0].text, None, decimal) if dates else None
+    day = spreadsheet_days(day) if day and not day.dated else day
     midnight = (day.sql if day else midnight) if since_midnight else None
     if not (column and (spelling := in_unit(table, column.text, decimal, unit, midnight))):
         raise UsageError(
             f"--time-format {reading.time_format} needs a column of numbers; name it with --time."
         )
     return TimeColumn([*dates[: bool(day)], column], spelling)
+
+
+def _holds_dates(column: Column) -> bool:
+    digits = bool(column.filled) and all(map(DIGITS_OF_A_DATE.fullmatch, column.filled))
+    return digits or _mostly(DATE, column) or names.bare(column.name) in ("date", "datum")
 
 
 def is_second_clock(table: Table, column: Column, decimal: str) -> bool:

@@ -257,6 +257,15 @@ def test_each_source_in_toml_has_its_own_and_a_replay_remembers_them(tmp_path):
     assert {"power": 1, "half": 500} in observed(anew)
 
 
+def test_a_known_future_from_another_file_reaches_a_derived_channel(tmp_path):
+    heat = np.random.default_rng(0).normal(size=312).round(2)
+    frame = pd.DataFrame({"time": [stamp(60 * n) for n in range(312)], "v": 230, "a": 5 + heat, "heat": heat})
+    frame[["time", "v", "a"]][:300].to_csv(meter := tmp_path / "meter.csv", index=False)
+    frame[["time", "heat"]].to_csv(weather := tmp_path / "weather.csv", index=False)
+    last = records_in(run("run", meter, weather, "--value", "p=v*a", "--future", "heat").stdout)[-1]
+    assert last["channels"]["p"]["value"][:3] == pytest.approx(230 * (5 + heat[300:303]), rel=0.05)
+
+
 def test_backtest_scores_a_derived_input_against_none(tmp_path):
     a, b = np.random.default_rng(0).normal(size=(2, 800))
     pd.DataFrame({"y": np.roll(a * b, 1) / 2, "a": a, "b": b}).to_csv(path := tmp_path / "a.csv", index=False)
