@@ -6,7 +6,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from support.brokers import Broker
 from support.command import finish, records_in, run
-from support.hub import LOAD_KWH, SOLAR_KWH, Hub, house, watts
+from support.hub import LOAD_KWH, RECIPE, SOLAR_KWH, Hub, house, watts
+
+
+def test_the_manual_shows_the_file_as_it_is():
+    assert RECIPE.read_text() in (RECIPE.parents[1] / "docs" / "recipes.md").read_text()
 
 
 def test_tomorrows_solar_and_load_are_there_before_the_first_live_tick(tmp_path):
