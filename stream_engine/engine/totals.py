@@ -18,7 +18,7 @@ from ..models.forecaster import Forecaster
 from ..models.settings import LARGEST, Bounds, Settings
 from ..models.stream import grown_bytes
 from ..models.times import offsets_of
-from ..models.totals import PastSums, add_up, calibrate, outcomes, summands
+from ..models.totals import PastSums, add_up, calibrate, outcomes, summands, within
 from ..numerics.arrays import Flags, Floats, Ints
 from .batch import Names
 from .durations import DAY, SECOND, duration_text, parse_duration
@@ -30,6 +30,7 @@ from .timing.slots import Filling, Grid, OpenSlot, slot_for
 _YEAR, _WEEK, _MONDAY = 366 * DAY, 7 * DAY, 4 * DAY  # 1970 began on a Thursday
 _FIRST_TICKS = 13  # after which a key's clock has found any step
 _KEPT = 1200  # slots whose sums are remembered: 50 days
+_YOUNG = (2, 3)  # periods, between which the model takes over from "the same as the last"
 _TAIL = 1e-4  # no sum lies beyond that of these quantiles, which keep within any floor or ceiling
 _SLOTS_AT_ONCE = 256  # slots x channels
 
@@ -111,6 +112,7 @@ class TotalStage:
             # For the rest of the period and for the next, as of each slot: their first step and their stop;
             "ranges": np.empty((0, PERIODS, 2)),
             "past": np.empty((0, PERIODS, 4, width)),  # and their three `summands` and their outcome.
+            "lowest": np.full((1, width), np.nan),  # of all slots
             "latest": np.full((3, 3, width), np.nan),  # as from `_learn`
         }
         self._adopt(_State((self._period, self._zone, self._bars), dated, channels, [], arrays))
@@ -193,8 +195,7 @@ class TotalStage:
         counts = np.where(steps > 0, np.ceil(np.diff(edges, axis=0) / np.maximum(steps, 1)), LARGEST).T[
             ..., None
         ]
-        least, most = counts * np.minimum(given[:, 0], 0), counts * np.maximum(given[:, 1], 0)
-        return np.where(totals < least, least, np.where(totals > most, most, totals))
+        return within(totals, counts * np.minimum(given[:, 0], 0), counts * np.maximum(given[:, 1], 0))
 
     def _follow(self, rows: _Rows, periods: Ints, starts: Ints) -> Floats:
         """(3, rows, periods, channels): the totals from `starts` to the end of `periods`, and of the next."""
@@ -277,21 +278,35 @@ class TotalStage:
             return np.asarray((ranges[..., :1] <= steps) & (steps < ranges[..., 1:]))[:, :, None]
 
         chosen = steps_in(np.insert(ranges, 1, ranges[:, 0] + [1, 0], axis=1))
-        tails = forecast.quantiles.transpose(3, 0, 2, 1)
-        sums = add_up(np.concatenate([parts, tails])[:, :, None], chosen)
         slots = np.concatenate([arrays["slots"], np.stack([values, parts[0, :, :, 0]], axis=1)])
+        parts = np.concatenate([parts, forecast.quantiles.transpose(3, 0, 2, 1)])
+        self._steady_the_first_days(parts, slots[:, 0])
+        sums = add_up(parts[:, :, None], chosen)
         ranges = np.concatenate([arrays["ranges"], ranges])
         past = np.concatenate([arrays["past"], sums[:4, :, ::2].transpose(1, 2, 0, 3)])
         # A sum has its outcome once all of its slots have come, which is within a horizon.
         recent = steps_in(ranges[-len(slots) :])
         past[-len(slots) :, :, 3] = outcomes(slots[:, 0], slots[:, 1], np.arange(len(slots)), recent)
-        kept = self._lags[-1]
+        kept, lowest = self._lags[-1], np.fmin.accumulate(np.vstack([arrays["lowest"], values]))
+        arrays["lowest"] = lowest[-1:].copy()
         arrays.update(slots=slots[-horizon:].copy(), ranges=ranges[-kept:].copy(), past=past[-kept:].copy())
 
         origins = np.arange(len(past) - len(values), len(past))[wanted]
         steps, (least, most) = chosen[wanted].sum(axis=-1), sums[3:, wanted]
         totals = calibrate(sums[:3, wanted], steps, self._like(origins, steps, past, ranges), self._level)
-        return np.where(totals < least, least, np.where(totals > most, most, totals)).transpose(1, 2, 0, 3)
+        return within(totals, least, most, lowest[1:][wanted, None]).transpose(1, 2, 0, 3)
+
+    def _steady_the_first_days(self, parts: Floats, slots: Floats) -> None:
+        """Until the model has seen a few periods, lean on the last. A sunny morning would pass for a trend."""
+        count, period = parts.shape[1], round(self._per_period)
+        age = (len(self._arrays["past"]) + np.arange(1, count + 1)) / min(period, 24)
+        share = np.interp(age, _YOUNG, (1, 0))[:, None, None]
+        if share[0].item():
+            rows = np.arange(-count, 0)[:, None] + len(slots) + 1 - period + np.arange(parts.shape[-1]) % period
+            last = np.where(rows[..., None] < 0, np.nan, slots[rows.clip(0)]).swapaxes(1, 2)
+            parts[:2] += share * np.nan_to_num(last - parts[:2])
+            last = np.where((share > 0) & (last == last), last, parts[1])
+            parts[3], parts[4] = np.minimum(parts[3], last), np.maximum(parts[4], last)
 
     @property
     def _lags(self) -> Ints:

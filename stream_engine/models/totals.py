@@ -22,7 +22,7 @@ from .stream import Stream
 _ALL = slice(None)
 _LEAST_MEASURED = 0.75  # the share of a past sum's steps that must have had values
 _POOLED = 0.1  # of a spread is the usual one, or a miss where none was expected would score without limit
-_CORRELATION, _PRIOR_WORTH = 0.35, 2  # between steps' errors, before any is seen; and the sums that is worth
+_CORRELATION, _PRIOR_WORTH = 0.5, 3  # between steps' errors, before any is seen; and the sums that is worth
 _FREEDOM = 6  # of Student's t, whose 90% interval is about as many mean misses wide as most laws' are
 _CURVE_WORTH = 30  # independent sums, at which their own quantiles count as much as that curve's
 _DOUBT = 4  # squared standard errors, at which half of a coefficient is believed
@@ -107,7 +107,7 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float) -
     scores = _ratio(came - means, spreads + _POOLED * (usual - spreads))
     prior = np.sqrt(2 / np.pi * (_CORRELATION + (1 - _CORRELATION) / np.maximum(steps, 1)))[..., None]
     size = (count * average(np.abs(scores)) + _PRIOR_WORTH * prior) / (count + _PRIOR_WORTH)
-    curve = size * _half_width(level) * (1 + 1 / (count + _PRIOR_WORTH)) * np.array([-1, 1])
+    curve = size * _half_width(level) * (1 + 2 / (count + _PRIOR_WORTH)) * np.array([-1, 1])
     order = scores.argsort(axis=-1, kind="stable")
     below = np.take_along_axis(weights, order, -1).cumsum(-1)[..., :-1]
     ranks = np.stack([(below < (1 + side * level) / 2).sum(axis=-1) for side in (-1, 1)], axis=-1)
@@ -116,6 +116,12 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float) -
     low, high = np.moveaxis(scale * (curve + count / (count + _CURVE_WORTH) * (quantiles - curve)), -1, 0)
     value = mean[..., 0]
     return np.stack([value, value + np.minimum(low, 0), value + np.maximum(high, 0)])
+
+
+def within(totals: Floats, least: Floats, most: Floats, lowest: Floats | float = np.nan) -> Floats:
+    """Those from `calibrate`, cut to any limits that are not NaN. `lowest` is the least value ever seen."""
+    least = np.where((lowest >= 0) & (totals[0] >= 0), np.fmax(least, 0), least)
+    return np.where(totals < least, least, np.where(totals > most, most, totals))
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
@@ -161,7 +167,7 @@ class Replay:
         total = calibrate(add_up(latest, chosen), chosen.sum(), past, stream.settings.level)
         limits = stream.state.context.window.limits[: stream.channels]
         floor = np.maximum(limits["floor"], 0 if stream.settings.transform else -np.inf)
-        return np.asarray(total.clip(floor * (stop - start), limits["ceiling"] * (stop - start)))
+        return within(total, floor * (stop - start), limits["ceiling"] * (stop - start), np.fmin.reduce(values))
 
     def _catch_up(self) -> Floats:
         """Returns the channels' values since the replay began."""
