@@ -79,6 +79,10 @@ class Engine:
                 self.keys.reserve(series)
                 if update.first_seq == 1:
                     note_absent(self.plan, series.key, update.channels + update.inputs, batch.remarks)
+                    if "totals" in series.model.stages and np.isnan(update.steps.times[0]):
+                        batch.remarks.note(
+                            "total", f"Key {series.key!r} has no times, so no totals; see --time."
+                        )
                 if (alerts := series.model.alerts) and alerts.untaught:
                     alerts.note_absent(series.key, update.channels, batch.remarks)
                 size += update.steps.values.size * series.horizon + _UPDATE_WEIGHT

@@ -31,7 +31,6 @@ _YEAR, _WEEK, _MONDAY = 366 * DAY, 7 * DAY, 4 * DAY  # 1970 began on a Thursday
 _FIRST_TICKS = 13  # after which a key's clock has found any step
 _KEPT = 1200  # slots whose sums are remembered: 50 days
 _YOUNG = (2, 3)  # periods, between which the model takes over from "the same as the last"
-_TAIL = 1e-4  # no sum lies beyond that of these quantiles, which keep within any floor or ceiling
 _SLOTS_AT_ONCE = 256  # slots x channels
 
 
@@ -64,7 +63,7 @@ class _Rows(NamedTuple):
 class _State(Struct):
     """All that a stage stores. The last axis of each array of floats is the channels."""
 
-    made_for: tuple[int, str | None, int]  # the period, the zone and the step of any bars
+    made_for: tuple[int, str | None, bool, tuple[str, ...]]  # the period, the zone, and any bars' aggregates
     dated: bool
     channels: Names
     early: list[tuple[int, int, int]]  # the first ticks, which wait until they have shown their spacing
@@ -79,13 +78,20 @@ class TotalStage:
     """Gives records their `totals`."""
 
     def __init__(
-        self, period: int, settings: Settings, bars: int, bounds: Callable[[str], Bounds], saved: bytes | None
+        self,
+        period: int,
+        settings: Settings,
+        bars: int,
+        agg: tuple[str, ...],
+        bounds: Callable[[str], Bounds],
+        saved: bytes | None,
     ) -> None:
-        """`bars` is their step, or 0."""
+        """`bars` is their step, or 0. A stored key's records may have another."""
         self._period, self._bars, self._bounds = period, bars, bounds
         self._level, self._zone = settings.level, settings.timezone
+        self._made_for = period, self._zone, bool(bars), agg
         state = msgspec.msgpack.decode(saved, type=_State) if saved else None
-        if state and state.made_for == (period, self._zone, bars):
+        if state and state.made_for == self._made_for:
             for name, (shape, data) in state.arrays.items():
                 state.arrays[name] = np.frombuffer(data, "<f8").reshape(shape).copy()
             self._adopt(state)
@@ -115,7 +121,7 @@ class TotalStage:
             "lowest": np.full((1, width), np.nan),  # of all slots
             "latest": np.full((3, 3, width), np.nan),  # as from `_learn`
         }
-        self._adopt(_State((self._period, self._zone, self._bars), dated, channels, [], arrays))
+        self._adopt(_State(self._made_for, dated, channels, [], arrays))
 
     def _adopt(self, state: _State) -> None:
         self._state, self._arrays = state, state.arrays
@@ -125,9 +131,10 @@ class TotalStage:
         slot = state.slot or self._period
         self._slots = self._periods if slot == self._period else Grid(slot, self._offsets)
         self._per_period = self._period / slot
+        self._lags = self._choose_lags()
         # A month may be longer than the mean one, and a day by an hour.
         horizon = 2 * int(np.ceil(self._per_period * 1.02)) + 1
-        settings = Settings(horizon, quantiles=(_TAIL, 1 - _TAIL), moments=True, timezone=self._zone)
+        settings = Settings(horizon, moments=True, timezone=self._zone)
         self._model = (
             Forecaster.from_bytes(state.model, settings)
             if state.model
@@ -138,12 +145,11 @@ class TotalStage:
     def _arrange(self, channels: Names) -> None:
         state = self._state
         columns = [state.channels.index(name) if name in state.channels else None for name in channels]
+        places = [-1 if column is None else column for column in columns]
         for name in self._arrays.keys() - {"ranges"}:
             each = self._arrays[name]
             new = np.full((*each.shape[:-1], 1), 0.0 if name == "open" else np.nan)
-            self._arrays[name] = np.concatenate([each, new], -1)[
-                ..., [-1 if c is None else c for c in columns]
-            ]
+            self._arrays[name] = np.concatenate([each, new], -1)[..., places]
         if len(self._arrays["slots"]):
             self._model.rearrange(columns)
         state.channels = channels
@@ -161,9 +167,8 @@ class TotalStage:
             rows = self._rows(records, times, timed)
             periods = self._periods.of(rows.times)
             known = self._periods.starts(periods + np.arange(PERIODS + 1)[:, None])
-            known[0] = (
-                rows.times if self._bars else np.minimum(self._after_a_step(rows.times, rows.steps), known[1])
-            )
+            first = rows.times if self._bars else self._after_a_step(rows.times, rows.steps)
+            known[0] = np.minimum(first, known[1])
             edges[:, timed] = known.view("M8[ns]") if dated else known / SECOND
             totals[:, timed] = self._within_bounds(self._follow(rows, periods, known[0]), known, rows.steps)
             np.copyto(totals, np.nan, where=np.isnan(records.forecast.value[:, :1]))  # the channel is stale
@@ -172,7 +177,7 @@ class TotalStage:
     def _rows(self, records: Records, times: Ints, timed: Flags) -> _Rows:
         times, values = times[timed], records.observed[timed]
         steps = np.rint(np.nan_to_num(records.steps[timed]) * SECOND).clip(0, _YEAR).astype(np.int64)
-        steps = np.full_like(steps, self._bars) if self._bars else steps
+        steps[steps == 0] = self._bars  # months have none
         due = self._after_a_step(times, steps)
         if records.target_times is not None:
             listed = records.target_times[timed, 0].view(np.int64)
@@ -192,10 +197,9 @@ class TotalStage:
         given = np.array([self._bounds(name) for name in self._state.channels], float)
         if np.isnan(given).all():
             return totals
-        counts = np.where(steps > 0, np.ceil(np.diff(edges, axis=0) / np.maximum(steps, 1)), LARGEST).T[
-            ..., None
-        ]
-        return within(totals, counts * np.minimum(given[:, 0], 0), counts * np.maximum(given[:, 1], 0))
+        counts = np.where(steps > 0, np.ceil(np.diff(edges, axis=0) / np.maximum(steps, 1)), LARGEST)
+        least, most = np.minimum(given[:, 0], 0), np.maximum(given[:, 1], 0)
+        return within(totals, counts.T[..., None] * least, counts.T[..., None] * most)
 
     def _follow(self, rows: _Rows, periods: Ints, starts: Ints) -> Floats:
         """(3, rows, periods, channels): the totals from `starts` to the end of `periods`, and of the next."""
@@ -247,10 +251,8 @@ class TotalStage:
         latest = np.full((len(sums), *self._arrays["latest"].shape), np.nan)
         latest[0] = self._arrays["latest"]
         if filled.numbers:
-            values, wanted = (
-                filled.values(sums[:-2, 0], sums[:-2, 1]),
-                np.isin(np.arange(1, len(sums) - 1), done),
-            )
+            values = filled.values(sums[:-2, 0], sums[:-2, 1])
+            wanted = np.isin(np.arange(len(values)) + 1, done)
             numbers, most = np.array(filled.numbers), max(_SLOTS_AT_ONCE // values.shape[1], 1)
             for part in (slice(row, row + most) for row in range(0, len(values), most)):
                 latest[1:-1][part][wanted[part]] = self._learn(numbers[part], values[part], wanted[part])
@@ -266,11 +268,8 @@ class TotalStage:
         forecast = self._model.update_many(values, times=begun / SECOND if self._state.dated else None)
         parts, horizon, half = summands(forecast), self._model.settings.horizon, self._state.slot // 2
         period = self._periods.of(self._slots.starts(numbers + 1) + half)
-        ends = (
-            self._slots.of(self._periods.starts(period[:, None] + np.array([1, 2])) + half)
-            - numbers[:, None]
-            - 1
-        )
+        edges = self._periods.starts(period[:, None] + np.arange(1, PERIODS + 1))
+        ends = self._slots.of(edges + half) - numbers[:, None] - 1
         ranges = np.stack([ends[:, :1] * [0, 1], ends], axis=-1)
 
         def steps_in(ranges: Any) -> Flags:
@@ -279,11 +278,10 @@ class TotalStage:
 
         chosen = steps_in(np.insert(ranges, 1, ranges[:, 0] + [1, 0], axis=1))
         slots = np.concatenate([arrays["slots"], np.stack([values, parts[0, :, :, 0]], axis=1)])
-        parts = np.concatenate([parts, forecast.quantiles.transpose(3, 0, 2, 1)])
         self._steady_the_first_days(parts, slots[:, 0])
         sums = add_up(parts[:, :, None], chosen)
         ranges = np.concatenate([arrays["ranges"], ranges])
-        past = np.concatenate([arrays["past"], sums[:4, :, ::2].transpose(1, 2, 0, 3)])
+        past = np.concatenate([arrays["past"], sums[[0, 1, 2, 0], :, ::2].transpose(1, 2, 0, 3)])
         # A sum has its outcome once all of its slots have come, which is within a horizon.
         recent = steps_in(ranges[-len(slots) :])
         past[-len(slots) :, :, 3] = outcomes(slots[:, 0], slots[:, 1], np.arange(len(slots)), recent)
@@ -292,24 +290,22 @@ class TotalStage:
         arrays.update(slots=slots[-horizon:].copy(), ranges=ranges[-kept:].copy(), past=past[-kept:].copy())
 
         origins = np.arange(len(past) - len(values), len(past))[wanted]
-        steps, (least, most) = chosen[wanted].sum(axis=-1), sums[3:, wanted]
-        totals = calibrate(sums[:3, wanted], steps, self._like(origins, steps, past, ranges), self._level)
-        return within(totals, least, most, lowest[1:][wanted, None]).transpose(1, 2, 0, 3)
+        steps = chosen[wanted].sum(axis=-1)
+        totals = calibrate(sums[:, wanted], steps, self._like(origins, steps, past, ranges), self._level)
+        return within(totals, lowest=lowest[1:][wanted, None]).transpose(1, 2, 0, 3)
 
     def _steady_the_first_days(self, parts: Floats, slots: Floats) -> None:
-        """Until the model has seen a few periods, lean on the last. A sunny morning would pass for a trend."""
+        """Until the model has seen 3 periods, lean on the last. A sunny morning would pass for a trend."""
         count, period = parts.shape[1], round(self._per_period)
         age = (len(self._arrays["past"]) + np.arange(1, count + 1)) / min(period, 24)
         share = np.interp(age, _YOUNG, (1, 0))[:, None, None]
         if share[0].item():
-            rows = np.arange(-count, 0)[:, None] + len(slots) + 1 - period + np.arange(parts.shape[-1]) % period
+            newest = np.arange(len(slots) - count, len(slots))[:, None]
+            rows = newest + 1 - period + np.arange(parts.shape[-1]) % period
             last = np.where(rows[..., None] < 0, np.nan, slots[rows.clip(0)]).swapaxes(1, 2)
             parts[:2] += share * np.nan_to_num(last - parts[:2])
-            last = np.where((share > 0) & (last == last), last, parts[1])
-            parts[3], parts[4] = np.minimum(parts[3], last), np.maximum(parts[4], last)
 
-    @property
-    def _lags(self) -> Ints:
+    def _choose_lags(self) -> Ints:
         """How many slots ago it was the same time of an earlier period, or a slot sooner or later."""
         count = min(max(round(_KEPT / self._per_period), 12), 100)
         same = np.rint(np.arange(1, count + 1) * self._per_period).astype(np.int64)
@@ -323,9 +319,8 @@ class TotalStage:
         usable = (rows >= 0) & (stop <= lags) & (np.abs(stop - first - steps) <= np.maximum(steps / 4, 1))
         scale = np.where(usable, steps / np.maximum(stop - first, 1), np.nan)[:, :, None]
         means, medians, spreads, came = past[rows.clip(0), kinds].transpose(3, 0, 1, 4, 2) * scale
-        return PastSums(
-            means, medians, spreads, came, 0.5 ** (2 * lags / lags[-1]) / min(self._per_period, 3)
-        )
+        fading = 0.5 ** (2 * lags / lags[-1])
+        return PastSums(means, medians, spreads, came, fading / min(self._per_period, 3))
 
     def _as_of(self, opened: Ints, latest: Floats, periods: Ints, starts: Ints, steps: Ints) -> Floats:
         """The totals of `_follow`, from those as of the start of each row's open slot."""

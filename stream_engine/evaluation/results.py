@@ -11,6 +11,7 @@ from ..engine.batch import Remarks
 from .risk import TAILS, Breaches, Risk, RiskCard, find_breaches, measure_risk, thinned
 from .scorecard import CONFIDENCE, Interval, Score, Scorecard, find_season, measure, ratio
 from .seasonal import CYCLES
+from .totals import TotalScore
 from .trial import Name, Trial
 
 _NEGLIGIBLE = 0.0005  # a skill that rounds to 0.0%
@@ -77,6 +78,7 @@ class Result(Struct):
     breaches: list[Breaches]
     risk: Risk | None  # only a price has it
     foreseen: int | None  # how many forecasts were scored, if `--future` made them a sample
+    totals: TotalScore | None  # with `--total`
 
     @property
     def label(self) -> str:
@@ -122,6 +124,7 @@ def gather_channels(trials: Sequence[Trial], weighed: bool) -> list[ChannelResul
                 find_breaches(risks, sample.share if sample else 1),
                 measure_risk(risks) if _is_price(overall, risks) else None,
                 len(sample.seqs) if sample else None,
+                totals.score() if (totals := trial.scorer.totals.get(name)) else None,
             )
             found[trial.name(*name)].append(result)
     first, channels = trials[0], []
@@ -277,6 +280,14 @@ def risk_table(risk: Risk) -> Table:
     return rows
 
 
+def totals_table(score: TotalScore) -> Table:
+    errors = score.rmse, score.naive_rmse, ratio(score.rmse, score.naive_rmse), score.bias
+    return [
+        ["totals", "RMSE", "last period's", "ratio", "bias", "coverage", "width"],
+        [f"{score.count:,}", *map(figure, errors), percent(score.coverage), figure(score.width)],
+    ]
+
+
 def tables(result: Result) -> dict[str, Table]:
     """By their titles."""
     found = {"Each step ahead": steps_table(result)}
@@ -284,6 +295,8 @@ def tables(result: Result) -> dict[str, Table]:
         found["Breaches of each quantile"] = breaches_table(result)
     if result.risk:
         found["Risk, on returns in percent"] = risk_table(result.risk)
+    if result.totals:
+        found["The next period's total"] = totals_table(result.totals)
     return found
 
 

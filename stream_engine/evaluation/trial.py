@@ -24,6 +24,7 @@ from .foresight import Foreseeing, Foresight, survey
 from .risk import TAILS, RiskCard
 from .scorecard import Scorecard
 from .segments import Segmenter
+from .totals import TotalCard
 from .trace import Trace
 
 DECILES = tuple(tenths / 10 for tenths in range(1, 10))
@@ -49,6 +50,7 @@ class Scorer(Sink):
         """
         self.cards: dict[Name, Scorecard] = {}
         self.risks: dict[Name, RiskCard] = {}
+        self.totals: dict[Name, TotalCard] = {}
         self.foresights = foresights or {}
         self.traces: dict[Name, Trace] = {}
         self._traced, self._plan = traced, plan or Plan()
@@ -60,6 +62,9 @@ class Scorer(Sink):
 
     def add(self, batch: Sequence[Records]) -> None:
         for records in batch:
+            for column, channel in enumerate(records.channels if records.totals else ()):
+                bars = self._plan.rule(records.key).bars is not None
+                self.totals.setdefault((records.key, channel), TotalCard(bars)).add(records, column)
             if own := self.foresights.get(records.key):
                 records.forecast.blank(~np.isin(records.seqs, own.seqs))
         for segment in self._segmenter.split(batch):

@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Iterable
 from importlib import import_module
+from itertools import product
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from ..adapters.formats.fields import FIELDS, Time, extras
+from ..adapters.formats.fields import FIELDS, TOTAL_FIELDS, Time, extras
 from ..engine.ports import extra_names
+from ..engine.records import PERIODS
 from ..errors import UsageError
 from ..models.forecast import Forecast
 from ..models.times import as_local
@@ -136,6 +138,11 @@ def _of_records(records: list[Any]) -> Columns:
     for name in dict.fromkeys(name for own in asked for name in own):
         cells = [own.get(name, [np.nan] * count) for own, count in zip(asked, horizons, strict=True)]
         columns[name] = np.concatenate(cells)
+    if any(channel.totals for channel in channels):
+        for period, (name, field) in product(range(PERIODS), TOTAL_FIELDS.items()):
+            cells = [getattr(own.totals[period], field.name) if own.totals else None for own in channels]
+            array = _times(cells) if field.kind is Time else np.array(cells, float)
+            columns[f"{name}_{period + 1}"] = array.repeat(horizons)
     return columns | {
         "channel": np.array([name for record in records for name in record.channels], str).repeat(horizons),
         "ahead": ahead,

@@ -23,13 +23,14 @@ _ALL = slice(None)
 _LEAST_MEASURED = 0.75  # the share of a past sum's steps that must have had values
 _POOLED = 0.1  # of a spread is the usual one, or a miss where none was expected would score without limit
 _CORRELATION, _PRIOR_WORTH = 0.5, 3  # between steps' errors, before any is seen; and the sums that is worth
+_SURPRISE = 6.0  # n sums rule out a size over 1 + this / n times theirs, as for a long sum of mere noise
 _FREEDOM = 6  # of Student's t, whose 90% interval is about as many mean misses wide as most laws' are
 _CURVE_WORTH = 30  # independent sums, at which their own quantiles count as much as that curve's
 _DOUBT = 4  # squared standard errors, at which half of a coefficient is believed
-_QUIET = 0.25  # of the usual spread. Below it, as for solar power at night, corrections fade out
 
 _REPLAYED, _RESTARTS = 2048, 8  # ticks; and how often a replay starts anew while they pass
 _ORIGINS = 24  # forecasts that a replay keeps in each horizon's length
+_QUIET, _RECENT = 0.25, 96  # corrections fade below this share of the mean spread of so many sums
 _NUMBERS_AT_ONCE = 200_000
 
 
@@ -78,13 +79,16 @@ def outcomes(values: Floats, expected: Floats, origins: Ints, chosen: Flags) -> 
     return np.where(counts >= _LEAST_MEASURED * chosen.sum(axis=-1), sums, np.nan)
 
 
-def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float) -> Floats:
-    """The value, lower and upper bound, along the first axis, from `summands` added over `steps` steps."""
+def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float, heed: Any = 1.0) -> Floats:
+    """The value, lower and upper bound, along the first axis, from `summands` added over `steps` steps.
+
+    `heed` is the share of the regression's correction that is made.
+    """
     known = np.isfinite(past.outcomes + past.spreads)
     means, medians, spreads, came, worth = (np.ascontiguousarray(np.where(known, each, 0.0)) for each in past)
     mean, median, spread = sums[..., None]
     count = worth.sum(axis=-1, keepdims=True)
-    weights = _ratio(worth, count)
+    weights, free = _ratio(worth, count), np.maximum(count - 1, 0)  # a lone sum can be fitted exactly
 
     def average(each: Floats) -> Floats:
         return np.asarray((weights * each).sum(axis=-1, keepdims=True))
@@ -92,7 +96,6 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float) -
     # The mean of a spiky series is noisy. Two steadier guesses are tried in turn: the sum of the medians plus
     # what it usually lacks, and the usual outcome. The mean moves to each as far as that would have paid.
     usual, lacking, outcome = average(spreads), average(came - medians), average(came)
-    heed = np.nan_to_num(np.minimum(_ratio(spread, _QUIET * usual), 1))
     for guesses, guess in ((medians + lacking, median + lacking), (outcome, outcome)):
         misses, leads = came - means, guesses - means
         power = average(leads**2)
@@ -101,12 +104,15 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float) -
         share = (slope * _ratio(evidence, evidence + _DOUBT * average((misses - slope * leads) ** 2))).clip(
             0, 1
         )
+        share *= np.minimum(free / 2, 1)
         means, mean = means + share * leads, mean + heed * share * (guess - mean)
 
     # Few sums show a size but no shape, so they scale a curve, which is widened for the doubt in that size.
     scores = _ratio(came - means, spreads + _POOLED * (usual - spreads))
     prior = np.sqrt(2 / np.pi * (_CORRELATION + (1 - _CORRELATION) / np.maximum(steps, 1)))[..., None]
-    size = (count * average(np.abs(scores)) + _PRIOR_WORTH * prior) / (count + _PRIOR_WORTH)
+    seen = average(np.abs(scores))
+    prior = np.where(free > 0, np.minimum(prior, seen * (1 + _ratio(_SURPRISE, free))), prior)
+    size = (count * seen + _PRIOR_WORTH * prior) / (count + _PRIOR_WORTH)
     curve = size * _half_width(level) * (1 + 2 / (count + _PRIOR_WORTH)) * np.array([-1, 1])
     order = scores.argsort(axis=-1, kind="stable")
     below = np.take_along_axis(weights, order, -1).cumsum(-1)[..., :-1]
@@ -118,13 +124,13 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float) -
     return np.stack([value, value + np.minimum(low, 0), value + np.maximum(high, 0)])
 
 
-def within(totals: Floats, least: Floats, most: Floats, lowest: Floats | float = np.nan) -> Floats:
+def within(totals: Floats, least: Any = np.nan, most: Any = np.nan, lowest: Any = np.nan) -> Floats:
     """Those from `calibrate`, cut to any limits that are not NaN. `lowest` is the least value ever seen."""
     least = np.where((lowest >= 0) & (totals[0] >= 0), np.fmax(least, 0), least)
     return np.where(totals < least, least, np.where(totals > most, most, totals))
 
 
-def _ratio(above: Floats, below: Floats) -> Floats:
+def _ratio(above: Floats | float, below: Floats) -> Floats:
     return np.asarray(above / np.where(below > 0, below, np.inf))
 
 
@@ -163,11 +169,16 @@ class Replay:
         # The stream's own medians may know what its window has forgotten.
         latest, own = self._latest.copy(), stream.look_ahead(stream.settings.horizon, _ALL).value
         latest[:2, :, : len(own)] += np.nan_to_num(own.T - latest[1, :, : len(own)])
-        past = PastSums(means, medians, spreads, came, worth)
-        total = calibrate(add_up(latest, chosen), chosen.sum(), past, stream.settings.level)
+        sums, past = add_up(latest, chosen), PastSums(means, medians, spreads, came, worth)
+        # Past sums are of all times of day, and say little of a quiet one, such as a night's solar power.
+        usual = np.nan_to_num(spreads[:, -_RECENT:]).mean(axis=1)
+        heed = np.nan_to_num(np.minimum(_ratio(sums[2], _QUIET * usual), 1))[:, None]
+        total = calibrate(sums, chosen.sum(), past, stream.settings.level, heed)
         limits = stream.state.context.window.limits[: stream.channels]
         floor = np.maximum(limits["floor"], 0 if stream.settings.transform else -np.inf)
-        return within(total, floor * (stop - start), limits["ceiling"] * (stop - start), np.fmin.reduce(values))
+        return within(
+            total, floor * (stop - start), limits["ceiling"] * (stop - start), np.fmin.reduce(values)
+        )
 
     def _catch_up(self) -> Floats:
         """Returns the channels' values since the replay began."""

@@ -91,3 +91,20 @@ def test_many_keys_end_with_a_pooled_score_and_the_worst(tmp_path):
     each = run(*arguments, "--each").stdout.decode().splitlines()
     assert each[-17:] == lines[1:]
     assert sum(", model auto (" in line for line in each) == 30
+
+
+@pytest.mark.parametrize("bars", [[], ["--every", "1h", "--agg", "sum"]])
+def test_totals_are_scored_on_whole_days(tmp_path, bars):
+    times = np.arange("2024-01-01", "2024-02-10", 30, dtype="M8[m]")
+    values = np.random.default_rng(0).gamma(2, size=len(times))
+    values[20 * 48 + 6 : 20 * 48 + 12] = np.nan
+    rows = [f"{time},{value}\n" for time, value in zip(times, values, strict=True) if value == value]
+    (path := tmp_path / "load.csv").write_text("time,load\n" + "".join(rows))
+    arguments = ["backtest", path, "--horizon", 1, "--total", "day", *bars]
+    score = json.loads(run(*arguments, "--json").stdout)["channels"][0]["models"][0]["totals"]
+    days = (np.nansum if bars else np.sum)(values.reshape(-1, 48), axis=1)  # an empty bar's sum is zero
+    changes = np.diff(days[1:-1])  # the first two have no interval, and the last may not be over
+    assert score["count"] == np.isfinite(changes).sum()
+    assert score["naive_rmse"] == pytest.approx(np.sqrt(np.nanmean(changes**2)))
+    assert score["rmse"] < score["naive_rmse"]
+    assert score["coverage"] > 0.75

@@ -45,7 +45,9 @@ def collect(app, count):
     return without_repeats(app.run(count=count, timeout=PATIENCE))
 
 
-@pytest.mark.parametrize("options", [{"horizon": 3}, {"horizon": "6m", "every": "2m", "agg": ("mean",)}])
+@pytest.mark.parametrize(
+    "options", [{"horizon": 3, "total": "30m"}, {"horizon": "6m", "every": "2m", "agg": ("mean",)}]
+)
 def test_a_worker_with_an_empty_disk_carries_on_from_the_changelog(
     mock_kafka, application, monkeypatch, options
 ):

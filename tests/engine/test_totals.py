@@ -9,7 +9,7 @@ import pytest
 from stream_engine.adapters.formats.fields import objects
 from support.streams import as_json, engine_for, processed
 
-from stream_engine import UsageError
+from stream_engine import UsageError, to_pandas
 from stream_engine.engine.batch import Batch, Ticks
 from stream_engine.engine.keys.saved import decode_record, encode_record
 
@@ -129,6 +129,31 @@ def test_closed_hours_and_days_add_nothing(options):
     assert values_of(totals[f"2024-03-01T{noon}:00Z"]) == pytest.approx([7, 0], abs=0.4)
 
 
+@pytest.mark.parametrize("every", ["30m", "1h", "1d"])
+def test_a_session_counts_each_of_its_bars(every):
+    times = span("2024-01-01", "2024-02-29 23:00", "30min")
+    options = {"every": every, "agg": ("sum",), "session": "09:30-16:00 UTC", "total": "1w"}
+    assert values_of(run(times, 1.0, **options)["2024-02-27T16:00:00Z"]) == pytest.approx([39, 65], abs=1.5)
+
+
+def test_a_stored_key_starts_them_again_when_its_values_mean_something_else():
+    times, stored = span("2024-01-01", "2024-01-09", "30min"), {}
+    for rows, agg, tomorrow in ((slice(200), "sum", 48), (slice(200, None), "mean", 24)):
+        engine = engine_for(stored.get, total="day", every="1h", agg=(agg,))
+        records = as_json(processed(engine, batch_of(times[rows], 1.0)))
+        assert records[-len(records) * 3 // 4]["channels"]["value"]["totals"][1]["value"] == tomorrow
+        stored |= engine.changes()
+
+
+def test_a_sunny_morning_is_no_trend_and_a_positive_series_has_no_negative_sum():
+    times = span("2024-01-01", "2024-01-06")
+    sun = np.sin(2 * np.pi * (times.hour - 6) / 24).to_numpy().clip(0) + 0.01
+    values = sun * np.random.default_rng(5).uniform(0.7, 1.3, len(times))
+    tomorrow = pd.DataFrame([totals[1] for totals in run(times, values).values()])[24:]
+    assert tomorrow.value.between(5, 11).all()
+    assert tomorrow.lower.min() >= 0
+
+
 def test_uneven_ticks_are_added_up_as_they_are():
     seconds = np.random.default_rng(2).exponential(864, 4000).cumsum()
     *_, totals = run((seconds * 1e9).astype("M8[ns]"), 2.0).values()
@@ -199,6 +224,10 @@ def test_every_format_has_them_for_the_keys_that_ask():
     assert dict(list(flat[-1].items())[-10:]) == {
         f"total_{name}_{period}": value for period, total in wanted for name, value in total.items()
     }
+    frame = to_pandas(objects(batch))
+    assert frame.total_upper_2.iloc[-1] == flat[-1]["total_upper_2"]
+    assert frame.total_end_2.iloc[-1] == pd.Timestamp("2024-01-06")
+    assert frame.query("key == 'b'").total_value_1.isna().all()
     assert as_json([decode_record(encode_record(asked[-1]))]) == nested[-1:]
 
 

@@ -43,6 +43,11 @@ def test_the_interval_follows_how_the_errors_add_up(walk, level):
     assert np.mean(upper - lower) == pytest.approx(2 * std * {0.9: 1.645, 0.5: 0.674}[level], rel=0.25)
 
 
+def test_a_long_sum_of_noise_soon_has_a_narrow_interval():
+    _, lower, upper = learnt(np.random.default_rng(5).normal(size=2500), horizon=200).total()
+    assert 0.6 < (upper - lower) / (2 * 1.645 * np.sqrt(200)) < 2.2
+
+
 def test_it_is_the_same_however_the_forecaster_came_to_its_state():
     values = np.random.default_rng(2).gamma(2, size=(700, 2))
     asked, plain = Forecaster(window=256), learnt(values, window=256)

@@ -82,6 +82,7 @@ class Filling:
         if not self._step:
             return np.where(np.isnan(closed), np.nan, sums)
         steps = np.maximum(max(self._grid.length / self._step, 1) - closed, 0)
+        steps = np.where(counts >= steps + 1, counts, steps)  # as where a session's last bar is short
         return np.where(counts > 0, sums / np.maximum(counts, 1) * steps, np.where(steps == 0, 0, np.nan))
 
     def _add(self, time: int, due: int, slot: int, next_slot: int) -> tuple[int, int, int]:
@@ -96,10 +97,10 @@ class Filling:
         self._move_to(slot, math.nan if step else 0.0)  # where steps were due, that was a dropout
         place = len(self.numbers)
         if step and due - time > 1.5 * step:
-            start, end = time + step * (not self._bars), due - step * self._bars
-            own.closed += max(math.ceil((min(end, self._edges(own.number)[1]) - start) / step - JITTER), 0)
+            left = self._steps_in(self._edges(own.number)[1] - time, self._bars)
+            own.closed += min(left, self._steps_in(due - time, False))
             if self._move_to(next_slot, math.inf):
-                own.closed = max(math.floor((end - max(start, self._edges(next_slot)[0])) / step + JITTER), 0)
+                own.closed = self._steps_in(due - self._edges(next_slot)[0], not self._bars)
         self._move_to(next_slot, math.inf)
         return place, len(self.numbers), own.number
 
@@ -115,6 +116,10 @@ class Filling:
         self._closed += [own.closed, *[closed] * len(between)]
         own.number, own.closed = slot, 0.0
         return True
+
+    def _steps_in(self, span: int, to_its_end: bool) -> int:
+        """How many more stamps would have fallen in that time. A slot has its last edge only for bars."""
+        return max(math.floor(span / self._step + (JITTER if to_its_end else -JITTER)), 0)
 
     def _edges(self, slot: int) -> list[int]:
         return list(self._grid.starts(np.array([slot, slot + 1])).tolist())
