@@ -30,7 +30,7 @@ from .timing.slots import Filling, Grid, OpenSlot, slot_for
 _YEAR, _WEEK, _MONDAY = 366 * DAY, 7 * DAY, 4 * DAY  # 1970 began on a Thursday
 _FIRST_TICKS = 13  # after which a key's clock has found any step
 _KEPT = 1200  # slots whose sums are remembered: 50 days
-_YOUNG = (2, 3)  # periods, between which the model takes over from "the same as the last"
+_YOUNG = (3, 5)  # periods, between which the model takes over from "the same as the last"
 _SLOTS_AT_ONCE = 256  # slots x channels
 
 
@@ -295,7 +295,7 @@ class TotalStage:
         return within(totals, lowest=lowest[1:][wanted, None]).transpose(1, 2, 0, 3)
 
     def _steady_the_first_days(self, parts: Floats, slots: Floats) -> None:
-        """Until the model has seen 3 periods, lean on the last. A sunny morning would pass for a trend."""
+        """Until the model has seen enough, lean on the last period. A sunny morning would pass for a trend."""
         count, period = parts.shape[1], round(self._per_period)
         age = (len(self._arrays["past"]) + np.arange(1, count + 1)) / min(period, 24)
         share = np.interp(age, _YOUNG, (1, 0))[:, None, None]
