@@ -295,7 +295,7 @@ class TotalStage:
         return within(totals, lowest=lowest[1:][wanted, None]).transpose(1, 2, 0, 3)
 
     def _steady_the_first_days(self, parts: Floats, slots: Floats) -> None:
-        """Until the model has seen enough, lean on the last period. A sunny morning would pass for a trend."""
+        """While the model is young, lean on the last period. A sunny morning would pass for a trend."""
         count, period = parts.shape[1], round(self._per_period)
         age = (len(self._arrays["past"]) + np.arange(1, count + 1)) / min(period, 24)
         share = np.interp(age, _YOUNG, (1, 0))[:, None, None]

@@ -174,10 +174,10 @@ def test_another_tick_rate_gives_other_sums():
 
 
 def test_a_declared_floor_holds():
-    times = span("2024-01-01", "2024-01-04")
+    times = span("2024-01-01", "2024-01-10")
     falling = np.linspace(70, 1, len(times))
-    assert run(times, falling)["2024-01-04T00:00:00Z"][1]["value"] < 0
-    assert run(times, falling, min=("0",))["2024-01-04T00:00:00Z"][1]["lower"] == 0
+    assert run(times, falling)["2024-01-10T00:00:00Z"][1]["value"] < 0
+    assert run(times, falling, min=("0",))["2024-01-10T00:00:00Z"][1]["lower"] == 0
 
 
 def test_a_new_channel_gets_its_own():
