@@ -71,7 +71,13 @@ def test_every_option_is_a_flag_a_variable_and_a_key(parse, field):
     expected = [RunOptions(**{field.name: tuple(value) if items is value else value}), []]
     assert parse(*(f"--{flag}" if item is True else f"--{flag}={item}" for item in items)) == expected
     assert (
-        parse(**{field.name: json.dumps(items) if flag in ("key", "alert") else " ".join(map(str, items))})
+        parse(
+            **{
+                field.name: json.dumps(items)
+                if flag in ("key", "alert", "rename")
+                else " ".join(map(str, items))
+            }
+        )
         == expected
     )
     assert parse(toml=f"{field.name} = {json.dumps(value)}") == expected
