@@ -95,6 +95,12 @@ def test_a_disk_that_stops_growing_resolves_for_good():
     assert 27 < resolved < 46
 
 
+def test_a_stray_reading_does_not_end_it():
+    t = days(30)
+    used = np.where(np.isin(t, [10, 25]), 0, 60 + t + noise(t, 0.1))
+    assert changes(FULL, t, used) == [pytest.approx(21, abs=1)]
+
+
 def test_an_outage_changes_nothing():
     t = days(34)
     t = t[(np.abs(t - 15) > 1.5) & (np.abs(t - 26) > 2)]

@@ -31,6 +31,7 @@ _WIDEST = 0.4  # a random walk's standard deviation over the span, as a share of
 _NO_TIME = np.iinfo(np.int64).min
 _SETTLED, _NOISE = 16, 4.0  # values that give a usual change; and how many of those are clear of the limit
 _CALM_TICKS = 32  # on the safe side, after which a value need not be clear of the limit
+_GLITCH = 2  # ticks for which a stray reading may seem to end a crossing that was foreseen
 _DISTRUSTED = 3  # bars for which their forecast is set aside, after a fall such as they have not shown
 
 
@@ -83,6 +84,7 @@ def new_outlook(within: float) -> Records:
         held_value=float,  # when the condition last held
         alarmed=float,  # when it was last in doubt
         safe=int,  # ticks since the value was past the limit
+        clears=int,  # ticks in a row at which it was clear
         pending=bool,  # the tick in hand has been taken in, and not yet judged
         stop=int,
     )
@@ -278,7 +280,8 @@ def _decide(own: Record) -> bool:
         holds, own.held_value, own.alarmed = HOLDS, min(own.value, own.limit), own.now
     elif chance >= own.threshold / 4:
         own.alarmed = own.now
-    elif _is_clear(own):
+    own.clears = own.clears + 1 if chance < own.threshold / 4 and _is_clear(own) else 0
+    if own.clears > (_GLITCH if own.held_value < own.limit else 0):
         holds = OVER
     moved = abs(own.best[1] - own.told[1]) > 0.02 * (own.best[1] - own.now) + own.spacing and not crossed
     if (
