@@ -233,9 +233,9 @@ def foresee(
     """Write the probability of passing the limit, and the expected, earliest and latest times.
 
     The coarsest rise has seen the most. A finer one takes its place if it is much faster, or has itself been
-    measured over as long as it has yet to go.
+    measured over as long as it has yet to go. One that is steadier may see a little further.
     """
-    slope, outlook[0] = 0.0, 0.0
+    slope = evidence = outlook[0] = 0.0
     for k in range(len(scales) - 1, -1, -1):
         scale = scales[k]
         if not scale.rising or time - scale.began < _briefest(within):
@@ -247,9 +247,9 @@ def foresee(
         level = max(line - max(shortfall, 0.0), value)
         wait = max((limit - level) / scale.slope, min((limit - value) / scale.slope, scale.length / 2), 1e-9)
         faster = scale.slope > _FASTER * slope
-        if not faster and wait > scale.span:
+        if not faster and wait > scale.span * (_LEAST_REACH if scale.evidence > evidence else 1.0):
             continue
-        slope = max(slope, scale.slope)
+        slope, evidence = max(slope, scale.slope), max(evidence, scale.evidence)
         if faster and wait > 4 * within:
             continue
         trust, reach = _weigh_precedents(scales, k, level, limit, within)
@@ -262,7 +262,7 @@ def foresee(
             math.sqrt(noise**2 * bars * (1 + ahead) + _DOUBT**2 * (1 + ahead / 4)), 1.0
         )  # of log(wait)
         chance = trust * chance_below(math.log(within / wait) / doubt) / (1 + (ahead / reach) ** 6)
-        if chance > outlook[0] or (trust == 1 and not faster):
+        if chance > outlook[0] or (trust == 1 and not faster and ahead <= 1):
             stretch = math.exp(score * doubt)
             outlook[0], outlook[1] = chance, time + wait
             outlook[2], outlook[3] = time + wait / stretch, time + wait * stretch
