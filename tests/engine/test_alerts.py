@@ -112,6 +112,19 @@ def test_it_must_hold_for_its_time_and_ends_at_its_clearing_level():
     assert resolved.seq > 73
 
 
+def test_a_tick_with_an_old_time_does_not_cut_the_wait_short():
+    engine = engine_for(every="tick", alerts=(("value > 5", AlertOptions(hold="3m")),))
+    (firing,) = events(engine, series([0, -9000, 60, 120, 180, 240, 300], [9] * 7))
+    assert firing.seq == 6
+
+
+def test_a_rule_for_a_channel_that_a_key_lacks_is_named():
+    processed(engine_for(alert=("usde > 5", "value > 5")), given := minutes([1, 2]))
+    assert [text for _, text in given.remarks.notes if "Alert" in text] == [
+        "Alert 'usde > 5' does not watch key 'a', which has only 'value'."
+    ]
+
+
 def test_the_first_rule_of_a_name_that_matches_a_key_watches_it():
     strict = ("value > 2", AlertOptions(name="high", match="cold/*"))
     engine = engine_for(alerts=(strict, ("value > 5", AlertOptions(name="high"))))
@@ -154,6 +167,42 @@ def test_rules_that_change_between_runs():
     engine = restarted(engine)
     assert [event.status for event in events(engine, minutes([9] * 5, 40))] == ["resolved"] * 3
     assert events(restarted(engine), minutes([9] * 5, 45)) == []
+
+
+def test_a_rule_that_is_renamed_or_raised_is_judged_anew():
+    def named(rule, name):
+        return rule, AlertOptions(name=name)
+
+    engine = engine_for({}.get, alerts=(named("value > 5", "old"), named("value > 6", "raised")))
+    assert len(events(engine, minutes([1] * 30 + [9] * 5))) == 2
+    engine = restarted(engine, alerts=(named("value > 5", "new"), named("value > 50", "raised")))
+    found = [(event.alert, event.status) for event in events(engine, minutes([9] * 30, 35))]
+    assert found == [("old", "resolved"), ("new", "firing"), ("raised", "resolved")]
+
+
+def test_a_new_rule_learns_from_the_key_s_window():
+    engine, hours = engine_for({}.get), np.arange(505)
+    used = 60 + hours / 24 + np.random.default_rng(0).normal(0, 0.05, len(hours))
+    processed(engine, series(3600 * hours[:500], used[:500]))
+    engine = restarted(engine, alert=("value > 90 within 14d",))
+    (firing,) = events(engine, series(3600 * hours[500:], used[500:]))
+    assert (firing.seq, firing.expected[:9]) == (501, "2023-12-1")
+
+
+def test_a_topic_of_bare_numbers_names_its_channel():
+    ticks = batch([(0, 9, "freezer/temperature"), (0, 9, "freezer/humidity")])
+    assert [event.key for event in events(engine_for(alert=("Temperature > 5",)), ticks)] == [
+        "freezer/temperature"
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_value_that_hovers_at_the_limit_does_not_flap(seed):
+    level = np.concatenate([np.full(200, 2.0), np.full(1000, 5.0), np.full(200, 2.0)])
+    values = level + np.random.default_rng(seed).normal(0, 0.2, len(level))
+    found = events(engine_for(alert=("value > 5",)), minutes(values))
+    assert 2 <= len(found) <= 6
+    assert found[-1].status == "resolved"
 
 
 def test_a_history_is_not_told_of_but_what_still_holds_after_it_is():

@@ -31,7 +31,7 @@ class Detector(Protocol):
     Like a `Stage`, it reads no clock, shares nothing with other keys, and finds the same wherever the key's
     records are cut into `Records`, and whenever it goes through `to_bytes`. A key's channels can change, and
     its times can be dates, plain numbers or missing. `saved` is what a detector of the same kind and, for a
-    limit, the same channel gave. The level and the rest may have been edited since.
+    limit, the same channel, side and span gave. If the level is another, its next record needs a verdict.
     """
 
     def judge(self, records: Records) -> Sequence[Verdict]:

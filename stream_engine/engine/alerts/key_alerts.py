@@ -45,11 +45,13 @@ class _Watch:
         alike = [was for was in saved if _subject(was.condition) == _subject(condition)]
         was = next((was for was in alike if was.name == alert.name), None)
         self.state = replace(was, condition=condition) if was else SavedAlert(alert.name, condition)
-        if was and was.condition != condition:
+        # An edited rule keeps what was learnt of the key. A verdict on another level is of no use.
+        kin = [one for one in ([was] if was else alike) if _span(one.condition) == _span(condition)]
+        learnt = kin[0].detector if kin else None
+        if kin and _level(kin[0].condition) == _level(condition):
+            self.state.verdict = kin[0].verdict
+        else:
             self.state.verdict, self.state.since = _NOTHING_YET, math.nan
-        # An edited rule keeps what was learnt of the key.
-        lenders = (one for one in ([was] if was else alike) if _span(one.condition) == _span(condition))
-        learnt = next((one.detector for one in lenders), None)
         self.taught, self.state.detector = learnt is not None, None
         self.detector: Detector = (
             LimitDetector(condition, rule, learnt)
@@ -83,9 +85,11 @@ class _Watch:
         for row, now in enumerate(in_seconds(records.times[start:stop]).tolist(), start):
             if math.isnan(now):  # with no clock, a step stands for a second
                 now = float(records.first_seq + row)
-            if not state.since <= now:
+            if math.isnan(state.since):
                 state.since = now
-            if now - state.since >= self._hold and events is not None:
+            elif now < state.since:  # either time may be wrong, so the next record begins again
+                state.since = math.nan
+            if (not self._hold or now - state.since >= self._hold) and events is not None:
                 state.firing, state.channel, state.since = True, state.verdict.channel, math.nan
                 self.waiting = False
                 events.append(self._event(records, row))
@@ -128,6 +132,10 @@ def _subject(condition: Limit | Anomaly) -> str | None:
 
 def _span(condition: Limit | Anomaly) -> object:
     return (condition.above, condition.within) if isinstance(condition, Limit) else None
+
+
+def _level(condition: Limit | Anomaly) -> float | None:
+    return condition.level if isinstance(condition, Limit) else None
 
 
 class KeyAlerts:
