@@ -103,7 +103,7 @@ def _topics(addresses: Sequence[str], options: ClusterOptions) -> tuple[Address,
         options = replace(options, format=writing.format, digits=writing.digits, publish=writing.publish)
     if options.publish != "every":
         raise UsageError(
-            f"--publish {options.publish} cannot work in a cluster, which publishes every record; leave it out."
+            f"--publish {options.publish} cannot work in a cluster, which sends every record; leave it out."
         )
     return source, sink, options
 

@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 from msgspec import Struct
 
-from ..batch import Batch, Ticks, Uptime, cut, in_seconds
+from ..batch import Batch, Ticks, Times, Uptime, cut
 from ..durations import SECOND
 from ..timing.bars import Timers
 from .detector import span_text
@@ -26,6 +26,7 @@ _SHORTEST = 5.0  # seconds; any network hesitates for less
 # Three silences make a habit, such as closing at night, and half as long again is then allowed. Each is
 # remembered for 50 times its length.
 _HABIT, _ALLOWED, _REMEMBERED, _MOST_SILENCES = 3, 1.5, 50, 8
+_UNUSUAL = Silent()  # the rule with no duration
 _SET_BACK = 3  # ticks in a row from before the newest, which show that its time was wrong
 
 
@@ -100,7 +101,7 @@ class Silence(Struct):
         self.firing.append(alert.name)
         span = span_text if self.dated else "{:.4g}".format
         message = f"{key}: no tick has come for {span(self.allowed(alert))}"
-        if alert.condition == Silent():
+        if alert.condition == _UNUSUAL:
             message += f", and they are usually {span(self.mean)} apart"
         return Event(alert.name, "firing", key, None, seq, time, None, None, None, None, None, message)
 
@@ -152,13 +153,13 @@ class Silences:
     ) -> Iterator[Ticks]:
         """The ticks, cut around each that ends a silence, so that its events have the key's `seq` then."""
         uptime, start = batch.uptime, 0
-        dated, learns = ticks.times.dtype.kind == "M", any(a.condition == Silent() for a in alerts)
+        dated, learns = ticks.times.dtype.kind == "M", _UNUSUAL in [a.condition for a in alerts]
         if (dated or bool(uptime)) != silence.dated:
             silence.forget(dated or bool(uptime))
         waited = (
             (uptime.listened - silence.heard) / SECOND if uptime and silence.source == batch.source else 0.0
         )
-        for row, time in enumerate(in_seconds(ticks.times).tolist()):
+        for row, time in enumerate(_seconds(ticks.times, dated=dated)):
             gap = silence.gap_to(time if dated or not uptime else math.nan)
             late = () if uptime else [alert for alert in alerts if gap > silence.allowed(alert)]
             if late or (row == 0 and silence.firing):
@@ -214,6 +215,12 @@ class Silences:
                     (math.inf, silence.fire(alert, series.key, series.seq, _wall_time(uptime)))
                 )
         self.watch(series.key, alerts, silence)
+
+
+def _seconds(times: Times, *, dated: bool) -> list[float]:
+    """Like `in_seconds`, which costs several times as much for a lone tick."""
+    numbers = times.tolist()  # nanoseconds are too fine for a datetime, so they come as integers, or None
+    return [math.nan if n is None else n / 1e9 for n in numbers] if dated else numbers
 
 
 def _wall_time(uptime: Uptime) -> Time:
