@@ -48,7 +48,7 @@ def forecast_frame(
     freq: the step, such as "h", "B" or "MS". By default each series' times show it.
     settings: those of `Forecaster`. Each quantile adds a column such as q0.99, and moments add mean and std.
     """
-    ahead = None if future is None else _eager("future", future)
+    ahead = None if future is None else _eager("future", future, id_col, time_col)
     known = (
         [name for name in ahead.columns if name not in (id_col, time_col, target_col)]
         if ahead is not None
@@ -163,7 +163,7 @@ class _Panel:
             "upper",
             *extra_names(self.settings.quantiles, self.settings.moments),
         )
-        self._frame = frame = _eager("df", df)
+        self._frame = frame = _eager("df", df, id_col, time_col)
         self._id = None if id_col == _ID and _ID not in frame.columns else id_col
         self._time, inputs = time_col, list(dict.fromkeys(inputs))
         _require("df", frame, [self._id, time_col, target_col, *inputs])
@@ -172,6 +172,8 @@ class _Panel:
         if not len(frame):
             raise UsageError("df has no rows")
         self.times = TimeColumn(frame[time_col], self.settings.timezone)
+        if self.times.packed is not None and isinstance(freq, int):  # 202612 is not 1 from the next month
+            freq = None
         values = _numbers(frame, [target_col, *inputs])
         self._ids, groups = self._group("df", frame, self.times.values, values)
         usual = find_schedule(self.times.values[max(groups, key=len)], self.times.clocks, freq)
@@ -314,7 +316,13 @@ def _on_every_core(work: Callable[[int], Floats], count: int) -> list[Floats]:
         pool.shutdown(cancel_futures=True)
 
 
-def _eager(name: str, given: Any) -> "nw.DataFrame[Any]":
+def _eager(name: str, given: Any, *labels: str | None) -> "nw.DataFrame[Any]":
+    """Those of `labels` that are in a pandas index become columns."""
+    if levels := getattr(getattr(given, "index", None), "names", None):
+        own = getattr(given, "columns", ())
+        given = given.reset_index(
+            [level for level in levels if level and level in labels and level not in own]
+        )
     frame = nw.from_native(given, pass_through=True)
     if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
         raise UsageError(f"{name} must be a pandas, polars or Arrow frame, not {type(given).__name__}")
@@ -334,7 +342,7 @@ def _require(name: str, frame: "nw.DataFrame[Any]", columns: Iterable[str | None
         if column is not None and column not in frame.columns:
             raise UsageError(
                 f"{name} has no column {column!r}, only {quoted(frame.columns)}; name its own with id_col, "
-                "time_col and target_col, and use reset_index() if one is in the index"
+                "time_col and target_col"
             )
 
 

@@ -7,7 +7,7 @@ and the times ahead are exact. Times here are whole numbers of the column's own 
 import re
 import warnings
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import Any, NamedTuple, cast
 
 import narwhals as nw
@@ -19,8 +19,16 @@ from ..models.times import offsets_of
 from ..numerics.arrays import Flags, Floats, Ints
 
 _DAY = 86_400
-_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": _DAY, "b": _DAY, "w": 7 * _DAY}
-_MONTHS = {"mo": 1, "MS": 1, "ME": 1, "q": 3, "QS": 3, "QE": 3, "y": 12, "YS": 12, "YE": 12}
+# The units of `freq`, as polars and pandas spell them, now and in earlier versions.
+_SECONDS = {"us": 1e-6, "ms": 0.001, "s": 1, "min": 60, "m": 60, "t": 60, "h": 3600}
+_SECONDS |= {"d": _DAY, "b": _DAY, "w": 7 * _DAY}
+_MONTHS = {"mo": 1, "q": 3, "y": 12} | {
+    business + unit + edge: months
+    for unit, months in {"M": 1, "Q": 3, "Y": 12, "A": 12}.items()
+    for business in ("", "B")
+    for edge in ("", "S", "E")
+}
+_HALF_MONTHS = {"SMS": (0, 14), "SME": (14, 30), "SM": (14, 30)}
 _WEEKS_SEARCHED = 16  # for closed hours, since those can change
 _FEW = 8  # rows
 
@@ -104,16 +112,38 @@ class Monthly(NamedTuple):
 
     def after(self, times: Ints, steps: Ints | int) -> Ints:
         month, _, time_of_day = _months(self.clock, times)
-        month = month + steps * self.months
-        days = np.minimum(month.astype("M8[D]") + self.day, (month + 1).astype("M8[D]") - 1)
-        days = np.busday_offset(days, 0, self.roll, self.weekdays)
+        days = np.busday_offset(_day_of(month + steps * self.months, self.day), 0, self.roll, self.weekdays)
         return self.clock.utc(days.astype(np.int64) * self.clock.day + time_of_day)
 
     def holds(self, times: Ints) -> bool:
         return bool((self.after(times, 0) == times).all())
 
 
-Schedule = Even | Monthly
+class MonthDays(NamedTuple):
+    """A few days of each month, such as the 1st and the 15th."""
+
+    clock: Clock
+    days: tuple[int, ...]  # from 0; 30 is the last of any month
+
+    def moves(self, times: Ints) -> Ints:
+        moves: Ints = np.maximum(np.diff(self._rank(times)), 1)
+        return moves
+
+    def after(self, times: Ints, steps: Ints | int) -> Ints:
+        month, place = np.divmod(self._rank(times) + steps, len(self.days))
+        days = _day_of(month.astype("M8[M]"), np.take(self.days, place))
+        return self.clock.utc(days.astype(np.int64) * self.clock.day + _months(self.clock, times)[2])
+
+    def holds(self, times: Ints) -> bool:
+        return bool((self.after(times, 0) == times).all())
+
+    def _rank(self, times: Ints) -> Ints:
+        month, day = _month_days(self.clock, times)
+        rank: Ints = month.astype(np.int64) * len(self.days) + np.searchsorted(self.days, day, "right") - 1
+        return rank
+
+
+Schedule = Even | Monthly | MonthDays
 
 
 def find_schedule(
@@ -137,7 +167,7 @@ def find_schedule(
     if len(times) == 1:
         if isinstance(usual, Monthly):
             return _monthly(times, clock, usual.months)
-        return usual and Even(usual.clock, usual.step)
+        return Even(usual.clock, usual.step) if isinstance(usual, Even) else usual
     intervals = np.diff(clock.local(times))
     intervals = np.sort(intervals[intervals > 0] if (intervals > 0).any() else np.diff(times))
     if clock.second and intervals[len(intervals) // 10] >= 25 * clock.day:
@@ -147,6 +177,10 @@ def find_schedule(
             weekly = intervals[0] % (7 * clock.day) == 0 and len(times) > 2
             if (intervals % intervals[0]).any() or (not weekly and monthly.holds(times)):
                 return monthly
+    if clock.second and intervals[0] >= 5 * clock.day and (intervals % intervals[0]).any():
+        days = np.unique(_month_days(clock, times)[1])
+        if 1 < len(days) <= min(4, len(times) / 2):
+            return MonthDays(clock, tuple(days.tolist()))
     # The step is the shortest usual interval if the others are multiples of it, and else the median.
     step = intervals[len(intervals) // 10]
     if np.mean(intervals % step == 0) < 0.9:
@@ -165,8 +199,13 @@ def _named(freq: object, times: Ints, clock: Clock) -> Schedule:
         if isinstance(freq, int | float) and 0 < freq < 2**62 and (times.dtype.kind == "f" or freq % 1 == 0):
             return Even(clock, times.dtype.type(freq))
         raise UsageError(f"the times are plain numbers, so freq must be their step, such as 1, not {freq!r}")
-    if found := re.fullmatch(r"([1-9]\d{0,3})?([a-zA-Z]+)(-[A-Z]{3})?", str(freq)):
+    if isinstance(freq, timedelta) and (step := round(freq.total_seconds() * clock.second)) > 0:
+        return _even(times, clock, step)
+    text = str(getattr(freq, "freqstr", freq))
+    if found := re.fullmatch(r"([1-9]\d{0,3})?([a-zA-Z]+)(-[A-Z]{3}|-15)?", text):
         count, unit = int(found[1] or 1), found[2]
+        if unit in _HALF_MONTHS and count == 1:
+            return MonthDays(clock, _HALF_MONTHS[unit])
         if unit in _MONTHS:
             return _monthly(times, clock, count * _MONTHS[unit], ends=unit.endswith("E"))
         if step := round(count * _SECONDS.get(unit.lower(), 0) * clock.second):
@@ -181,6 +220,17 @@ def _months(clock: Clock, times: Ints) -> tuple[Any, Ints, Ints]:
     days, time_of_day = np.divmod(clock.local(times), clock.day)
     months = days.astype("M8[D]").astype("M8[M]")
     return months, days - months.astype("M8[D]").astype(np.int64), time_of_day
+
+
+def _month_days(clock: Clock, times: Ints) -> tuple[Any, Ints]:
+    """Each time's month, and its day as in `MonthDays`."""
+    month, day, _ = _months(clock, times)
+    return month, np.where(_day_of(month, day) == _day_of(month, 30), 30, day)
+
+
+def _day_of(month: Any, day: Ints | int) -> Any:
+    """From 0. A month that is too short gives its last."""
+    return np.minimum(month.astype("M8[D]") + day, (month + 1).astype("M8[D]") - 1)
 
 
 def _monthly(times: Ints, clock: Clock, months: int, ends: bool = False) -> Monthly:
@@ -251,6 +301,9 @@ class TimeColumn:
         if not (column.dtype.is_numeric() or column.dtype in (nw.Date, nw.Datetime)):
             self._objects = len(column) > 0 and type(column[0]) is date
             column = _parsed(column)
+        self.packed: nw.Series[Any] | None = None  # the column, if its dates are numbers such as 202601
+        if column.dtype.is_integer() and (dates := _unpacked(column.to_numpy())) is not None:
+            self.packed, column = column, nw.new_series(column.name, dates, backend=column.implementation)
         self._like, self.zone, own = column, zone, getattr(column.dtype, "time_zone", None)
         self.dated, self.aware = not column.dtype.is_numeric(), own is not None
         if not self.dated:
@@ -299,6 +352,11 @@ class TimeColumn:
     def column(self, times: Ints) -> "nw.Series[Any]":
         like: Any = self._like
         numbers = times.view(f"M8[{self._unit}]") if self.dated else times
+        if self.packed is not None:
+            month, day, _ = _months(self.clocks[0], times)
+            years, months = np.divmod(month.astype(np.int64), 12)
+            like, numbers = self.packed, (1970 + years) * 100 + months + 1
+            numbers = times = numbers * 100 + day + 1 if like[0] > 10**6 else numbers
         made: nw.Series[Any] = nw.new_series(like.name, numbers, backend=like.implementation)
         if like.dtype.is_integer() and times.max() > np.iinfo(like[:1].to_numpy().dtype).max:
             return made
@@ -313,6 +371,20 @@ class TimeColumn:
             made = made.dt.replace_time_zone("UTC").dt.convert_time_zone(like.dtype.time_zone)
         made = made.cast(like.dtype)
         return made
+
+
+def _unpacked(numbers: Ints) -> Any:
+    """The dates, if all the numbers are such as 202601, or all such as 20260131."""
+    if not len(numbers) or numbers.min() < 180_001:
+        return None
+    numbers = numbers.astype(np.int64)
+    numbers, days = np.divmod(numbers, 100) if numbers[0] > 10**6 else (numbers, np.ones_like(numbers))
+    years, months = np.divmod(numbers, 100)
+    if not ((years >= 1800) & (years < 2200) & (months >= 1) & (months <= 12)).all():
+        return None
+    month = ((years - 1970) * 12 + months - 1).astype("M8[M]")
+    dates = month.astype("M8[D]") + days - 1
+    return dates.astype("M8[ms]") if (dates.astype("M8[M]") == month).all() else None
 
 
 def _parsed(column: Any) -> Any:

@@ -198,7 +198,7 @@ def test_a_known_future_acts_on_its_own_step():
 @pytest.mark.parametrize(
     ("change", "arguments", "message"),
     [
-        (lambda f: f.set_index("ds"), {}, "no column 'ds'.*reset_index"),
+        (lambda f: f.drop(columns="ds"), {}, "no column 'ds'.*time_col"),
         (lambda f: f, {"id_col": "shop"}, "no column 'shop'"),
         (lambda f: f.assign(y="many"), {}, "'y' must hold numbers"),
         (lambda f: f.assign(ds=f["ds"].dt.strftime("%d/%m/%Y")), {}, "'01/01/2010'; parse it"),
@@ -219,3 +219,47 @@ def test_a_mistake_is_named(change, arguments, message):
     for function in (forecast_frame, backtest_frame):
         with pytest.raises(UsageError, match=message):
             function(change(long(MONTHS)), **arguments)
+
+
+@pytest.mark.parametrize("count", [5, 61])
+@pytest.mark.parametrize("days", [(1, 15), (15, 31), (1, 16), (1, 11, 21)])
+def test_a_few_days_of_each_month(days, count):
+    times = pd.DatetimeIndex([month + pd.DateOffset(day=day) for month in MONTHS for day in days])
+    count += len(days) - 2
+    frame = long(times[:count].delete([30, 31] * (count > 30)))
+    assert forecast_frame(frame, 30)["ds"].tolist() == times[count : count + 30].tolist()
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize(
+    ("freq", "form"), [("MS", "%Y%m"), ("QS", "%Y%m"), ("B", "%Y%m%d"), ("ME", "%Y%m%d")]
+)
+def test_dates_that_are_written_as_numbers(kind, freq, form):
+    numbers = pd.date_range("2020-01-01", periods=70, freq=freq).strftime(form).astype("int32")
+    frame = kind(long(numbers[:40]))
+    made = forecast_frame(frame, 30)["ds"]
+    assert (made.to_list(), made.dtype) == (numbers[40:].tolist(), frame["ds"].dtype)
+    assert backtest_frame(frame, 2, 1, freq=1)["cutoff"].to_list() == [numbers[37]] * 2
+
+
+@pytest.mark.parametrize(
+    ("freq", "meant"),
+    [
+        *(("M", "ME"), ("Q", "QE"), ("A", "YE"), ("15T", "15min"), ("15m", "15min"), ("BME", "BME")),
+        *(
+            ("SMS", "SMS"),
+            (pd.offsets.SemiMonthEnd(), "SME"),
+            (pd.offsets.Day(), "D"),
+            (pd.Timedelta("2h"), "2h"),
+        ),
+    ],
+)
+def test_freq_is_spelt_as_other_libraries_take_it(freq, meant):
+    times = pd.date_range("2020-01-01", periods=12, freq=meant)
+    assert forecast_frame(long(times[:4]), 8, freq=freq)["ds"].tolist() == times[4:].tolist()
+
+
+@pytest.mark.parametrize("index", ["unique_id", "ds", ["unique_id", "ds"]])
+def test_ids_and_times_may_be_in_the_index(index):
+    frame = long(MONTHS, "a", "b")
+    assert_frame_equal(forecast_frame(frame.set_index(index), 2), forecast_frame(frame, 2))
