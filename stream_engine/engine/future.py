@@ -8,7 +8,7 @@ In a file, an empty row may be a gap or the future, and only what follows can te
 is held back, with the empty rows after it, until its next tick comes or the file ends.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise, takewhile
 from operator import eq
@@ -31,6 +31,7 @@ from .records import Records
 _MOST_LENDERS = 1000
 _EARLIER = 2**32  # takes a position to before those of any batch
 _TOO_MANY = f"row skipped: over {MOST_TIMES:,} in a row have no value to forecast"
+_OF_VALUES: dict[str, Callable[[Floats], Any]] = {"sum": np.sum, "min": np.min, "max": np.max}
 
 Part = tuple[Ticks, bool]  # and whether its rows are for the tables
 
@@ -244,11 +245,13 @@ def _read(table: Table, starts: Floats, ends: Floats, lags: Floats, aggregate: s
     """An input's value in each of these steps."""
     if aggregate == "last":
         return table.at(ends - lags)
+    if aggregate == "increase":  # of a meter, between the step's edges
+        return np.maximum(table.at(ends) - table.at(starts), 0)
     values = table.at((starts + ends - lags) / 2)
     firsts, lasts = table.times.searchsorted(starts), table.times.searchsorted(ends)
-    for row in np.flatnonzero(lasts - firsts > (aggregate != "sum")).tolist():
-        inside = table.values[firsts[row] : lasts[row]]
-        values[row] = inside.sum() if aggregate == "sum" else inside.mean()
+    combine = _OF_VALUES.get(aggregate)
+    for row in np.flatnonzero(lasts - firsts > (combine is None)).tolist():
+        values[row] = (combine or np.mean)(table.values[firsts[row] : lasts[row]])
     return values
 
 

@@ -147,3 +147,16 @@ def test_a_table_is_bounded_and_outlives_a_flood_of_wrong_dates():
 def test_rivers_models_cannot_use_it():
     with pytest.raises(UsageError, match="use --input"):
         engine_for(model="river:HoltWinters(alpha=0.5)", **OPTIONS)
+
+
+@pytest.mark.parametrize("aggregate", ["min", "max", "sum", "increase"])
+def test_the_future_is_made_into_bars_as_the_past_was(tmp_path, aggregate):
+    heat = np.random.default_rng(1).uniform(0, 10, (PAST + AHEAD + 1, 4)).round(2)
+    load = 100 + 3 * getattr(heat, aggregate.replace("increase", "sum"))(axis=1)
+    given = np.append(0, heat.cumsum()[:-1]) if aggregate == "increase" else heat.ravel()
+    rows = (f"{stamp(15 * i)},{load[i // 4] if i < 4 * PAST else ''},{x}\n" for i, x in enumerate(given))
+    last = replayed(save(tmp_path, "time,load,heat\n" + "".join(rows)), every="1h", agg=f"heat={aggregate}")[
+        -1
+    ]
+    assert last.channels["load"].observed == pytest.approx(load[PAST - 1])
+    assert last.channels["load"].value == pytest.approx(load[PAST : PAST + AHEAD], abs=0.5)
