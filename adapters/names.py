@@ -8,6 +8,9 @@ from functools import lru_cache
 from stream_engine.errors import UsageError, quoted
 
 NONE = "none"  # as --key or --time: there is no such column
+# What these words count as, in a column that the user has named. A trade's side is its taker's.
+SIDES = {"buy": 1, "sell": -1}
+CODES = SIDES | {"b": 1, "s": -1, "true": 1, "false": 0}
 
 _CLOCKS = {"time", "timestamp", "datetime", "date", "ts", "epoch", "datum", "zeit", "zeitstempel"}
 _CLOCK_WORDS = _CLOCKS | {"t", "at", "seen", "unix", "utc", "created", "updated", "year", "day", "step"}

@@ -21,6 +21,7 @@ from stream_engine.errors import UsageError, quoted
 from .. import names
 from ..messages.decoder import Decoder, Message
 from ..messages.payloads import UNREADABLE, decode, moment, number
+from ..names import SIDES
 from .websocket import Websocket, parse_options, seconds
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,6 @@ _FIELDS = {
     "trades": (("price",), ("size", "side")),
     "quotes": (("mid", "spread", "imbalance"), ("bid", "ask", "bid_size", "ask_size")),
 }
-_SIDES = {"buy": 1, "sell": -1}
 _RENUMBERED = 100_000  # a later trade whose id is this far back is no repeat
 _STALE_ID = 15 * SECOND  # quotes that stay behind the last one for longer have been numbered anew
 _LONGEST_QUERY = 1500  # characters, which any server or proxy takes
@@ -312,7 +312,7 @@ class CoinbaseSource(Exchange):
     def ticks(self, message: Any) -> Iterator[Trade | Quote]:
         if message["type"] in ("match", "last_match"):
             symbol, serial, past = message["product_id"], message["trade_id"], message["type"] == "last_match"
-            side = -_SIDES.get(message.get("side"), 0) or None  # it gives the maker's
+            side = -SIDES.get(message.get("side"), 0) or None  # it gives the maker's
             yield Trade(symbol, serial, message["time"], message["price"], message.get("size"), side, past)
         elif message["type"] == "ticker":
             prices, sizes = (
@@ -349,7 +349,7 @@ class KrakenSource(Exchange):
                     trade["timestamp"],
                     trade["price"],
                     trade.get("qty"),
-                    _SIDES.get(trade.get("side")),
+                    SIDES.get(trade.get("side")),
                     past,
                 )
         elif message.get("channel") == "ticker":

@@ -14,7 +14,7 @@ from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 from stream_engine.numerics.arrays import Floats
 
-from .payloads import CONTAINERS, UNREADABLE, Local, Refused, decode, moment, number
+from .payloads import CONTAINERS, UNREADABLE, Local, Refused, decode, moment, number, number_or_code
 from .roles import Shape, as_id, ids_in, labels_in
 from .series import SeriesKeys
 from .unpacking import Message
@@ -76,7 +76,7 @@ def read_uniform(
     numbers = {
         name: column
         for field, name in shape.columns.items()
-        if (column := _numbers(columns[field], types[field])) is not None
+        if (column := _numbers(columns[field], types[field], field in shape.named)) is not None
     }
     channels, inputs = roles(numbers, reading.inputs)
     if shape.doubtful or shape.stamp or not channels or any(types[name] != {str} for name in shape.keys):
@@ -145,10 +145,10 @@ def _columns(payloads: list[bytes]) -> tuple[dict[str, list[Any]], dict[str, set
     return columns, types
 
 
-def _numbers(column: list[Any], types: set[type]) -> Floats | None:
+def _numbers(column: list[Any], types: set[type], named: bool) -> Floats | None:
     """None for a column of words."""
     if types != {float}:
-        column = list(map(number, column))
+        column = list(map(number_or_code if named else number, column))
         if column.count(None) == len(column):
             return None
     if not np.isfinite(values := np.array(column, float)).all():

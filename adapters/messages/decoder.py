@@ -52,7 +52,8 @@ class Decoder:
         self._found_keys, self._kinds = found_keys, label_kinds(in_topics=live) if remembers else {}
         self._unpacker = Unpacker(reading, subscription)
         self._reading = reading
-        self._wall_clock = WallClock(reading.timezone) if reading.timezone else None
+        zone = reading.timezone or reading.session_zone
+        self._wall_clock = WallClock(zone) if zone else None
         self._distrusts_local = live and not reading.timezone
         self._shapes: dict[tuple[str, ...], Shape] = {}
         self._cached_characters = 0

@@ -12,6 +12,7 @@ import msgspec
 
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES, MAX_NAME_LENGTH, MAX_NESTING
 
+from ..names import CODES
 from ..times import epoch_unit, stated_unit
 
 CHUNK_BYTES = 1 << 21
@@ -130,6 +131,13 @@ def number(field: Any) -> float | None:
         except (ValueError, OverflowError):
             return None
     return None
+
+
+def number_or_code(field: Any) -> float | None:
+    """For a field that the user has named, in which such words as buy and sell count too."""
+    if (found := number(field)) is None and type(field) in (str, bool):
+        return CODES.get(str(field).lower())
+    return found
 
 
 def moment(field: Any, time_format: str | None = None) -> int | float | None:

@@ -19,7 +19,7 @@ from stream_engine.engine.ports import Reading
 from stream_engine.models.settings import MAX_CHANNELS
 
 from .. import names
-from .payloads import TIME_OF_DAY, Fields, Refused, moment, number
+from .payloads import TIME_OF_DAY, Fields, Refused, moment, number, number_or_code
 
 Ids = tuple[tuple[str, ...], ...]  # of each thing that a message names
 Kind = Literal["device", "id", "name", "place"]
@@ -238,6 +238,7 @@ class Shape:
             self._channels = {name: name for name in names.without_rest_of_bar(rest)}
         extra = {field: as_operand(name) for field, name in operands.items() if field not in self._channels}
         self.columns = self._channels | extra | inputs  # by field
+        self.named = {*chosen, *operands}
         self.doubtful = [
             name for name in rest if name != self.time and (names.may_be_clock(name) or name == self.stamp)
         ]
@@ -258,7 +259,9 @@ class Shape:
         numbers = {}
         for field, name in self.columns.items():
             value = fields[field]
-            if (type(value) is float or (value := number(value)) is not None) and isfinite(value):
+            if type(value) is not float:
+                value = number_or_code(value) if field in self.named else number(value)
+            if value is not None and isfinite(value):
                 numbers[name] = value
 
         for name in self.numbered_things:

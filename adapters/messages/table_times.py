@@ -72,6 +72,7 @@ def _spell_out(cells: list[Any], times: list[Any], zone: Any, reading: Reading) 
         places = [n for n, count in counts.items() if abs(count) < _YEAR_2200]
         utc = np.array([counts[n] for n in places], np.int64) * 10**6
     elif not reading.timezone and (places := [n for n, time in enumerate(times) if type(time) is Local]):
+        zone = reading.session_zone if zone is None else zone
         utc = _in_utc(np.array([times[n] for n in places], np.int64), zone)
     else:
         return

@@ -59,7 +59,7 @@ def make_plan(table: Table, reading: Reading) -> Plan:
         )
     zones = Zones()
     if time and time.spelling.local:
-        zones = Zones(reading.timezone) if reading.timezone else stated_zones(table, time)
+        zones = Zones(reading.timezone) if reading.timezone else stated_zones(table, time, reading)
     free = [column for column in free if not (time and column in time.columns) and not states_zone(column)]
     times = table.sampled(time.spelling.sql if time else "NULL")
 
@@ -73,6 +73,8 @@ def make_plan(table: Table, reading: Reading) -> Plan:
     for column in (*free, *channels, *inputs) if keys else ():
         column.take_units_by_key(table, keys)
     operands = chosen("--input", reading.operands)
+    for column in (*channels, *inputs, *operands):
+        column.take_codes()
     numbers = _with_numbers(table, free, [*channels, *inputs], keys, decimal)
     numbers += _with_numbers(table, [], [c for c in operands if c not in numbers], keys, decimal)
     for column in (*channels, *inputs, *operands):

@@ -8,6 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
+from stream_engine.engine.ports import Reading
+
 from .. import names
 from .clock import TimeColumn
 from .table import Column, Table
@@ -53,7 +55,7 @@ class Zones(NamedTuple):
     by_cell: Mapping[str, tzinfo] = {}
 
 
-def stated_zones(table: Table, time: TimeColumn) -> Zones:
+def stated_zones(table: Table, time: TimeColumn, reading: Reading) -> Zones:
     """The times' own header comes first. Then an offset, since a zone beside it may only give the place."""
     headed = [zone for column in time.columns if (zone := _in_text(column.name))]
     above = sorted(_above(table), key=lambda statement: not _OFFSET_LABEL.fullmatch(statement[0]))
@@ -70,6 +72,10 @@ def stated_zones(table: Table, time: TimeColumn) -> Zones:
         if known:
             break
     zone = next(filter(None, headed + [_zone(*pair) for pair in beside + above]), None)
+    if zone is None and not varied.column and (assumed := reading.session_zone):
+        text = f"The times name no zone, so they are read in the session's, {assumed}"
+        table.remarks.note("zone", f"{text}; --timezone overrides that.")
+        return Zones(assumed)
     if zone is None and (unknown := [text for label, text in beside + above if label]):
         text = f"The zone {unknown[0][:40]!r} is unknown or ambiguous, so UTC is taken; add --timezone."
         table.remarks.note("zone", text)

@@ -12,7 +12,7 @@ import duckdb
 from stream_engine.engine.batch import Remarks
 from stream_engine.engine.ports import Reading
 
-from ..names import words
+from ..names import CODES, words
 from .database import connect, literal, literals, path_sql, scratch_folder
 from .layout import COMPRESSIONS, Layout, NoRows, find_layout, open_bytes, scan
 from .numbers import (
@@ -47,6 +47,7 @@ class Column:
         self.text = f"trim(c{index}::VARCHAR)"
         self._native = native
         self._units: tuple[Column, Scale] | None = None
+        self._coded = False
         self._by_key = False  # each key keeps to one unit, which need not be that of the others
 
     @cached_property
@@ -78,6 +79,10 @@ class Column:
         if words(other.name)[-1:] in (("unit",), ("units",)) and (scale := scale_of_column(other.filled)):
             self._units = other, scale
 
+    def take_codes(self) -> None:
+        """If it holds such words as buy and sell, read them as numbers."""
+        self._coded = sum(cell.lower() in CODES for cell in self.filled) > 0.9 * len(self.filled)
+
     def take_units_by_key(self, table: "Table", keys: list["Column"]) -> None:
         if self.scale or self._degrees:
             own = list(self.scale.factors) if self.scale else [str(self._degrees)]
@@ -94,13 +99,16 @@ class Column:
 
     @property
     def numeric(self) -> bool:
-        return self._share_of_numbers >= 0.5
+        return self._coded or self._share_of_numbers >= 0.5
 
     @property
     def has_numbers(self) -> bool:
         return self._share_of_numbers > 0
 
     def number(self, decimal: str) -> str:
+        if self._coded:
+            cases = " ".join(f"WHEN {literal(word)} THEN {code}" for word, code in CODES.items())
+            return f"(CASE lower({self.text}) {cases} END)::DOUBLE"
         if self.scale:
             figure, suffix = split_sql(self.text)
             factors = {"": 1.0, **(self.scale.others if self._by_key else {}), **self.scale.factors}

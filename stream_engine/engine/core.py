@@ -17,7 +17,7 @@ from .durations import DAY
 from .future import FutureInputs
 from .keys.cache import KeyCache, Load
 from .keys.model import KeyModel, Update, learn_all
-from .keys.series import FORECASTS_AT_ONCE, Series, note_absent
+from .keys.series import FORECASTS_AT_ONCE, Series, note_columns
 from .limits import Capacity
 from .plan import Plan, spellings
 from .records import Records
@@ -78,7 +78,7 @@ class Engine:
                 updates.append((series.model, update))
                 self.keys.reserve(series)
                 if update.first_seq == 1:
-                    note_absent(self.plan, series.key, update.channels + update.inputs, batch.remarks)
+                    note_columns(self.plan, series.key, update, batch.remarks)
                     if "totals" in series.model.stages and np.isnan(update.steps.times[0]):
                         batch.remarks.note(
                             "total", f"Key {series.key!r} has no times, so no totals; see --time."

@@ -33,6 +33,11 @@ def parse_duration(option: str, text: str) -> int:
     return int(total)
 
 
+def in_weeks(text: str) -> bool:
+    """Whether a duration is written in weeks or a longer unit, and so includes their weekends."""
+    return bool(re.search(r"\d ?(w|W|mo|y)", text))
+
+
 def duration_text(nanoseconds: int) -> str:
     for unit, length in _UNITS.items():
         if nanoseconds % length == 0 and unit != "w":

@@ -16,7 +16,7 @@ from ..errors import UsageError
 from ..models.settings import MAX_HORIZON, MAX_WINDOW, Bounds, Settings, check_choice, check_count
 from .alerts.rules import Alert, Silent, parse_alerts
 from .derived import Selection
-from .durations import DAY, HOUR, MINUTE, MONTH, SECOND, duration_text, parse_duration
+from .durations import DAY, HOUR, MINUTE, MONTH, SECOND, duration_text, in_weeks, parse_duration
 from .expressions import Formula
 from .learner import Family, own_family
 from .limits import MIB, Capacity, default_memory
@@ -175,6 +175,12 @@ class Plan(Struct, frozen=True):
         return any(rule.bars and rule.bars.span for rule in self.rules)
 
     @property
+    def session_zone(self) -> str | None:
+        """The zone of the keys' sessions, if they have but one."""
+        zones = {rule.session.zone for rule in self.rules if rule.session}
+        return zones.pop() if len(zones) == 1 else None
+
+    @property
     def merges(self) -> bool:
         """Whether only a batch's ticks matter, so that batches can be forecast as one."""
         return len(set(self.selections)) < 2 and self.heartbeat is None and not self.options.future
@@ -242,6 +248,7 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
     horizon, every = str(options.horizon), options.every
     span = None if horizon.lstrip("-").isdecimal() else parse_duration("--horizon", horizon)
     step = None if every in ("auto", "tick") else parse_duration("--every", every)
+    session = None if options.session is None else Session.parse(options.session, options.timezone)
     bars = None
     if span and every == "tick":
         raise UsageError("--every tick has no length; give --horizon as a number of ticks.")
@@ -251,9 +258,10 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
         bars = _bars(options, *choose_step(span, spacing), span)
     elif options.agg or options.fill or options.stale:
         raise UsageError("--agg, --fill and --stale apply to bars; add --every, such as --every 1m.")
-    session = None if options.session is None else Session.parse(options.session, options.timezone)
-    if bars and bars.step <= DAY:
-        bars = replace(bars, session=session)
+    if session and bars and bars.step <= DAY:
+        if span and in_weeks(horizon):
+            span = round(span / DAY * 5 / 7) * DAY or DAY
+        bars = replace(bars, session=session, span=bars.span and span)
     steps = bars.steps(span) if span and bars else int(horizon)
     if span and steps > MAX_HORIZON:
         raise UsageError(f"--horizon {horizon} is over {MAX_HORIZON:,} steps of {every}; lengthen --every.")

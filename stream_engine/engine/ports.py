@@ -40,6 +40,7 @@ class Reading(Struct, frozen=True):
     decimal: str | None = None
     encoding: str = "utf-8"
     timezone: str | None = None
+    session_zone: str | None = None  # for times that name no zone, if neither `timezone` nor their file does
     name: str | None = None  # the key of a file that has no key column
     subscribe: tuple[str, ...] = ()
     items: str | None = None

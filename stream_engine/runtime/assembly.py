@@ -87,6 +87,7 @@ def reading_for(options: ColumnOptions, plan: Plan) -> Reading:
         decimal=options.decimal,
         encoding=options.encoding,
         timezone=options.timezone,
+        session_zone=plan.session_zone,
         name=options.name,
         subscribe=feed.subscribe,
         items=options.items,

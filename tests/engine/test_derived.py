@@ -274,3 +274,21 @@ def test_backtest_scores_a_derived_input_against_none(tmp_path):
     helped, alone = (model["overall"]["skill"] for model in channel["models"])
     assert channel["channel"] == "z"
     assert helped > 0.7 > alone
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "jsonl", "json"])
+@pytest.mark.parametrize(
+    ("words", "flow"), [(("buy", "sell"), "side"), (("B", "S"), "side"), ((True, False), "(2*side-1)")]
+)
+def test_a_trades_side_may_be_a_word(tmp_path, kind, words, flow):
+    frame, path = trades(), tmp_path / f"trades.{kind}"
+    bought = np.random.default_rng(1).random(len(frame)) < 0.5
+    frame["side"] = np.where(bought, *words)
+    if "json" in kind:
+        frame.to_json(path, orient="records", date_format="iso", lines=kind == "jsonl")
+    else:
+        getattr(frame, f"to_{kind}")(path, index=False)
+    done = run("run", path, "--every", "5m", "--model", "naive", "--value", f"flow=sum({flow}*size)")
+    wanted = (frame["size"] * np.where(bought, 1, -1)).set_axis(frame["time"]).resample("5min").sum()
+    assert observed(records_in(done.stdout)) == [{"flow": each} for each in wanted]
+    assert "there are channels 'flow'" in done.stderr

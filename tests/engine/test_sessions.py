@@ -115,3 +115,29 @@ def test_daily_closes_get_no_weekends_or_holidays(options, tmp_path):
 def test_other_daily_keys_keep_their_weekends(days):  # day 0 is a Wednesday
     found = table(engine_for(every="1d", model="naive"), series(86400 * np.array(days), days, end=True))
     assert (np.diff(found.time[-25:]) == 86400).all()
+
+
+@pytest.mark.parametrize(("horizon", "days"), [("7d", 7), ("1w", 5), ("2 weeks", 10), ("1mo", 22)])
+def test_a_week_has_five_sessions(horizon, days):
+    assert market(horizon=horizon, every="1d").plan.horizon == days
+
+
+@pytest.mark.parametrize(
+    ("name", "clock", "options", "first"),
+    [
+        ("a.csv", "time", [], 570),
+        ("a.jsonl", "time", [], 570),
+        ("a.json", "time", [], 570),
+        ("a.csv", "time (UTC)", [], 870),
+        ("a.csv", "time", ["--timezone", "Europe/Rome"], 930),
+    ],
+)
+def test_times_with_no_zone_are_in_that_of_the_session(tmp_path, name, clock, options, first):
+    times = pd.date_range("2024-03-06", periods=1440, freq="min").strftime("%F %T")
+    frame, path = pd.DataFrame({clock: times, "price": np.arange(1440) + 0.5}), tmp_path / name
+    lines = name.endswith("l")
+    path.write_text(
+        frame.to_csv(index=False) if "csv" in name else frame.to_json(None, orient="records", lines=lines)
+    )
+    record = records_in(run("run", path, "--session", HOURS, "--model", "naive", *options).stdout)[0]
+    assert (record["time"], record["channels"]["price"]["observed"]) == ("2024-03-06T14:30:00Z", first + 0.5)

@@ -329,9 +329,11 @@ def _describe(channels: Names, inputs: Names) -> str:
     return f"channels {quoted(channels)}" + (f" and inputs {quoted(inputs)}" if inputs else "")
 
 
-def note_absent(plan: Plan, key: str, names: Names, remarks: Remarks) -> None:
-    """Name what the options ask for and the key's first step lacks, as it may be misspelt."""
-    members = plan.members(key)
+def note_columns(plan: Plan, key: str, first: Update, remarks: Remarks) -> None:
+    """Name what the options make of a key's first step, and what it lacks, as that may be misspelt."""
+    members, names = plan.members(key), first.channels + first.inputs
+    if plan.selections:
+        remarks.note("made", f"With derived columns, there are {_describe(first.channels, first.inputs)}.")
     operands = tuple(
         name for selection in plan.selections for made in selection.defined for name in made.operands
     )

@@ -16,7 +16,7 @@ from ..durations import DAY, HOUR, MINUTE, SECOND
 
 _CLOCK = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _SESSION = re.compile(rf"{_CLOCK} ?[-–] ?{_CLOCK}(?: +(\S+))?")
-_OUTSIDE = "tick skipped: outside --session; a time that names no zone is read in --timezone"
+_OUTSIDE = "tick skipped: outside --session"
 _UNDATED = "tick skipped: it has no time, which --session needs; see --time"
 
 
