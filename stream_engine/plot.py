@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from .numerics.arrays import Floats
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 12, 10, 24
+_LETTER, _NARROWEST = 7, 230  # pixels: a label's letter, and the axes on a phone
+_SPARE = ' class="spare"'
 
 
 class Plot:
@@ -26,23 +28,27 @@ class Plot:
         self._marks: list[str] = []
 
     def x_axis(self, labels: Iterable[tuple[float, str]]) -> None:
-        before = -math.inf
+        """Labels that would collide are dropped. Those with no room on a phone have the class `spare`."""
+        before = needed = -math.inf
         for x, label in labels:
-            if (place := float(self._x(x))) - before < 7 * len(label):  # dropouts can bunch them up
+            share, length = float(_share(x, self._xs)), _LETTER * len(label)
+            if (share - before) * (self._width - _LEFT - _RIGHT) < length:
                 continue
-            before = place
-            anchor = "end" if place > self._width - 4 * len(label) else "middle"
+            spare = min(share - needed, 2 * (1 - share + _RIGHT / _NARROWEST)) * _NARROWEST < length
+            before, needed = share, needed if spare else share
+            anchor = "end" if self._x(x) > self._width - length / 2 else "middle"
             self._axes.append(
-                f'<text x="{place:.0f}" y="{self._height - 6}" text-anchor="{anchor}">{escape(label)}</text>'
+                f'<text{_SPARE * spare} x="{share:.1%}" y="100%" dy="{_BOTTOM - 6}" text-anchor="{anchor}">'
+                f"{escape(label)}</text>"
             )
 
     def y_axis(self, spell: Callable[[float], str] | None = None) -> None:
         for y in round_numbers(*self._ys, 4):
-            place, label = float(self._y(y)), spell(y) if spell else f"{y:z,.10g}"
-            squeeze = f' textLength="{_LEFT - 8}" lengthAdjust="spacingAndGlyphs"' * (len(label) > 8)
+            place, label = f"{1 - _share(y, self._ys):.1%}", spell(y) if spell else f"{y:z,.10g}"
+            squeeze = f' textLength="{_LEFT - 8}" lengthAdjust="spacingAndGlyphs"' * (len(label) > 7)
             self._axes.append(
-                f'<path class="grid" d="M{_LEFT} {place:.0f}H{self._width - _RIGHT}"/>'
-                f'<text x="{_LEFT - 7}" y="{place + 4:.0f}" text-anchor="end"{squeeze}>{label}</text>'
+                f'<line class="grid" x2="100%" y1="{place}" y2="{place}"/>'
+                f'<text x="-7" y="{place}" dy="4" text-anchor="end"{squeeze}>{label}</text>'
             )
 
     def line(self, xs: ArrayLike, ys: ArrayLike, style: str, tip: str = "") -> None:
@@ -64,13 +70,18 @@ class Plot:
         self.band([start, end], [self._ys[0]] * 2, [self._ys[1]] * 2, "shade", tip)
 
     def svg(self, label: str) -> str:
+        """At its own size."""
+        place = f'x="{_LEFT}" y="{_TOP}" width="{self._width - _LEFT - _RIGHT}"'
+        return f'<svg viewBox="0 0 {self._width} {self._height}">{self.fluid(label, place)}</svg>'
+
+    def fluid(self, label: str, place: str = 'width="100%"') -> str:
+        """The marks stretch to any width, and the labels keep their size. They hang outside the picture."""
         width, height = self._width - _LEFT - _RIGHT, self._height - _TOP - _BOTTOM
         # An inner picture clips the marks to the axes.
-        box = f"{_LEFT} {_TOP} {width} {height}"
-        area = f'x="{_LEFT}" y="{_TOP}" width="{width}" height="{height}" viewBox="{box}"'
+        marks = f'<svg viewBox="{_LEFT} {_TOP} {width} {height}" preserveAspectRatio="none">'
         return (
-            f'<svg viewBox="0 0 {self._width} {self._height}" role="img" aria-label="{escape(label)}">'
-            f"{''.join(self._axes)}<svg {area}>{''.join(self._marks)}</svg></svg>"
+            f'<svg {place} height="{height}" style="overflow:visible" role="img" '
+            f'aria-label="{escape(label)}">{"".join(self._axes)}{marks}{"".join(self._marks)}</svg></svg>'
         )
 
     def _mark(self, path: str, style: str, tip: str) -> None:

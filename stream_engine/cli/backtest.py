@@ -12,8 +12,9 @@ from ..engine.options import BacktestOptions
 from ..errors import StreamEngineError, UsageError
 from ..evaluation.alerts import alert_sentence, occasions_table
 from ..evaluation.report import CHARTED, is_report, render
-from ..evaluation.results import ChannelResults, Table, caption, comparison_table, tables
-from ..evaluation.summary import LISTED, Backtest, gather, is_many, pooled_tables
+from ..evaluation.results import ChannelResults
+from ..evaluation.summary import LISTED, Backtest, gather, is_many, pooled_tables, traces_of
+from ..evaluation.tables import Table, caption, comparison_table, tables
 from ..evaluation.trial import Trial, trials
 from ..runtime.pipeline import Pipeline
 from ..runtime.stats import RunStats, SilentStats
@@ -49,7 +50,7 @@ def run_backtest(
     found = gather(planned, json or report is not None)
     try:
         if report:
-            _write(report, render(found, first.scorer.traces, [Path(file).name for file in files]))
+            _write(report, render(found, traces_of(found, planned), [Path(file).name for file in files]))
     finally:  # a page that cannot be written must not cost the results too
         if json:
             sys.stdout.buffer.write(msgspec.json.encode(found) + b"\n")
@@ -107,11 +108,12 @@ def _of_channels(channels: Sequence[ChannelResults]) -> Iterator[str]:
     for channel in channels:
         for result in channel.models:
             yield f"{channel.title}, model {result.label} ({caption(channel)})"
-            for table in tables(result).values():
+            for table in tables(channel, result).values():
                 yield from _aligned(table)
         if len(channel.models) > 1:
-            yield f"{channel.title}, side by side"
-            yield from _aligned(comparison_table(channel))
+            title, table = comparison_table(channel)
+            yield f"{channel.title}, {title.lower()}"
+            yield from _aligned(table)
     for channel in channels:
         yield f"{channel.title}: {channel.conclusion}"
 

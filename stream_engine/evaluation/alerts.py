@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from statistics import median
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,7 @@ from ..engine.durations import SECOND
 from ..engine.ports import Sink
 from ..engine.records import Records
 from ..errors import counted
+from .trace import AlertMarks
 
 _LISTED = 20  # occasions of one rule, in a table
 
@@ -55,6 +57,7 @@ class _Moment(NamedTuple):
     seq: int
     clock: float  # as in `Occasion.warning`
     time: Time
+    channel: str | None = None  # of an event that is about one
 
 
 class _Track:
@@ -144,7 +147,23 @@ class AlertScorer(Sink):
             else:
                 clock = event.seq if time is None else time
             if track := self._tracks_of(event.key).get(event.alert):
-                track.changes.append(_Moment(event.seq, clock, time))
+                track.changes.append(_Moment(event.seq, clock, time, event.channel))
+
+    def marks(self, key: str, channel: str) -> list[AlertMarks]:
+        """Of the alerts that watch that channel."""
+        return [
+            AlertMarks(
+                name,
+                track.limit.level if track.limit else math.nan,
+                [
+                    (fired.seq, resolved and resolved.seq)
+                    for fired, resolved in zip_longest(track.changes[::2], track.changes[1::2])
+                    if fired.channel in (channel, None)
+                ],
+            )
+            for name, track in self._tracks.get(key, {}).items()
+            if not track.limit or columns_for(track.limit, key, [channel])
+        ]
 
     def results(self) -> list[AlertResults]:
         tracks: dict[str, list[_Track]] = defaultdict(list)
@@ -204,12 +223,15 @@ def _span(length: float | None, found: AlertResults) -> str:
     return text if length > 0 else f"{text} late"
 
 
-def occasions_table(found: AlertResults, most: int = _LISTED) -> list[list[str]]:
+def occasions_table(
+    found: AlertResults, most: int = _LISTED, spell: Callable[[str, Time], str] = lambda _, time: str(time)
+) -> list[list[str]]:
+    """`spell` is given a key and one of its times."""
     checked = found.hits is not None
     rows = [["key", "fired", "resolved", *["crossed", "warning time", "outcome"] * checked]]
     for one in found.occasions[:most]:
         fired, resolved, crossed = (
-            "-" if t is None else str(t) for t in (one.fired, one.resolved, one.crossed)
+            "-" if t is None else spell(one.key, t) for t in (one.fired, one.resolved, one.crossed)
         )
         outcome = "again" if one.outcome == "fired" else one.outcome
         rows.append([one.key, fired, resolved, *[crossed, _span(one.warning, found), outcome] * checked])

@@ -1,15 +1,29 @@
-"""What a backtest found on each channel: as `--json` prints it, in plain words, and as tables of text."""
+"""What a backtest found on each channel: as `--json` prints it, and in plain words."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from ..engine.batch import Remarks
-from .risk import TAILS, Breaches, Risk, RiskCard, find_breaches, measure_risk, thinned
-from .scorecard import CONFIDENCE, Interval, Score, Scorecard, find_season, measure, ratio
+from ..engine.durations import DAY, HOUR, MINUTE, MONTH, SECOND
+from ..engine.timing.joins import joined_name
+from .risk import TAILS, Breaches, Risk, RiskCard, find_breaches, measure_risk
+from .scorecard import (
+    CONFIDENCE,
+    COUNT,
+    ERROR,
+    Interval,
+    Score,
+    Scorecard,
+    find_season,
+    measure,
+    ratio,
+    skill_interval,
+)
 from .seasonal import CYCLES
 from .totals import TotalScore
 from .trial import Name, Trial
@@ -17,10 +31,9 @@ from .trial import Name, Trial
 _NEGLIGIBLE = 0.0005  # a skill that rounds to 0.0%
 _MODEST = 0.1  # if the interval allows more skill than this, the history has not ruled it out
 _WANDERING = 0.05  # a positive series with no season and less skill than this is taken for a price
+_NAMED = 3  # related series; more are counted
 
 Verdict = Literal["better", "worse", "noise", "constant", "too_few"]
-
-Table = list[list[str]]  # the first row is the heading
 
 LAST_VALUE = "the last value"
 _SEASONS = {
@@ -47,6 +60,21 @@ def percent(share: float, sign: str = "") -> str:
 
 def interval(ends: Interval | None) -> str:
     return " to ".join(percent(end, "+") for end in ends or [math.nan])
+
+
+def time_ahead(steps: float, spacing: float) -> str:
+    """As in 45m, 1h 30m, 2d 6h or 3mo. `spacing` is a step's seconds."""
+    months = spacing * SECOND / MONTH
+    if months > 0.95 and abs(months - round(months)) < 0.05:
+        return f"{steps * round(months):g}mo"
+    seconds = steps * spacing
+    if seconds < 59.5:
+        return f"{seconds:.3g}s" if seconds >= 1 else f"{1000 * seconds:.3g}ms"
+    left, parts = round(seconds) * SECOND, []
+    for unit, length in (("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", SECOND)):
+        count, left = divmod(left, length)
+        parts += [f"{count}{unit}"] * bool(count)
+    return " ".join(parts[:2])
 
 
 class Contest(NamedTuple):
@@ -79,14 +107,24 @@ class Result(Struct):
     risk: Risk | None  # only a price has it
     foreseen: int | None  # how many forecasts were scored, if `--future` made them a sample
     totals: TotalScore | None  # with `--total`
+    related: tuple[str, ...]  # the inputs and joined keys that it had, or that were withheld if `alone`
 
     @property
     def label(self) -> str:
-        return label(self.model, self.alone)
+        return label(self.model, self.alone, self.related)
 
 
-def label(model: str, alone: bool) -> str:
-    return f"{model} without related" if alone else model
+def label(model: str, alone: bool, related: Sequence[str]) -> str:
+    return f"{model} without {_listed(related)}" if alone else model
+
+
+def _listed(related: Sequence[str]) -> str:
+    if not related:
+        return "related series"
+    *names, last = (
+        related if len(related) <= _NAMED else [*related[: _NAMED - 1], f"{len(related) - _NAMED + 1:,} more"]
+    )
+    return f"{', '.join(names)} and {last}" if names else last
 
 
 class ChannelResults(Struct):
@@ -99,14 +137,35 @@ class ChannelResults(Struct):
     conclusion: str
     models: list[Result]
     quantiles: tuple[float, ...]  # of the pinball loss
+    step: float | None  # its length in seconds, if it has one
+    timezone: str
+    best: str | None  # of several models, the one with the least error
 
     @property
     def title(self) -> str:
         return f"{self.key} / {self.channel}"
 
+    @property
+    def leader(self) -> Result:
+        """The best model's result, or the only one's."""
+        return next((result for result in self.models if result.model == self.best), self.models[0])
+
+    def ahead(self, steps: float) -> str:
+        """In time, if a step has a length."""
+        return time_ahead(steps, self.step) if self.step else f"{steps:g} step{'s' * (steps != 1)}"
+
+
+_Scored = tuple[Result, Scorecard]
+
 
 def gather_channels(trials: Sequence[Trial], weighed: bool) -> list[ChannelResults]:
-    found: dict[Name, list[Result]] = defaultdict(list)
+    first, found = trials[0], defaultdict[Name, list[_Scored]](list)
+    clocks, related = {}, {}
+    for key, channel in first.scorer.cards:
+        series = first.engine.keys.look(key, Remarks())
+        clocks[key] = series.describe_clock() if series else "a single record"
+        others = (member for member in first.plan.members(key) if not _is_of(member, channel))
+        related[key, channel] = (*(series.inputs if series else ()), *others)
     for trial in trials:
         weights = {
             (key, channel.name): channel.weights
@@ -116,7 +175,7 @@ def gather_channels(trials: Sequence[Trial], weighed: bool) -> list[ChannelResul
         }
         for name, card in trial.scorer.cards.items():
             overall, steps = measure(card)
-            season, mix = _name_season(card), weights.get(name, {})
+            season, mix = name_season(card), weights.get(name, {})
             baseline = season if season and contest(overall).seasonal else LAST_VALUE
             risks, sample = trial.scorer.risks[name], trial.scorer.foresights.get(name[0])
             result = Result(
@@ -125,15 +184,32 @@ def gather_channels(trials: Sequence[Trial], weighed: bool) -> list[ChannelResul
                 measure_risk(risks) if _is_price(overall, risks) else None,
                 len(sample.seqs) if sample else None,
                 totals.score() if (totals := trial.scorer.totals.get(name)) else None,
+                related.get(trial.name(*name), ()),
             )
-            found[trial.name(*name)].append(result)
-    first, channels = trials[0], []
+            found[trial.name(*name)].append((result, card))
+    channels = []
     for key, channel in first.scorer.cards:
-        series, results = first.engine.keys.look(key, Remarks()), found[key, channel]
-        level, quantiles = first.plan.rule(key).settings.level, first.scorer.quantiles(key)
-        clock = series.describe_clock() if series else "a single record"
-        channels.append(ChannelResults(key, channel, level, clock, _conclude(results), results, quantiles))
+        scored, settings = found[key, channel], first.plan.rule(key).settings
+        ranked, results = _ranked(scored), [result for result, _ in scored]
+        channels.append(
+            ChannelResults(
+                *(key, channel, settings.level, clocks[key], _conclude(scored, ranked), results),
+                *(first.scorer.quantiles(key), first.scorer.spacings.get(key), settings.timezone or "UTC"),
+                best=ranked[0][0].model if len(ranked) > 1 else None,
+            )
+        )
     return channels
+
+
+def _is_of(member: str, channel: str) -> bool:
+    """Whether a joined key's channel came from that member."""
+    return channel == member or channel.startswith(joined_name(member, ""))
+
+
+def _ranked(scored: list[_Scored]) -> list[_Scored]:
+    """The models as they were asked for, the best first; of those that can be judged."""
+    judged = [each for each in scored if not each[0].alone and each[0].verdict not in ("constant", "too_few")]
+    return sorted(judged, key=lambda each: -each[0].overall.skill)
 
 
 def _is_price(score: Score, risks: RiskCard) -> bool:
@@ -141,7 +217,7 @@ def _is_price(score: Score, risks: RiskCard) -> bool:
     return wanders and risks.positive and set(TAILS) <= set(risks.levels.tolist())
 
 
-def _name_season(card: Scorecard) -> str | None:
+def name_season(card: Scorecard) -> str | None:
     cycle = find_season(card)
     return None if cycle is None else _SEASONS[CYCLES[cycle]].format(card.period)
 
@@ -168,24 +244,36 @@ def owed_to_spikes(score: Score) -> bool:
     return not (rest >= score.skill / 2 or (low > 0 and rest >= _NEGLIGIBLE))
 
 
-def _conclude(results: list[Result]) -> str:
-    alone = {result.model: result.overall for result in results if result.alone and result.overall.count}
-    asked, sentences = [result for result in results if not result.alone], []
-    for result in asked:
-        sentences.append(_sentence(result.model if len(asked) > 1 else "The forecast", result))
-        if result.verdict in ("constant", "too_few"):
-            break
-        if result.risk and result.risk.verdict != "too_few":
-            sentences.append(_risk_sentences(result, result.risk))
-        if without := alone.get(result.model):
-            helped, unhelped = (percent(_skill(each, result), "+") for each in (result.overall, without))
-            sentences.append(f"Its skill is {helped} with the related series, and {unhelped} without.")
+def _conclude(scored: list[_Scored], ranked: list[_Scored]) -> str:
+    """Only the best model is described; the tables have the rest."""
+    if not ranked:
+        return _sentence("The forecast", scored[0][0])
+    (result, card), several = ranked[0], any(other.model != ranked[0][0].model for other, _ in scored)
+    sentences = [_sentence(result.model if several else "The forecast", result)]
+    if len(ranked) > 1:
+        second, other = ranked[1]
+        gap = _difference(card, other, f"{second.model}'s")
+        sentences.append(f"It is the best of {len(ranked)} models: its error is {gap}.")
+    for without, other in scored:
+        if without.alone and without.model == result.model and without.overall.count:
+            gap = _difference(card, other, "without")
+            sentences.append(f"With {_listed(result.related)}, its error is {gap}.")
+    if result.risk and result.risk.verdict != "too_few":
+        sentences.append(_risk_sentences(result, result.risk))
     return " ".join(sentences)
 
 
-def _skill(score: Score, result: Result) -> float:
-    """Against that result's baseline."""
-    return score.skill if result.baseline == LAST_VALUE else score.seasonal_skill
+def _difference(card: Scorecard, other: Scorecard, name: str) -> str:
+    """How the error of one pass compares with that of another, stretch by stretch."""
+    gain = 1 - ratio(*(ratio(*each.sums.sum(axis=0)[[ERROR, COUNT]].tolist()) for each in (card, other)))
+    if not abs(gain) >= _NEGLIGIBLE:
+        return f"the same as {name}"
+    ends = None
+    if card.targets == other.targets:
+        errors = np.column_stack([each.blocks[..., 0].sum(axis=1) for each in (card, other)])
+        ends = skill_interval(errors, card.targets, len(card.sums))
+    doubt = ", which may be noise" * (ends is None or ends[0] <= 0 <= ends[1])
+    return f"{percent(abs(gain))} {'lower' if gain > 0 else 'higher'} than {name}{doubt}"
 
 
 def _sentence(subject: str, result: Result) -> str:
@@ -233,88 +321,3 @@ def _risk_sentences(result: Result, risk: Risk) -> str:
         f"{found}. Its tails are {beside} an EWMA's ({losses}); {rates[0.01]} of values fell below the 1% "
         f"quantile, and {rates[0.99]} rose above the 99%."
     )
-
-
-def steps_table(result: Result) -> Table:
-    heading = ["ahead", "count", "MAE", "RMSE", "pinball", "skill", f"{CONFIDENCE:.0%} interval"]
-    heading += ["seasonal skill"] * bool(result.season)
-    rows = [[*heading, "coverage", "width", "direction", "calls", "ties"]]
-    for score in _shown(result):
-        calls = score.direction
-        rows.append(
-            [
-                *(str(score.step or "all"), f"{score.count:,}", figure(score.mae), figure(score.rmse)),
-                *(figure(score.pinball), percent(score.skill, "+"), interval(score.skill_interval)),
-                *[percent(score.seasonal_skill, "+")] * bool(result.season),
-                *(percent(score.coverage), figure(score.width)),
-                *(percent(calls.hit_rate), f"{calls.hits + calls.misses:,}", f"{calls.ties:,}"),
-            ]
-        )
-    return rows
-
-
-def breaches_table(result: Result) -> Table:
-    """Each quantile, at the nearest step and at the farthest."""
-    steps = dict.fromkeys([1, len(result.steps)])
-    heading = ["quantile", "expected"]
-    for step in steps:
-        heading += [f"breaches at {step}", "rate", "Kupiec p", "Christoffersen p"]
-    rows: dict[float, list[str]] = {}
-    for each in {(b.quantile, b.step): b for b in result.breaches if b.step in steps}.values():
-        row = rows.setdefault(each.quantile, [f"{each.quantile:g}", percent(each.expected)])
-        row += [f"{each.breaches:,}", percent(each.rate), *map(_p_value, (each.kupiec, each.christoffersen))]
-    return [heading, *(rows[quantile] for quantile in sorted(rows))]
-
-
-def _p_value(p: float) -> str:
-    return "-" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def risk_table(risk: Risk) -> Table:
-    rows = [["risk ahead", "tail pinball", "EWMA's", "ratio", "QLIKE", "EWMA's", "constant's"]]
-    for each in risk.steps:
-        losses = each.pinball, each.ewma_pinball, ratio(each.pinball, each.ewma_pinball)
-        rows.append(
-            [str(each.step), *map(figure, (*losses, each.qlike, each.ewma_qlike, each.constant_qlike))]
-        )
-    return rows
-
-
-def totals_table(score: TotalScore) -> Table:
-    errors = score.rmse, score.naive_rmse, ratio(score.rmse, score.naive_rmse), score.bias
-    return [
-        ["totals", "RMSE", "last period's", "ratio", "bias", "coverage", "width"],
-        [f"{score.count:,}", *map(figure, errors), percent(score.coverage), figure(score.width)],
-    ]
-
-
-def tables(result: Result) -> dict[str, Table]:
-    """By their titles."""
-    found = {"Each step ahead": steps_table(result)}
-    if result.overall.count:
-        found["Breaches of each quantile"] = breaches_table(result)
-    if result.risk:
-        found["Risk, on returns in percent"] = risk_table(result.risk)
-    if result.totals:
-        found["The next period's total"] = totals_table(result.totals)
-    return found
-
-
-def comparison_table(channel: ChannelResults) -> Table:
-    """Each model's skill, side by side."""
-    rows = [["skill ahead", *(result.label for result in channel.models)]]
-    for scores in zip(*map(_shown, channel.models), strict=True):
-        rows.append([str(scores[0].step or "all"), *(percent(score.skill, "+") for score in scores)])
-    return rows
-
-
-def caption(channel: ChannelResults) -> str:
-    season = channel.models[0].season
-    against = f"; seasonal skill is against {season}" if season else ""
-    if foreseen := channel.models[0].foreseen:
-        against += f"; scored on {foreseen:,} forecasts that knew the --future inputs"
-    return f"{channel.clock}; intervals aim to cover {100 * channel.level:.6g}%{against}"
-
-
-def _shown(result: Result) -> list[Score]:
-    return [*(result.steps[step - 1] for step in thinned(len(result.steps))), result.overall]

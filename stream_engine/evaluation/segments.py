@@ -31,6 +31,8 @@ class Segment(NamedTuple):
     quantiles: Floats  # (records, horizon, quantiles)
     stds: Floats | None  # (records, horizon), if moments were forecast; NaN until ready
     layout: Layout
+    first_seq: int
+    spacing: float  # the seconds in a step at the end; NaN if steps have no length in time
 
     @property
     def local_times(self) -> Floats | None:
@@ -73,10 +75,11 @@ class Segmenter:
             fans[name] = getattr(forecast, name).transpose(2, 0, 1)
         fans[:, ~forecast.ready] = np.nan
         leaders, quantiles, moments = forecast.model_index.T, forecast.quantiles, forecast.layout.moments
+        shared = forecast.layout, records.first_seq, _spacing(records)
         for c, channel in enumerate(records.channels):
             stds = np.where(forecast.ready[:, None], forecast.std[..., c], np.nan) if moments else None
             own = observed[c], fans[c], leaders[c], quantiles[:, :, c], stds
-            yield Segment(key, channel, records.level, steps, times, *own, forecast.layout)
+            yield Segment(key, channel, records.level, steps, times, *own, *shared)
 
     def _number(self, key: str, times: Times, spacings: Floats, targets: Times | None, horizon: int) -> Ints:
         """Go by the target times that were published: a record's own, or else multiples of its spacing."""
@@ -93,6 +96,15 @@ class Segmenter:
         ahead = None if targets is None else targets[-1:].copy()
         self._places[key] = _Place(int(steps[-1]), times[-1:].copy(), spacings[-1], ahead)
         return steps
+
+
+def _spacing(records: Records) -> float:
+    """Months have no fixed length, but their targets have times."""
+    if records.times.dtype.kind != "M":
+        return np.nan
+    if np.isnan(records.steps[-1]) and records.target_times is not None:
+        return float(np.median(in_seconds(np.diff(records.target_times[-1], prepend=records.times[-1:]))))
+    return float(records.steps[-1])
 
 
 def _follow_targets(moves: Floats, targets: Times, times: Times, spacings: Floats) -> None:

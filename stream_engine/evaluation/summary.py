@@ -9,9 +9,11 @@ from msgspec import Struct
 
 from ..errors import counted
 from .alerts import AlertResults
-from .results import ChannelResults, Result, Table, contest, figure, gather_channels, interval, label, percent
+from .results import ChannelResults, Result, contest, figure, gather_channels, interval, label, percent
 from .scorecard import CONFIDENCE, ratio
-from .trial import Trial
+from .tables import Table
+from .trace import Trace
+from .trial import Name, Trial
 
 FORMAT = 2
 LISTED = 24  # channels; of more, the text gives only the pooled score
@@ -32,6 +34,7 @@ class Pooled(Struct):
     coverage: float
     breach_rates: dict[float, float]  # by quantile, over all steps ahead
     worst: list[tuple[str, str]]  # keys and channels, by skill against the baseline
+    related: tuple[str, ...]  # as in `Result`, over all channels
 
 
 class Backtest(Struct):
@@ -55,6 +58,16 @@ def gather(trials: Sequence[Trial], weighed: bool = True) -> Backtest:
     return Backtest(FORMAT, CONFIDENCE, channels, pooled, trials[0].alert_scorer.results())
 
 
+def traces_of(found: Backtest, trials: Sequence[Trial]) -> dict[Name, Trace]:
+    """Of the channels that were traced, each under its best model, and with its alerts."""
+    by_model, traces = {trial.model: trial.scorer.traces for trial in trials if not trial.alone}, {}
+    for channel in found.channels:
+        if trace := by_model[channel.leader.model].get(name := (channel.key, channel.channel)):
+            trace.alerts = trials[0].alert_scorer.marks(*name)
+            traces[name] = trace
+    return traces
+
+
 def _pool(model: str, alone: bool, scored: list[tuple[ChannelResults, Result]]) -> Pooled:
     results = [result for _, result in scored]
     skills = {(channel.key, channel.channel): contest(result.overall).skill for channel, result in scored}
@@ -74,6 +87,7 @@ def _pool(model: str, alone: bool, scored: list[tuple[ChannelResults, Result]]) 
         _mean([result.overall.coverage for result in results]),
         {quantile: _mean(rates[quantile]) for quantile in sorted(rates)},
         sorted(skills, key=skills.__getitem__)[:_WORST],
+        tuple(dict.fromkeys(name for result in results for name in result.related)),
     )
 
 
@@ -96,7 +110,7 @@ def pooled_tables(found: Backtest) -> dict[str, Table]:
         shares = own.coverage, *(own.breach_rates.get(tail, math.nan) for tail in (0.01, 0.99))
         scores.append(
             [
-                *(label(own.model, own.alone), f"{own.channels:,}"),
+                *(label(own.model, own.alone, own.related), f"{own.channels:,}"),
                 *(percent(skill, "+") for skill in (own.skill, own.baseline_skill, own.median_skill)),
                 *map(percent, shares),
                 *(f"{count:,}" for count in (better, noise, worse, own.channels - better - noise - worse)),

@@ -51,6 +51,7 @@ class Scorer(Sink):
         self.cards: dict[Name, Scorecard] = {}
         self.risks: dict[Name, RiskCard] = {}
         self.totals: dict[Name, TotalCard] = {}
+        self.spacings: dict[str, float] = {}  # by key, the latest seconds in a step
         self.foresights = foresights or {}
         self.traces: dict[Name, Trace] = {}
         self._traced, self._plan = traced, plan or Plan()
@@ -75,6 +76,8 @@ class Scorer(Sink):
                 self.risks[name] = RiskCard(horizon, segment.layout.quantiles)
                 if len(self.traces) < self._traced:
                     self.traces[name] = Trace(horizon, segment.key in self.foresights)
+            if segment.spacing > 0:
+                self.spacings[segment.key] = segment.spacing
             card = self.cards[name]
             asked = segment.quantiles[..., : len(card.levels)]
             held = card.add(segment.steps, segment.observed, segment.fans, asked, segment.local_times)
@@ -128,7 +131,7 @@ def trials(files: Sequence[str], options: BacktestOptions, models: Sequence[str]
             (match, dataclasses.replace(own, model=model) if models else own) for match, own in options.keys
         ]
         chosen = dataclasses.replace(options, model=model, keys=tuple(keys))
-        made.append(Trial(files, chosen, False, 0 if made else traced, foresights))
+        made.append(Trial(files, chosen, False, traced, foresights))
         # Only the first pass is watched by alerts.
         options, chosen = (dataclasses.replace(own, alert=(), alerts=()) for own in (options, chosen))
         if options.inputs or options.join:

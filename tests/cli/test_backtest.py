@@ -34,7 +34,7 @@ def test_models_are_compared_side_by_side_and_the_file_is_described_once(prices)
     assert naive["overall"]["count"] == smoothed["overall"]["count"]
     assert naive["overall"]["direction"]["hit_rate"] is None
     assert done.stderr.count("'Close'") == 1
-    assert ["skill", "ahead", *models] in [
+    assert ["skill", "ahead", "time", *models] in [
         line.split() for line in run(*arguments).stdout.decode().splitlines()
     ]
 

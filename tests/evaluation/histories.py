@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from stream_engine.engine.options import BacktestOptions
-from stream_engine.evaluation.summary import gather
+from stream_engine.evaluation.report import CHARTED
+from stream_engine.evaluation.summary import gather, traces_of
 from stream_engine.evaluation.trial import trials
 from stream_engine.runtime.pipeline import Pipeline
 from stream_engine.runtime.stats import RunStats
@@ -27,7 +28,8 @@ def saved(folder, name="history.csv", **columns):
 
 def backtest(path, *models, **options):
     """The results, and the charts' traces."""
-    planned = trials([str(path)], BacktestOptions(**options), models, 24)
+    planned = trials([str(path)], BacktestOptions(**options), models, CHARTED)
     for trial in planned:
-        asyncio.run(Pipeline(trial.sources, trial.engine, [trial.scorer], RunStats()).run())
-    return gather(planned), planned[0].scorer.traces
+        sinks = [trial.scorer, trial.alert_scorer]
+        asyncio.run(Pipeline(trial.sources, trial.engine, sinks, RunStats()).run())
+    return (found := gather(planned)), traces_of(found, planned)

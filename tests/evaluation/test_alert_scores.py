@@ -65,7 +65,7 @@ def test_the_command(tmp_path):
     text = run(*arguments).stdout.decode()
     assert "Alert 'used > 5' would have fired 1 time on 1 key: 1 hit, 0 misses and 0 false alarms." in text
     assert "Alert 'usde > 5' watches no key" in text
-    assert f"<td>&lt;b&gt;</td><td>{stamp(100)}</td>" in Path("r.html").read_text()
+    assert f"<td>&lt;b&gt;</td><td>{stamp(100)[:16].replace('T', ' ')}</td>" in Path("r.html").read_text()
     limit, silent, _ = json.loads(run(*arguments, "--json").stdout)["alerts"]
     assert (limit["hits"], limit["misses"], limit["false_alarms"], limit["warning_time"]) == (1, 0, 0, 0)
     assert (silent["firings"], silent["hits"], silent["occasions"][0]["resolved"]) == (1, None, stamp(651))

@@ -113,10 +113,7 @@ def test_ignoring_spikes_is_not_called_better(tmp_path, size, length):
     assert (naive.overall.skill, naive.verdict) == (0, "noise")
     assert "better" not in [result.verdict for result in others]
     assert "beats" not in walk.conclusion
-    assert (
-        size < 100
-        or "auto is no better than the last value, except that it ignores spikes" in walk.conclusion
-    )
+    assert size < 100 or "is no better than the last value, except that it ignores spikes" in walk.conclusion
     last_value, auto, _ = wave.models
     assert (last_value.verdict, auto.verdict) == ("worse" if last_value.season else "noise", "better")
 
@@ -137,7 +134,8 @@ def test_inputs_are_scored_with_and_without(tmp_path):
     assert repr(alone.overall) == repr(
         backtest(path, value=("level",), horizon=1)[0].channels[0].models[0].overall
     )
-    assert "with the related series" in channel.conclusion
+    gain = 1 - helped.overall.mae / alone.overall.mae
+    assert channel.conclusion.endswith(f"With valve, its error is {gain:.1%} lower than without.")
 
 
 def test_a_join_is_scored_against_its_keys_apart(tmp_path):
