@@ -72,7 +72,7 @@ class _DemoCommand(TyperCommand):
 
 @app.command(cls=_DemoCommand)
 def demo(http: Annotated[str | None, _HTTP] = None) -> None:
-    """Forecast a chaotic system, a sensor and a share price, with no broker or network."""
+    """Forecast chaos, a home's load, a filling disk and a share's risk, with no broker or network."""
     from .demo import run_demo
 
     run_demo(http)

@@ -1,9 +1,10 @@
-"""What a terminal shows while a run lasts: a table of the latest forecasts, and a progress bar."""
+"""What a terminal shows while a run lasts: a table of the latest forecasts, a chart, and a progress bar."""
 
 import math
 import sys
 from collections.abc import Sequence
 
+import numpy as np
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -15,10 +16,15 @@ from ..engine.ports import Sink
 from ..engine.records import Records
 from ..errors import counted
 from ..models.candidates import METHODS
+from ..numerics.arrays import Floats
 from ..runtime.stats import RunStats
 from .console import printable
 
 _MOST_ROWS = 200
+_BRAILLE, _DOTS = 0x2800, np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # each dot's bit in a character
+_SHADES = " ░▒"  # by the number of bands over a character
+_AS_ASCII = str.maketrans({"░": ".", "▒": ":", "╌": "-"} | {chr(_BRAILLE + n): "*" for n in range(256)})
+_LABEL = 6  # characters
 
 
 class LatestForecasts(Sink):
@@ -63,6 +69,43 @@ def _row(records: Records, channel: int) -> list[str]:
 
 def _figure(number: float, form: str = ".6g") -> str:
     return format(number, form) if math.isfinite(number) else "-"
+
+
+def chart(past: Floats, fan: Floats, limit: float, width: int, height: int, *, ascii_only: bool) -> Text:
+    """Values and then their forecast, in characters. `limit` is a level to rule, or NaN.
+
+    `fan` is (steps, the value and then pairs of bounds).
+    """
+    runs = np.vstack([np.repeat(past[:, None], fan.shape[1], axis=1), fan])
+    low, high = np.fmin(runs.min(), limit), np.fmax(runs.max(), limit)
+    # The row of dots that each run reaches at each column's edge, from the top.
+    columns = width - _LABEL - 2
+    steps = np.linspace(0, len(runs) - 1, 2 * columns + 1)
+    line, *bounds = (
+        np.rint((high - np.interp(steps, range(len(runs)), run)) / (high - low) * (4 * height - 1))
+        for run in runs.T
+    )
+    rows = np.arange(4 * height)[:, None]
+    dots = (np.minimum(line[:-1], line[1:]) <= rows) & (rows <= np.maximum(line[:-1], line[1:]))
+    codes = np.einsum("yjxi,ji->yx", dots.reshape(height, 4, columns, 2), _DOTS)
+    middles, now = rows[::4] + 1.5, min(int(np.sum(steps[1::2] < len(past))), columns - 1)
+    depths = np.zeros(codes.shape, int)
+    for lower, upper in zip(bounds[::2], bounds[1::2], strict=True):
+        depths += (upper[1::2] - 1 <= middles) & (middles <= lower[1::2] + 1)
+    ruled = np.rint((high - limit) / (high - low) * (4 * height - 1)) // 4
+    text = Text(no_wrap=True)
+    for y in range(height):
+        label = {0: f"{high:.3g}", height - 1: f"{low:.3g}"}.get(y, "")
+        text.append("\n" * bool(y) + label.rjust(_LABEL) + " ", "dim")
+        for x, code in enumerate(codes[y].tolist()):
+            if x == now:
+                text.append("|" if ascii_only else "┊", "dim")
+            if code:
+                mark, style = chr(_BRAILLE + code), "bold cyan" if x >= now else ""
+            else:
+                mark, style = ("╌", "red") if y == ruled else (_SHADES[depths[y, x] * (x >= now)], "cyan")
+            text.append(mark.translate(_AS_ASCII) if ascii_only else mark, style)
+    return text
 
 
 def show(stats: RunStats, latest: LatestForecasts | None = None) -> Live:

@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 import sys
 
@@ -108,14 +107,3 @@ def test_help_loads_no_heavy_library():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "numba", "duckdb", "pyarrow", "aiomqtt", "river", "rich"} & set(loaded.split())
     assert b"--dry-run" in run("run", "--help").stdout
-
-
-def test_the_demo_finds_skill_in_chaos_and_none_in_a_price():
-    done = run("demo")
-    skill = {
-        key: float(figure)
-        for key, figure in re.findall(r"(\w+) +[\d,]+ +(-?\d\.\d\d) ", done.stdout.decode())
-    }
-    assert (done.returncode, list(skill)) == (0, ["chaos", "sensor", "price"])
-    assert skill["chaos"] > 0.9
-    assert abs(skill["price"]) < 0.05

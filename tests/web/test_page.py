@@ -22,7 +22,7 @@ def server():
 def test_the_demo_shows_a_moving_fan_and_an_equation(page):
     with served("demo") as demo:
         page.goto(demo.url)
-        expect(page.locator("#keys a > :first-child")).to_have_text(["chaos", "price", "sensor"])
+        expect(page.locator("#keys a > :first-child")).to_have_text(["chaos", "disk", "home", "price"])
         page.select_option("#channel", "demand")
         expect(page.locator("#equations")).to_contain_text("demand[t+1] = ")
         page.click("#keys a:has-text('price')")
