@@ -11,13 +11,15 @@ from ..engine.records import Records, count, newest
 from ..errors import StreamEngineError
 from ..state.store import Notified
 from .alerting import Route
-from .intake import QUEUE_BATCHES, Entry
+from .intake import MEMORY_BYTES, QUEUE_BATCHES, Entry
 from .stats import RunStats
 from .waiting import Changes
 
 # While ticks wait, a sink that wants only the latest records rests after a write, and leaves them the CPU.
 _REST, _LONGEST_REST = 4, 0.25  # times as long as the write took; seconds
 _MOST_EVENTS = 10_000  # that wait for one sink, which then holds the run back
+STUCK_AFTER = 2.0  # seconds of one write, after which alerts no longer wait for its sink
+_BYTES_AROUND = 2000  # of the objects that hold one key's records, or an event
 
 
 class Outlet:
@@ -28,26 +30,40 @@ class Outlet:
         self.delivered = 0  # the index of the last entry whose records the sink has confirmed
         self.state = "open"  # or "left", if its reader has seen enough, or "failed"
         self.busy = asyncio.Lock()
+        self.stuck = False  # in a write that alerts must not wait for, so its queue may grow
         self._parts: deque[tuple[list[Records], list[Event], int]] = deque()
+        self._bytes = 0  # of the parts that were added while it was stuck, or since
 
     def __len__(self) -> int:
         return len(self._parts)
 
     @property
     def full(self) -> bool:
-        return len(self._parts) >= QUEUE_BATCHES
+        return self._bytes >= MEMORY_BYTES if self.stuck else len(self._parts) >= QUEUE_BATCHES
 
     def add(self, records: list[Records], events: list[Event], through: int) -> None:
+        if self._parts and not (records or events):
+            records, events, _ = self._parts.pop()
+        elif self.stuck or self._bytes:
+            self._bytes += _size(records, events)
         self._parts.append((records, events, through))
 
     def take(self) -> tuple[list[Records], list[Event], int]:
-        return self._parts.popleft()
+        records, events, through = self._parts.popleft()
+        if self._bytes:
+            self._bytes = max(self._bytes - _size(records, events), 1) if self._parts else 0
+        return records, events, through
 
     async def rest(self, worked: float) -> None:
         pass
 
     def close(self, through: int) -> None:
         """Nothing more will be added."""
+
+
+def _size(records: list[Records], events: list[Event]) -> int:
+    numbers = sum(one.observed.size * one.forecast.layout.length for one in records)
+    return 8 * numbers + _BYTES_AROUND * (len(records) + len(events))
 
 
 class LatestOutlet(Outlet):
@@ -131,8 +147,13 @@ class Outlets:
         stop: Callable[[], None],
         routes: Mapping[Sink, Route],
         notified: Notified | None,
+        urgent: bool,
     ) -> None:
-        """`stop` is called when a sink fails, or the last one that is no watcher has left."""
+        """`stop` is called when a sink fails, or the last one that is no watcher has left.
+
+        An `urgent` run has live alerts, so it goes on past a sink that is stuck, as far as memory allows.
+        """
+        self._urgent = urgent
         self.failures: list[StreamEngineError] = []
         self.written: Counter[Sink] = Counter()  # records
         self.sent = 0  # the index of the last entry whose records have all been given to `send`
@@ -193,6 +214,15 @@ class Outlets:
     async def drain(self) -> None:
         await self._changes.until(lambda: self.delivered == self.sent or self.broken)
 
+    async def settle(self) -> bool:
+        """`drain`, or return False as soon as a sink is stuck. One whose queue is full is waited for."""
+        if any(outlet.stuck and outlet.full for outlet in self._outputs):
+            await self.drain()
+        await self._changes.until(
+            lambda: self.delivered == self.sent or self.broken or any(each.stuck for each in self._outputs)
+        )
+        return self.delivered == self.sent or self.broken
+
     async def sync(self) -> int:
         """`delivered`, once that would survive a power cut."""
         delivered = self.delivered
@@ -233,9 +263,11 @@ class Outlets:
     async def _write(
         self, outlet: Outlet, records: list[Records], events: list[Event], through: int
     ) -> StreamEngineError | None:
-        sink, began = outlet.sink, time.monotonic()
+        sink, began, timer = outlet.sink, time.monotonic(), None
         try:
             if records or events:
+                if self._urgent:
+                    timer = asyncio.get_running_loop().call_later(STUCK_AFTER, self._go_past, outlet)
                 self._stats.writing_since[sink.label] = began
                 async with outlet.busy:
                     if records:
@@ -260,6 +292,9 @@ class Outlets:
             self._stop()
             return failure
         finally:
+            if timer:
+                timer.cancel()
+                outlet.stuck = False
             if sink.remarks:
                 self._stats.add(sink.remarks)
                 sink.remarks = None
@@ -270,6 +305,10 @@ class Outlets:
         if self._stats.waiting > len(records) > 0:
             await outlet.rest(time.monotonic() - began)
         return None
+
+    def _go_past(self, outlet: Outlet) -> None:
+        outlet.stuck = True
+        self._changes.announce()
 
     def _note_latencies(self) -> None:
         now, delivered = time.monotonic(), self.delivered

@@ -87,6 +87,7 @@ class Pipeline:
             self.stop,
             routes or {},
             journal.directory.notified if journal else None,
+            urgent=bool(engine.plan.alerts) and any(source.listens for source in sources),
         )
         self._worker = Worker()  # the engine's, so that neither numerics nor compiling hold up the event loop
         self._checkpoints = CheckpointPace()
@@ -206,7 +207,7 @@ class Pipeline:
             if not await self._step():
                 break
             if self._checkpoints.due(self._engine.crowded, journal.replay_bytes):
-                await self._checkpoint(journal, recipe)
+                await self._checkpoint_unless_stuck(journal, recipe)
         if journal.replay_bytes:
             await self._checkpoint(journal, recipe)
 
@@ -277,6 +278,11 @@ class Pipeline:
                 journal.confirm(await self._outlets.sync())
 
     # Step 5: checkpoint; and the way back from one.
+
+    async def _checkpoint_unless_stuck(self, journal: Journal, recipe: Recipe) -> None:
+        """It waits for every sink, and alerts must not wait for one that is cut off."""
+        if await self._outlets.settle():
+            await self._checkpoint(journal, recipe)
 
     async def _checkpoint(self, journal: Journal, recipe: Recipe) -> bool:
         """Whether it was taken. The entries that follow are to be processed under `recipe`."""

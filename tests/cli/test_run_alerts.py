@@ -1,19 +1,28 @@
 """Alerts through the whole command: where their events go, and what a kill leaves of them."""
 
+import asyncio
 import csv
 import json
 import subprocess
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from support.brokers import Broker
 from support.command import finish, records_in, run, started, wait_for_log, wait_until
+from support.live import until
+from support.runs import Collector, Feed
 from support.streams import save, stamp
 
 from stream_engine import forecasts
 from stream_engine.cli.commands import app
+from stream_engine.engine.options import RunOptions
+from stream_engine.engine.plan import make_plan
 from stream_engine.errors import UsageError
+from stream_engine.runtime import outlets, pace
+from stream_engine.runtime.alerting import FunctionSink
+from stream_engine.runtime.jobs import Job
 
 VALUES = [1] * 30 + [9] * 30 + [1] * 30
 BOTH = [("firing", "a"), ("firing", "b"), ("resolved", "a"), ("resolved", "b")]
@@ -172,3 +181,27 @@ def test_silence_does_not_count_while_the_broker_is_down(tmp_path):
             finish(process)
     assert brief(written("events.jsonl"))[:2] == [("firing", "a"), ("resolved", "a")]
     assert records_in(run("run", "ticks.rec", "--alert-to", "-").stdout) == written("events.jsonl")
+
+
+async def test_a_sink_that_is_cut_off_keeps_no_event_from_the_others(monkeypatch):
+    monkeypatch.setattr(outlets, "STUCK_AFTER", 0.05)
+    monkeypatch.setattr(pace, "LONGEST_PAUSE", 0)  # so a checkpoint is always due
+    heard, database = [], Collector(accepts=10)
+    options = RunOptions(horizon=3, alert=("used > 5",))
+    job = Job([Feed(ticks(), 4)], make_plan(options), options, None)
+    job.add(database)
+    job.routes = {FunctionSink(lambda event: heard.append((event.status, event.key))): lambda _: True}
+    with ExitStack() as resources:
+        pipeline = job.open(resources)
+        running = asyncio.create_task(pipeline.run())
+        try:
+            await until(lambda: heard == BOTH)
+            assert len(database.records) < 60
+        finally:
+            database.accepts = 1000
+        await until(lambda: len(database.records) == 180)
+        pipeline.stop()
+        await running
+    assert [(record["seq"], record["key"]) for record in database.records] == [
+        (seq, key) for seq in range(1, 91) for key in "ab"
+    ]
