@@ -271,6 +271,16 @@ def foresee_tables(
     }
     foresee_rows(inputs, rows, learner, record)
 
+    def ahead(ends: Floats) -> Floats:
+        values, step = np.full((len(ends), len(inputs)), np.nan), bars.step / SECOND if bars else 0
+        for name, table in tables.items():
+            aggregate = bars.aggregate(name) if bars else "last"
+            values[:, inputs.index(name)] = _read(table, ends - step, ends, lags, aggregate)
+        return values
+
+    if record.inputs:
+        record.inputs.ahead = ahead
+
 
 def foresee_rows(inputs: Sequence[str], rows: Mapping[str, Floats], learner: Any, record: Records) -> None:
     """Put in a lone record the forecast that these values of the inputs give, one for each step ahead."""

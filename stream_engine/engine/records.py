@@ -1,6 +1,6 @@
 """What the engine hands to sinks: records in columns, grouped by key."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,16 @@ class Totals(NamedTuple):
     upper: Floats
 
 
+class Inputs(Struct):
+    """A key's inputs, as its stages see them."""
+
+    names: tuple[str, ...]
+    values: Floats  # (records, inputs)
+    # For a lone record whose inputs have a known future: their values, or NaN, in the steps that are stamped
+    # with these seconds, as (steps, inputs).
+    ahead: Callable[[Floats], Floats] | None = None
+
+
 class Records(Struct, frozen=True):
     """Consecutive records of one key; every array has one row for each."""
 
@@ -46,6 +56,7 @@ class Records(Struct, frozen=True):
         Standing, ...
     ] = ()  # of each alert that watches the key, as of the last of these records
     totals: Totals | None = None
+    inputs: Inputs | None = None  # only on the way through a key's stages
 
     @property
     def seqs(self) -> range:

@@ -53,10 +53,10 @@ class PastSums(NamedTuple):
 
 
 def summands(forecast: Forecast) -> Floats:
-    """The mean, median and standard deviation, as (3, ticks, channels, steps). At first, `value` is both."""
+    """The mean, median and deviation, as (3, any ticks, channels, steps). At first, `value` is both."""
     mean = np.where(np.isnan(forecast.mean), forecast.value, forecast.mean)
-    std = np.where(forecast.ready[:, None, None], forecast.std, np.nan)
-    return np.ascontiguousarray(np.stack([mean, forecast.value, std]).swapaxes(2, 3))
+    std = np.where(np.asarray(forecast.ready)[..., None, None], forecast.std, np.nan)
+    return np.ascontiguousarray(np.stack([mean, forecast.value, std]).swapaxes(-2, -1))
 
 
 def add_up(steps: Floats, chosen: Flags) -> Floats:

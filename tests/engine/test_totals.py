@@ -242,3 +242,20 @@ def test_every_format_has_them_for_the_keys_that_ask():
 def test_a_period_that_cannot_be_had_is_refused(options, said):
     with pytest.raises(UsageError, match=said):
         engine_for(**options)
+
+
+@pytest.mark.parametrize(("step", "options"), [("1h", {}), ("20min", {"every": "1h", "agg": ("sum",)})])
+@pytest.mark.parametrize("cloud", [0.1, 0.9])
+def test_tomorrow_follows_a_weather_forecast(step, options, cloud):
+    random, times = np.random.default_rng(0), span("2024-05-01", "2024-06-02", step)[:-1]
+    clouds = np.append(random.uniform(size=31), cloud).repeat(len(times) // 32)
+    power = np.maximum(-np.cos(times.hour.to_numpy() / 12 * np.pi), 0) * (1 - 0.8 * clouds)
+    power *= random.lognormal(0, 0.05, len(times))
+    tomorrow = power[times >= "2024-06-01"].sum()
+    power[times > "2024-05-31 20:00"] = np.nan
+    batch = batch_of(times, np.column_stack([power, clouds]), end=True)
+    batch.ticks, batch.from_file = [msgspec.structs.replace(batch.ticks[0], inputs=("cloud",))], True
+    engine = engine_for(total="day", horizon=1, future=("cloud",), **options)
+    total = as_json(processed(engine, batch))[-1]["channels"]["value"]["totals"][1]
+    assert total["value"] == pytest.approx(tomorrow, rel=0.3)
+    assert total["lower"] < tomorrow < total["upper"]

@@ -21,7 +21,7 @@ from ..alerts.key_alerts import KeyAlerts
 from ..alerts.rules import Alert, for_key
 from ..batch import NO_TIME, Names, Times
 from ..plan import Rule
-from ..records import Records, newest
+from ..records import Inputs, Records, newest
 from ..timing.steps import History, Revision, Steps
 from .saved import SavedKey
 
@@ -236,11 +236,14 @@ class KeyModel:
             last_seen=times if last_seen is None else last_seen,
             filled=np.zeros(len(times), bool) if filled is None else filled,
             target_times=steps.targets if steps.scheduled is None else _target_times(steps, forecast),
+            inputs=Inputs(self.inputs, values[:, len(channels) :]) if self.inputs and self.stages else None,
         )
         if foresee:
             foresee(self.learner, records)
         for stage in self.stages.values():
             records = stage.process(records)
+        if records.inputs:
+            force_setattr(records, "inputs", None)
         if self.alerts:
             self.alerts.judge(records)
             force_setattr(records, "standings", self.alerts.standings)  # nothing else has seen them yet
