@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.command import records_in, run
-from support.events import ORIGIN, bars, batch, series, table
-from support.streams import engine_for
+from support.events import ORIGIN, bars, batch, nanoseconds, series, table
+from support.streams import engine_for, processed
 
+from stream_engine.engine.batch import Uptime
 from stream_engine.errors import UsageError
 
 NEW_YORK = "America/New_York"
@@ -141,3 +142,24 @@ def test_times_with_no_zone_are_in_that_of_the_session(tmp_path, name, clock, op
     )
     record = records_in(run("run", path, "--session", HOURS, "--model", "naive", *options).stdout)[0]
     assert (record["time"], record["channels"]["price"]["observed"]) == ("2024-03-06T14:30:00Z", first + 0.5)
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize(("rule", "time"), [("silent 1h", "14:10"), ("silent", "14:01")])
+def test_silence_counts_only_in_the_hours_of_a_session(live, rule, time):
+    beats = MINUTES[: 6 * 1440]
+    outage = (beats > pd.Timestamp("2024-03-08 15:40", tz=NEW_YORK)) & (
+        beats.day_of_year * 24 + beats.hour < 71 * 24 + 12
+    )
+    ticks = seconds(beats[~outage & (beats.minute % 10 == 0)])
+    batches, engine = [series(ticks, np.ones(len(ticks)))], market(alert=(rule,))
+    if live:
+        batches = [
+            batch([(now, 1)] * (now in ticks), now, uptime=Uptime(n * 60 * 10**9, nanoseconds(now)))
+            for n, now in enumerate(seconds(beats).tolist())
+        ]
+    for each in batches:
+        processed(engine, each)
+    found = [(event.status, event.time[:16]) for event in engine.take_events()]
+    time = "14:02" if live and rule == "silent" else time  # at the first beat after it
+    assert found == [("firing", f"2024-03-11T{time}"), ("resolved", "2024-03-11T16:00")]

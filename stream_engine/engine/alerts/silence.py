@@ -2,6 +2,7 @@
 
 A live source's keys are timed by its `Uptime`, which stands still while nobody could have heard them. The
 keys of a file are timed by their ticks' own times, so a gap is found at the tick that ends it.
+For a key with a session, only its hours count.
 """
 
 import math
@@ -10,10 +11,12 @@ from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..batch import Batch, Ticks, Times, Uptime, cut
 from ..durations import SECOND
 from ..timing.bars import Timers
+from ..timing.sessions import Session
 from .detector import span_text
 from .events import Event, Placed, Time, as_time, tick_time
 from .rules import Alert, Silent
@@ -120,6 +123,7 @@ class Watched(Protocol):
 
     key: str
     seq: int
+    session: Session | None
 
     @property
     def spacing(self) -> float | None: ...
@@ -135,8 +139,11 @@ class Silences:
         self._timers = Timers()
         self._unclaimed: set[str] = set()  # those that no live source times yet
 
-    def watch(self, key: str, alerts: Sequence[Alert], silence: Silence | None) -> None:
-        """Call it whenever the key's `silence` has changed, and for each stored key at a start."""
+    def watch(self, key: str, alerts: Sequence[Alert], silence: Silence | None, delay: int = 0) -> None:
+        """Call it whenever the key's `silence` has changed, and for each stored key at a start.
+
+        `delay` is the time that will not have counted by then, as it is outside the key's session.
+        """
         if silence is None or silence.source is None:
             self._unclaimed.add(key)
             self._due.pop(key, None)
@@ -145,8 +152,8 @@ class Silences:
         if (due := silence.due(alerts)) is None:
             self._due.pop(key, None)
         else:
-            self._due[key] = silence.source, due
-            self._timers.set(key, silence.source, due)
+            self._due[key] = silence.source, due + delay
+            self._timers.set(key, silence.source, due + delay)
 
     def hear(
         self, series: Watched, alerts: Sequence[Alert], silence: Silence, ticks: Ticks, batch: Batch
@@ -156,11 +163,16 @@ class Silences:
         dated, learns = ticks.times.dtype.kind == "M", _UNUSUAL in [a.condition for a in alerts]
         if (dated or bool(uptime)) != silence.dated:
             silence.forget(dated or bool(uptime))
+        session = series.session
         waited = (
-            (uptime.listened - silence.heard) / SECOND if uptime and silence.source == batch.source else 0.0
+            _waited(silence, uptime, session) / SECOND if uptime and silence.source == batch.source else 0.0
         )
+        if session and not dated:  # a plain clock has no zone
+            session = replace(session, zone=None)
         for row, time in enumerate(_seconds(ticks.times, dated=dated)):
-            gap = silence.gap_to(time if dated or not uptime else math.nan)
+            gap = whole = silence.gap_to(time if dated or not uptime else math.nan)
+            if session and gap > 0:
+                gap = session.open_before(time, whole)
             late = () if uptime else [alert for alert in alerts if gap > silence.allowed(alert)]
             if late or (row == 0 and silence.firing):
                 position = ticks.positions.item(row)
@@ -168,7 +180,10 @@ class Silences:
                     yield cut(ticks, slice(start, row))
                 for alert in sorted(late, key=silence.allowed):
                     if alert.name not in silence.firing:
-                        when = as_time(time - gap + silence.allowed(alert), dated=dated)
+                        since, allowed = time - whole, silence.allowed(alert)
+                        when = as_time(
+                            session.after(since, allowed) if session else since + allowed, dated=dated
+                        )
                         self.events.append(
                             (position - 0.5, silence.fire(alert, series.key, series.seq, when))
                         )
@@ -209,12 +224,23 @@ class Silences:
             if not silence.dated:
                 silence.forget(True)
             silence.assume(series.spacing)
+        reached, delay = silence.heard + _waited(silence, uptime, series.session), 0
         for alert in sorted(alerts, key=silence.allowed):
-            if (due := silence.due([alert])) is not None and due <= uptime.listened:
+            if (due := silence.due([alert])) is not None and due <= reached:
                 self.events.append(
                     (math.inf, silence.fire(alert, series.key, series.seq, _wall_time(uptime)))
                 )
-        self.watch(series.key, alerts, silence)
+        if series.session and (due := silence.due(alerts)) is not None:
+            now = uptime.now / SECOND
+            wait = series.session.after(now, (due - reached) / SECOND) - now
+            delay = uptime.listened + round(wait * 1000) * 10**6 - due
+        self.watch(series.key, alerts, silence, delay)
+
+
+def _waited(silence: Silence, uptime: Uptime, session: Session | None) -> int:
+    """The nanoseconds that count since the key's latest tick, if those that were listened came last."""
+    waited = uptime.listened - silence.heard
+    return round(session.open_before(uptime.now / SECOND, waited / SECOND) * SECOND) if session else waited
 
 
 def _seconds(times: Times, *, dated: bool) -> list[float]:

@@ -35,6 +35,7 @@ class Series:
         self.inputs: Names = ()
         self.seq = 0
         self.horizon = rule.settings.horizon
+        self.session = rule.session
         self.clock: Clock | None = None
         self._zone = rule.settings.timezone
         self.bars = Bars(rule.bars, plan.beat or 0, self._zone) if rule.bars else None

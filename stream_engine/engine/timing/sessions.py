@@ -14,6 +14,7 @@ from ...numerics.arrays import Ints
 from ..batch import NO_TIME, Remarks, Ticks, cut
 from ..durations import DAY, HOUR, MINUTE, SECOND
 
+_DAY = DAY / SECOND
 _CLOCK = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _SESSION = re.compile(rf"{_CLOCK} ?[-–] ?{_CLOCK}(?: +(\S+))?")
 _OUTSIDE = "tick skipped: outside --session"
@@ -67,6 +68,26 @@ class Session(Struct, frozen=True):
             if rows.any():
                 remarks.fault(reason, (ticks.key, str(ticks.times[rows][0])[:19]), int(rows.sum()))
         return cut(ticks, inside)
+
+    def open_before(self, time: float, span: float) -> float:
+        """How much of the `span` up to that time is in its hours. All are in seconds."""
+        return round(self._hours_until(time) - self._hours_until(time - span), 6)
+
+    def after(self, time: float, span: float) -> float:
+        """The time at which `span` more seconds of its hours will have passed."""
+        weekdays, within = divmod(self._hours_until(time) + span, self.length / SECOND)
+        local = (weekdays // 5 * 7 + weekdays % 5 - 3) * _DAY + self.opens / SECOND + within
+        return local - self._offset(local - self._offset(local))
+
+    def _hours_until(self, time: float) -> float:
+        """In seconds, from Monday, 29 December 1969."""
+        days, within = divmod(time + self._offset(time) - self.opens / SECOND, _DAY)
+        (weeks, weekday), length = divmod(days + 3, 7), self.length / SECOND
+        return (5 * weeks + min(weekday, 5)) * length + min(within, length) * (weekday < 5)
+
+    def _offset(self, time: float) -> float:
+        changes, offsets = offsets_of(self.zone)
+        return float(offsets[changes.searchsorted(time, "right") - 1])
 
     def _offsets(self, times: Ints) -> Ints:
         changes, offsets = offsets_of(self.zone)
