@@ -245,8 +245,9 @@ class Shape:
         self.numbered_things = [name for thing in id_fields(free) for name in thing if name in self._channels]
 
     def read(self, fields: Fields) -> Tick:
-        time_field, time = self.time, None
-        if time_field is not None and fields[time_field] is not None:
+        time_field, time = None, None
+        if self.time is not None and fields[self.time] is not None:
+            time_field = self.time
             time = moment(given := fields[time_field], self._time_format)
             if time is None and not (self._distrusts_local and TIME_OF_DAY.fullmatch(str(given))):
                 raise Refused("unreadable time; set --time-format, or --time none")

@@ -120,6 +120,12 @@ class Columns(Struct, frozen=True):
                 raise _refusal(text, made)
 
 
+def is_calculation(text: str) -> bool:
+    """Whether it is a sound `NAME=EXPRESSION` that does more than rename a column."""
+    made = definitions(Selection((text,))).get(text)
+    return isinstance(made, Definition) and (made.formula is not None or made.terms[0][0] != "column")
+
+
 def _refusal(text: str, reason: Malformed) -> UsageError:
     return UsageError(f"{text!r} is neither a column nor an expression: {reason}.")
 

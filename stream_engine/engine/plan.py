@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ..errors import UsageError
 from ..models.settings import MAX_HORIZON, MAX_WINDOW, Bounds, Settings, check_choice, check_count
 from .alerts.rules import Alert, Silent, parse_alerts
-from .derived import Selection
+from .derived import Selection, is_calculation
 from .durations import DAY, HOUR, MINUTE, MONTH, SECOND, duration_text, in_weeks, parse_duration
 from .expressions import Formula
 from .learner import Family, own_family
@@ -239,6 +239,8 @@ def make_plan(
         raise UsageError(f"{name!r} is made of a bar's ticks; add --every, such as --every 1m.")
     if name := next((name for name in plan.joins.values() if not plan.rule(name).bars), None):
         raise UsageError(f"--join {name} needs a step that its keys share; add --every, such as --every 1s.")
+    if text := next(filter(is_calculation, options.future), None):
+        raise UsageError(f"--future takes a column, and not an expression such as {text!r}; name its column.")
     if options.future and any(rule.family is not own_family for rule in plan.rules):
         raise UsageError("--future is for our own models, and not for river's; use --input.")
     return plan

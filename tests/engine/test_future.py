@@ -160,3 +160,8 @@ def test_the_future_is_made_into_bars_as_the_past_was(tmp_path, aggregate):
     ]
     assert last.channels["load"].observed == pytest.approx(load[PAST - 1])
     assert last.channels["load"].value == pytest.approx(load[PAST : PAST + AHEAD], abs=0.5)
+
+
+def test_an_expression_has_no_known_future(tmp_path):
+    with pytest.raises(UsageError, match="--future takes a column"):
+        replayed(save(tmp_path, table(9)), future="cold=max(18-heat,0)")
