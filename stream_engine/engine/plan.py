@@ -293,7 +293,8 @@ def _rule(options: KeyOptions, spacing: int | None) -> Rule:
         from .totals import TotalStage, period_of  # it imports numba
 
         step = bars.step if bars else 0
-        stage = partial(TotalStage, period_of(options.total, step), settings, step, options.agg, rule.bounds)
+        period = period_of(options.total, step)
+        stage = partial(TotalStage, period, settings, step, options.agg, rule.bounds, session)
         rule = replace(rule, stages={"totals": stage, **rule.stages})
     return rule
 

@@ -25,6 +25,7 @@ from .durations import DAY, SECOND, duration_text, parse_duration
 from .records import PERIODS, Inputs, Records, Totals
 from .timing.clock import JITTER
 from .timing.edges import LATEST, in_nanoseconds
+from .timing.sessions import Session
 from .timing.slots import Filling, Grid, OpenSlot, slot_for
 
 _YEAR, _WEEK, _MONDAY = 366 * DAY, 7 * DAY, 4 * DAY  # 1970 began on a Thursday
@@ -89,11 +90,12 @@ class TotalStage:
         bars: int,
         agg: tuple[str, ...],
         bounds: Callable[[str], Bounds],
+        session: Session | None,
         saved: bytes | None,
     ) -> None:
         """`bars` is their step, or 0. A stored key's records may have another."""
         self._period, self._bars, self._bounds = period, bars, bounds
-        self._level, self._zone = settings.level, settings.timezone
+        self._level, self._zone, self._session = settings.level, settings.timezone, session
         self._made_for = period, self._zone, bool(bars), agg
         state = msgspec.msgpack.decode(saved, type=_State) if saved else None
         if state and (state.format, state.made_for) == (_FORMAT, self._made_for):
@@ -181,6 +183,9 @@ class TotalStage:
             known[0] = np.minimum(first, known[1])
             edges[:, timed] = known.view("M8[ns]") if dated else known / SECOND
             found = self._follow(rows, periods, known[0], inputs.ahead)
+            if self._session and dated:  # nothing comes in a weekend, though the model may not have seen one
+                closed = self._session.open_before(known[1:], np.diff(known, axis=0)) == 0
+                np.copyto(found, 0.0, where=closed.T[..., None] & ~np.isnan(found))
             totals[:, timed] = self._within_bounds(found, known, rows.steps)
             np.copyto(totals, np.nan, where=np.isnan(records.forecast.value[:, :1]))  # the channel is stale
         return replace(records, totals=Totals(edges[:-1].T, edges[1:].T, *totals))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from support.command import records_in, run
 from support.events import ORIGIN, bars, batch, nanoseconds, series, table
-from support.streams import engine_for, processed
+from support.streams import as_json, engine_for, processed
 
 from stream_engine.engine.batch import Uptime
 from stream_engine.errors import UsageError
@@ -163,3 +163,19 @@ def test_silence_counts_only_in_the_hours_of_a_session(live, rule, time):
     found = [(event.status, event.time[:16]) for event in engine.take_events()]
     time = "14:02" if live and rule == "silent" else time  # at the first beat after it
     assert found == [("firing", f"2024-03-11T{time}"), ("resolved", "2024-03-11T16:00")]
+
+
+@pytest.mark.parametrize("every", [1, 7])
+def test_without_bars_the_times_ahead_pass_over_nights_and_weekends(every):
+    minute = MINUTES.hour * 60 + MINUTES.minute - 570
+    dates = MINUTES[(minute >= 0) & (minute < 390) & (minute % every == 0) & (MINUTES.day_of_week < 5)]
+    found, times = table(market(every="auto", agg=(), horizon=60), ones(dates)), seconds(dates)
+    for row in np.flatnonzero((dates.hour == 15) & (dates.day < 13)):
+        assert found.targets[row].tolist() == times[row + 1 : row + 61].tolist()
+
+
+def test_the_total_of_a_weekend_day_is_zero():
+    records = as_json(processed(market(every="30m", total="day"), ones(MINUTES[: 3 * 1440], end=True)))
+    rest, saturday = records[-5]["channels"]["value"]["totals"]
+    assert rest["value"] == pytest.approx(120, rel=0.3)
+    assert [saturday[name] for name in ("start", "value", "upper")] == ["2024-03-09T05:00:00Z", 0, 0]

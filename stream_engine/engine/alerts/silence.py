@@ -172,7 +172,7 @@ class Silences:
         for row, time in enumerate(_seconds(ticks.times, dated=dated)):
             gap = whole = silence.gap_to(time if dated or not uptime else math.nan)
             if session and gap > 0:
-                gap = session.open_before(time, whole)
+                gap = float(session.open_before(_nanoseconds(time), _nanoseconds(whole))) / SECOND
             late = () if uptime else [alert for alert in alerts if gap > silence.allowed(alert)]
             if late or (row == 0 and silence.firing):
                 position = ticks.positions.item(row)
@@ -180,10 +180,7 @@ class Silences:
                     yield cut(ticks, slice(start, row))
                 for alert in sorted(late, key=silence.allowed):
                     if alert.name not in silence.firing:
-                        since, allowed = time - whole, silence.allowed(alert)
-                        when = as_time(
-                            session.after(since, allowed) if session else since + allowed, dated=dated
-                        )
+                        when = as_time(_after(time - whole, silence.allowed(alert), session), dated=dated)
                         self.events.append(
                             (position - 0.5, silence.fire(alert, series.key, series.seq, when))
                         )
@@ -231,16 +228,23 @@ class Silences:
                     (math.inf, silence.fire(alert, series.key, series.seq, _wall_time(uptime)))
                 )
         if series.session and (due := silence.due(alerts)) is not None:
-            now = uptime.now / SECOND
-            wait = series.session.after(now, (due - reached) / SECOND) - now
-            delay = uptime.listened + round(wait * 1000) * 10**6 - due
+            delay = uptime.listened + series.session.after(uptime.now, due - reached) - uptime.now - due
         self.watch(series.key, alerts, silence, delay)
 
 
 def _waited(silence: Silence, uptime: Uptime, session: Session | None) -> int:
     """The nanoseconds that count since the key's latest tick, if those that were listened came last."""
     waited = uptime.listened - silence.heard
-    return round(session.open_before(uptime.now / SECOND, waited / SECOND) * SECOND) if session else waited
+    return int(session.open_before(uptime.now, waited)) if session else waited
+
+
+def _after(time: float, span: float, session: Session | None) -> float:
+    return session.after(_nanoseconds(time), _nanoseconds(span)) / SECOND if session else time + span
+
+
+def _nanoseconds(seconds: float) -> int:
+    """To the microsecond, as a float has no more digits for a date."""
+    return round(seconds * 1e6) * 1000
 
 
 def _seconds(times: Times, *, dated: bool) -> list[float]:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from ...errors import quoted
 from ...models.settings import MAX_CHANNELS
@@ -157,6 +158,10 @@ class Series:
                 fate = f"; {_fate(revision.stride > 1)}" if revision and revision.stride != 1 else ""
                 remarks.note("clock", f"Key {ticks.key!r}: {self.describe_clock()}{fate}.")
             steps, taken = Steps(positions, times, values, gaps, spacing, seconds, scheduled), len(spacing)
+            if self.session and seconds is not None:  # it knows the times ahead better than the model does
+                targets = self.session.targets(times[:taken], spacing, self.horizon)
+                scheduled = None if scheduled is None else scheduled & ~self.session.divides(spacing)
+                steps = replace(steps, scheduled=scheduled, targets=targets)
             if revision is None:
                 return [*parts, (steps, None)]
             parts += [(steps.cut(0, taken - 1), None)] if taken > 1 else []

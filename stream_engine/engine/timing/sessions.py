@@ -1,7 +1,7 @@
 """`--session`: trading hours, on weekdays."""
 
 import re
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct
@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from ...errors import UsageError
 from ...models.settings import check_zone
 from ...models.times import offsets_of
-from ...numerics.arrays import Ints
-from ..batch import NO_TIME, Remarks, Ticks, cut
+from ...numerics.arrays import Flags, Floats
+from ..batch import NO_TIME, Remarks, Ticks, Times, cut
 from ..durations import DAY, HOUR, MINUTE, SECOND
 
-_DAY = DAY / SECOND
 _CLOCK = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 _SESSION = re.compile(rf"{_CLOCK} ?[-–] ?{_CLOCK}(?: +(\S+))?")
 _OUTSIDE = "tick skipped: outside --session"
@@ -59,7 +58,7 @@ class Session(Struct, frozen=True):
         if daily and dated:  # a bare date has been read as midnight, in UTC if no zone was given
             days, within = np.where(times % DAY, local, times) // DAY, np.zeros_like(within)
             closes = days * DAY + self.opens + self.length - SECOND
-            times = np.where(known, closes - self._offsets(closes), NO_TIME)
+            times = np.where(known, self._in_utc(closes), NO_TIME)
             ticks = replace(ticks, times=times.view("M8[ns]"))
         inside = known & (within < self.length) & ((days + 3) % 7 < 5)  # 1970 began on a Thursday
         if inside.all():
@@ -69,26 +68,44 @@ class Session(Struct, frozen=True):
                 remarks.fault(reason, (ticks.key, str(ticks.times[rows][0])[:19]), int(rows.sum()))
         return cut(ticks, inside)
 
-    def open_before(self, time: float, span: float) -> float:
-        """How much of the `span` up to that time is in its hours. All are in seconds."""
-        return round(self._hours_until(time) - self._hours_until(time - span), 6)
+    def divides(self, spacing: Floats) -> Flags:
+        """Where ticks are evenly spaced, and several to a session."""
+        return spacing * SECOND < self.length
 
-    def after(self, time: float, span: float) -> float:
-        """The time at which `span` more seconds of its hours will have passed."""
-        weekdays, within = divmod(self._hours_until(time) + span, self.length / SECOND)
-        local = (weekdays // 5 * 7 + weekdays % 5 - 3) * _DAY + self.opens / SECOND + within
-        return local - self._offset(local - self._offset(local))
+    def targets(self, times: Times, spacing: Floats, horizon: int) -> Times | None:
+        """As in `Records.target_times`, for dated ticks in its hours that are `spacing` seconds apart."""
+        local = times.view(np.int64) + self._offsets(times.view(np.int64))
+        days, within = np.divmod(local - self.opens, DAY)
+        if not (rows := self.divides(spacing) & (within + horizon * spacing * SECOND >= self.length)).any():
+            return None
+        step = np.rint(spacing[rows, None] * SECOND).astype(np.int64)
+        place, phase = np.divmod(within[rows, None], step)
+        later, place = np.divmod(place + np.arange(1, horizon + 1), -((phase - self.length) // step))
+        days = np.busday_offset(days[rows, None].astype("M8[D]"), later).astype(np.int64)
+        targets = np.full((len(times), horizon), NO_TIME)
+        targets[rows] = self._in_utc(days * DAY + self.opens + place * step + phase)
+        return targets.view("M8[ns]")
 
-    def _hours_until(self, time: float) -> float:
-        """In seconds, from Monday, 29 December 1969."""
-        days, within = divmod(time + self._offset(time) - self.opens / SECOND, _DAY)
-        (weeks, weekday), length = divmod(days + 3, 7), self.length / SECOND
-        return (5 * weeks + min(weekday, 5)) * length + min(within, length) * (weekday < 5)
+    def open_before(self, time: Any, span: Any) -> Any:
+        """How much of the `span` up to that time is in its hours. All are nanoseconds, or arrays of them."""
+        return self._hours_until(time) - self._hours_until(time - span)
 
-    def _offset(self, time: float) -> float:
+    def after(self, time: int, span: int) -> int:
+        """The time at which `span` more of its hours will have passed."""
+        weekdays, within = divmod(int(self._hours_until(time)) + span, self.length)
+        local = (weekdays // 5 * 7 + weekdays % 5 - 3) * DAY + self.opens + within
+        return int(self._in_utc(min(local, 2**62)))
+
+    def _hours_until(self, time: Any) -> Any:
+        """From Monday, 29 December 1969."""
+        days, within = divmod(time + self._offsets(time) - self.opens, DAY)
+        weeks, weekday = divmod(days + 3, 7)
+        whole = (5 * weeks + np.minimum(weekday, 5)) * self.length
+        return whole + np.minimum(within, self.length) * (weekday < 5)
+
+    def _in_utc(self, local: Any) -> Any:
+        return local - self._offsets(local - self._offsets(local))
+
+    def _offsets(self, times: Any) -> Any:
         changes, offsets = offsets_of(self.zone)
-        return float(offsets[changes.searchsorted(time, "right") - 1])
-
-    def _offsets(self, times: Ints) -> Ints:
-        changes, offsets = offsets_of(self.zone)
-        return np.asarray(offsets[changes.searchsorted(times // SECOND, "right") - 1], np.int64) * SECOND
+        return offsets[changes.searchsorted(times // SECOND, "right") - 1].astype(np.int64) * SECOND
