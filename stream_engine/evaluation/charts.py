@@ -205,7 +205,7 @@ def _coverage(channel: ChannelResults, trace: Trace) -> str:
 def _hours(channel: ChannelResults, trace: Trace) -> str:
     hours = np.flatnonzero(trace.hours[:, 0] >= _FEWEST_DUE)
     if len(hours) < 2 or (channel.step or 0) >= _DAY:
-        return _note("There is no coverage by time of day, as the values do not spread over one.", "third")
+        return _note("Coverage by time of day is left out: it needs forecasts at several hours.", "third")
     plot = _coverage_plot(channel, hours.astype(np.float64) + 0.5, trace.hours[hours], (0, 24))
     plot.x_axis((hour, f"{hour:02}:00") for hour in (0, 6, 12, 18))
     covered = trace.hours[hours, 1] / trace.hours[hours, 0]

@@ -12,7 +12,17 @@ from zoneinfo import ZoneInfo
 from ..engine.alerts.events import Time
 from .alerts import alert_sentence, occasions_table
 from .charts import charts
-from .results import LAST_VALUE, ChannelResults, Result, contest, figure, interval, owed_to_spikes, percent
+from .results import (
+    LAST_VALUE,
+    ChannelResults,
+    Result,
+    contest,
+    figure,
+    interval,
+    is_undecided,
+    owed_to_spikes,
+    percent,
+)
 from .scorecard import CONFIDENCE
 from .summary import Backtest, is_many, pooled_tables
 from .tables import Table, caption, comparison_table, tables
@@ -29,12 +39,13 @@ _VERDICTS = {
     "strong": "easily beats {}",
     "worse": "worse than {}",
     "noise": "no better than {}",
+    "undecided": "may or may not beat {}",
     "constant": "never changes",
     "too_few": "too few steps to tell",
 }
 _TALLIES = {
-    "better": "better than their baseline",
-    "noise": "no better",
+    "better": "better",
+    "noise": "not clearly better",
     "worse": "worse",
     "constant": "unchanging",
     "too_few": "too short to tell",
@@ -61,7 +72,7 @@ def _tally(channels: list[ChannelResults]) -> str:
     counts = Counter[str](channel.leader.verdict for channel in channels)
     parts = ", ".join(f"{counts[verdict]:,} {text}" for verdict, text in _TALLIES.items() if counts[verdict])
     under = ", each under its best model" * any(channel.best for channel in channels)
-    return f'<p class="lead">Of {len(channels):,} series{under}: {parts}.</p>'
+    return f'<p class="lead">{len(channels):,} series against their baselines{under}: {parts}.</p>'
 
 
 def _pooled(found: Backtest) -> str:
@@ -104,6 +115,8 @@ def _summary(channels: list[ChannelResults]) -> str:
 
 def _grade(result: Result) -> str:
     skill = contest(result.overall).skill
+    if result.verdict == "noise" and is_undecided(result.overall):
+        return "undecided"
     if result.verdict != "better":
         return result.verdict
     return "slight" if skill < _SLIGHT else "better" if skill < _STRONG else "strong"
@@ -116,7 +129,7 @@ def _badge(result: Result) -> str:
         text = "repeats exactly"
     badge = f'<span class="badge {grade}">{text.format(result.baseline)}</span>'
     foreseen = result.risk is not None and result.risk.verdict == "better"
-    return badge + ' <span class="badge better">risk can be forecast</span>' * foreseen
+    return badge + ' <span class="badge better risk">risk can be forecast</span>' * foreseen
 
 
 def _bar(result: Result) -> str:
@@ -141,7 +154,8 @@ def _alerts(found: Backtest) -> str:
         """On the clock of its key's charts."""
         if not isinstance(time, str):
             return f"{time:.10g}"
-        return f"{datetime.fromisoformat(time).astimezone(zones.get(key, UTC)):%F %T}".removesuffix(":00")
+        local = datetime.fromisoformat(time).astimezone(zones.get(key, UTC)).replace(tzinfo=None)
+        return local.isoformat(" ", "milliseconds").removesuffix(".000").removesuffix(":00")
 
     parts = []
     for alert in found.alerts:

@@ -234,6 +234,12 @@ def judge(score: Score) -> Verdict:
     return "better" if low > 0 else "worse"
 
 
+def is_undecided(score: Score) -> bool:
+    """Whether the history leaves room for more than a modest skill."""
+    ends = contest(score).interval
+    return ends is None or ends[1] > _MODEST
+
+
 def owed_to_spikes(score: Score) -> bool:
     """The last value repeats a spike, so merely ignoring spikes beats it, and that is no forecasting."""
     if contest(score).seasonal:
@@ -297,7 +303,7 @@ def _sentence(subject: str, result: Result) -> str:
         skills = f"{percent(skill, '+')} in all, and {percent(score.skill_without_spikes, '+')} elsewhere"
         return f"{subject} is no better than {baseline}, except that it ignores spikes (skill {skills})."
     figures = f"skill {percent(skill, '+')}, {sure} {interval(ends)}"
-    if high > _MODEST:
+    if is_undecided(score):
         return f"{subject} cannot yet be told from {baseline}: the difference may be noise ({figures})."
     return f"{subject} is no better than {baseline}: the difference is noise ({figures})."
 

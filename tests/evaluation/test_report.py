@@ -177,6 +177,15 @@ def test_a_slight_skill_and_a_great_one_look_different(tmp_path, page):
     assert long > 8 * short
 
 
+def test_a_badge_does_not_rule_out_a_skill_that_the_history_leaves_open(tmp_path):
+    found, traces = backtest(
+        saved(tmp_path, walk=np.random.default_rng(0).normal(size=400).cumsum()), "naive"
+    )
+    assert "no better than the last value</span>" in render(found, traces, ["history.csv"])
+    found.channels[0].models[0].overall.skill_interval = -0.5, 0.4
+    assert "may or may not beat the last value</span>" in render(found, traces, ["history.csv"])
+
+
 def test_a_wide_file_has_every_table_and_step_and_no_blank_chart(tmp_path, page):
     columns = {f"s{n}": noisy_wave(900, n) for n in range(30)}
     columns["s1"][300:] = columns["s2"][10:] = columns["s3"][:600] = np.nan
