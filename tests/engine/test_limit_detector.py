@@ -233,3 +233,14 @@ def test_verdicts_are_the_same_wherever_it_is_cut_or_stored(rule):
     whole = verdicts([])
     assert len(whole) > 8
     assert verdicts(np.unique(random.integers(1, len(t), 150))) == whole
+
+
+def test_a_disk_that_stops_growing_resolves():
+    t = days(40)
+    _, resolved = changes(FULL, t, np.round(55 + np.minimum(t, 30) + noise(t, 0.05), 1))
+    assert 30 < resolved < 39
+
+
+def test_growth_that_eases_off_is_not_carried_on_at_its_old_pace():
+    t = days(50, 3600)
+    assert changes(FULL, t, np.round(90 - 35 * np.exp(-t / 12), 1))[1::2] == [pytest.approx(27, abs=4)]

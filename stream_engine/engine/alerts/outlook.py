@@ -193,7 +193,21 @@ def _close_bar(own: Record) -> bool:
         own.near = own.reachable and own.limit <= min(own.high + 1.5 * reach, own.highest + 0.75 * reach)
     own.ends, own.coarse[0], own.distrusted = ends, 0.0, max(own.distrusted - 1, 0)
     own.wanted = own.near and own.bars >= READY_AFTER and own.horizon * own.spacing < 0.99 * own.within
+    own.wanted = own.wanted and not _has_stalled(own, steps)
     return bool(own.wanted or idle <= IDLE_BARS < own.bars - own.learnt)
+
+
+@inlined
+def _has_stalled(own: Record, steps: int) -> bool:
+    """The bars have lately kept so near their highest that they would not get half way at that pace.
+
+    Their model would go on for long with the growth that it has learnt. `trends` knows pauses from stops.
+    """
+    lowest, count = own.high, max(steps // 4, 2)
+    for age in range(1, min(count + 1, own.bars) + 1):
+        if own.highs[(own.bars - age) % KEPT_BARS] < lowest:
+            lowest = own.highs[(own.bars - age) % KEPT_BARS]
+    return bool(2 * steps * (own.highest - lowest) < count * (own.limit - own.highest))
 
 
 @inlined

@@ -27,6 +27,7 @@ _BRIEFEST = (
 _BARS, _FEWEST = 16, 4  # that a scale keeps; and the fewest steps between them that make a rise
 _STEADY, _UNSTEADY = 2.8, 1.3  # the drift in standard errors, for a rise to begin and to end
 _FASTER = 2.0  # a slope this many times another is a new trend
+_EASED = 0.75  # and one under this share of another has left it behind
 _PRECEDENTS, _ALIKE = 24, 5  # that a scale keeps; and of one size, so that rare kinds are not crowded out
 _REACH, _LEAST_REACH = (
     16.0,
@@ -233,9 +234,10 @@ def foresee(
     """Write the probability of passing the limit, and the expected, earliest and latest times.
 
     The coarsest rise has seen the most. A finer one takes its place if it is much faster, or has itself been
-    measured over as long as it has yet to go. One that is steadier may see a little further.
+    measured over as long as it has yet to go. One that is steadier may see a little further. One that has
+    been slower for a week shows that the growth is easing off.
     """
-    slope = evidence = outlook[0] = 0.0
+    slope = evidence = pace = outlook[0] = 0.0
     for k in range(len(scales) - 1, -1, -1):
         scale = scales[k]
         if not scale.rising or time - scale.began < _briefest(within):
@@ -247,7 +249,9 @@ def foresee(
         level = max(line - max(shortfall, 0.0), value)
         wait = max((limit - level) / scale.slope, min((limit - value) / scale.slope, scale.length / 2), 1e-9)
         faster = scale.slope > _FASTER * slope
-        if not faster and wait > scale.span * (_LEAST_REACH if scale.evidence > evidence else 1.0):
+        if scale.slope < _EASED * pace and scale.span >= max(within / 4, 7 * _DAY):
+            outlook[0] = 0.0
+        elif not faster and wait > scale.span * (_LEAST_REACH if scale.evidence > evidence else 1.0):
             continue
         slope, evidence = max(slope, scale.slope), max(evidence, scale.evidence)
         if faster and wait > 4 * within:
@@ -263,7 +267,7 @@ def foresee(
         )  # of log(wait)
         chance = trust * chance_below(math.log(within / wait) / doubt) / (1 + (ahead / reach) ** 6)
         if chance > outlook[0] or (trust == 1 and not faster and ahead <= 1):
-            stretch = math.exp(score * doubt)
+            stretch, pace = math.exp(score * doubt), scale.slope
             outlook[0], outlook[1] = chance, time + wait
             outlook[2], outlook[3] = time + wait / stretch, time + wait * stretch
 
