@@ -7,7 +7,7 @@ forecast overwrites an older one.
 import logging
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -100,8 +100,9 @@ class LineProtocol:
         for row in gaps.tolist():
             texts[row] = _without_unknowns(texts[row])
         for part, end in zip(group.parts, np.cumsum(group.lengths).tolist(), strict=True):
-            if part.standings and times[end - 1, 0] != NO_TIME:
-                texts[end - 1] = b"\n".join(filter(None, [texts[end - 1], *self._standings(part)]))
+            for row, line in self._standings(part):
+                row += end - len(part.times)
+                texts[row] = b"%b\n%b" % (texts[row], line) if texts[row] else line
         return texts
 
     def _jitter(self, group: Group) -> Column:
@@ -124,14 +125,19 @@ class LineProtocol:
         off = (times - np.take(phases, changes.cumsum() - 1) + steps // 2) % steps - steps // 2
         return np.where(np.abs(off) <= _FURTHEST_SHIFT, off, 0)
 
-    def _standings(self, records: Records) -> list[bytes]:
-        now, lines = float(in_seconds(records.times[-1:])[0]), []
-        for standing in records.standings:
-            probability = shortened(np.array(standing.probability), self._digits, np.array(1.0))
-            fields = {"firing": standing.firing, "probability": float(probability)}
-            fields |= {f"{name}_in": seconds for name, seconds in waits(standing, now).items()}
-            lines.append(_line("forecast_alert", standing.alert, records.key, fields, records.times[-1]))
-        return lines
+    def _standings(self, records: Records) -> Iterator[tuple[int, bytes]]:
+        """A line for each alert at each record that has a date, with the record's row."""
+        for last in records.standings:
+            earlier = [(row, one) for row, one in records.replaced if one.alert == last.alert]
+            start, times = 0, records.times
+            for stop, standing in [*earlier, (len(times), last)]:
+                probability = shortened(np.array(standing.probability), self._digits, np.array(1.0))
+                fields = {"firing": standing.firing, "probability": float(probability)}
+                for row, now in enumerate(in_seconds(times[start:stop]).tolist(), start):
+                    if not math.isnan(now):
+                        fields |= {f"{name}_in": seconds for name, seconds in waits(standing, now).items()}
+                        yield row, _line("forecast_alert", standing.alert, records.key, fields, times[row])
+                start = stop
 
     def _warn(self, key: str, cause: str, remedy: str) -> None:
         if not self._warned:
@@ -175,6 +181,7 @@ def _field(value: object) -> str | None:
     return repr(float(value)) if isinstance(value, float) and math.isfinite(value) else None
 
 
+@lru_cache(maxsize=32_768)
 def _tags(**tags: str) -> str:
     """Line protocol has no empty tag."""
     spellable = {

@@ -52,9 +52,10 @@ class Records(Struct, frozen=True):
     # (records, horizon) datetime64[ns]. A record's row is NaT if `times` and `steps` give its targets' times,
     # or nothing does. None stands for all NaT.
     target_times: Times | None = None
-    standings: tuple[
-        Standing, ...
-    ] = ()  # of each alert that watches the key, as of the last of these records
+    # Of each alert that watches the key, as of the last of these records.
+    standings: tuple[Standing, ...] = ()
+    # Each alert's earlier standings in turn, each with the row of the record that replaced it.
+    replaced: tuple[tuple[int, Standing], ...] = ()
     totals: Totals | None = None
     inputs: Inputs | None = None  # only on the way through a key's stages
 
@@ -76,6 +77,7 @@ def newest(records: Records, position: int) -> Records:
         records,
         positions=np.array([position], np.intp),
         first_seq=records.seqs[-1],
+        replaced=(),
         forecast=records.forecast.cut(slice(-1, None), slice(None)),
         target_times=None if records.target_times is None else records.target_times[-1:].copy(),
         totals=records.totals and Totals(*(array[-1:].copy() for array in records.totals)),
@@ -99,6 +101,7 @@ def concatenated(parts: Sequence[Records]) -> Records:
         forecast=Forecast.concatenate([part.forecast for part in parts]),
         target_times=_all_target_times(parts),
         standings=parts[-1].standings,
+        replaced=(),
         totals=Totals(*map(np.concatenate, zip(*totals, strict=True))) if totals else None,
         **{name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS},
     )

@@ -13,7 +13,7 @@ from stream_engine.adapters.formats.text import Encoder
 from support.brokers import Broker
 from support.command import PATIENCE, records_in, run, wait_until
 from support.servers import influxdb, victoria_metrics
-from support.streams import as_json, batches_of, engine_for, json_lines, processed, save, sine_ticks
+from support.streams import as_json, batches_of, engine_for, json_lines, processed, save, sine_ticks, stamp
 
 from stream_engine.engine.options import KeyOptions
 
@@ -190,3 +190,20 @@ def test_victoria_metrics_takes_the_points(tmp_path):
                 target // 10**6,
                 pytest.approx(fields["upper"]),
             )
+
+
+def test_every_record_has_its_alerts_points_whatever_the_batches():
+    values = [*range(60), *[0] * 20]
+    ticks = [{"key": key, "time": stamp(n), "used": v} for n, v in enumerate(values) for key in "ab"]
+
+    def points(size):
+        engine = engine_for(alert=("used > 55 within 20m", "used > 10", "silent"))
+        batches = (one for n in range(0, len(ticks), size) for one in batches_of(ticks[n : n + size]))
+        texts = [
+            t for one in batches for _, t in Encoder("influx", "all").keyed_texts(processed(engine, one))
+        ]
+        return [line for line in b"\n".join(texts).splitlines() if line.startswith(b"forecast_alert")]
+
+    assert points(1) == points(14) == points(160)
+    high = [b"firing=1i" in line for line in points(160) if rb"alert=used\ >\ 10,key=a" in line]
+    assert high == [value > 10 for value in values]

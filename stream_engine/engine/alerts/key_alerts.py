@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from ...errors import quoted
 from ..batch import Remarks, in_seconds
@@ -60,11 +60,12 @@ class _Watch:
         )
         self.waiting = self.state.verdict.holds is True and not self.state.firing
         self.standing = self.state.standing
+        self.replaced: list[tuple[int, Standing]] = []  # by the latest `follow`, as in `Records`
         self._hold = alert.hold / SECOND
 
     def follow(self, verdicts: Sequence[Verdict], records: Records, events: list[Placed] | None) -> None:
         """With no `events` to add to, it neither starts nor ends."""
-        state, start = self.state, 0
+        state, start, self.replaced = self.state, 0, []
         for verdict in verdicts:
             if self.waiting:
                 self._wait(records, start, verdict.row, events)
@@ -75,9 +76,14 @@ class _Watch:
             if state.firing and not (verdict.holds or verdict.holds is None or events is None):
                 state.firing = False
                 events.append(self._event(records, start))
+            self._restate(start)
         if self.waiting:
             self._wait(records, start, len(records.times), events)
-        self.standing = state.standing
+
+    def _restate(self, row: int) -> None:
+        if row:
+            self.replaced.append((row, self.standing))
+        self.standing = self.state.standing
 
     def _wait(self, records: Records, start: int, stop: int, events: list[Placed] | None) -> None:
         """Fire at the first of these rows by which the condition has held for long enough."""
@@ -93,6 +99,7 @@ class _Watch:
                 state.firing, state.channel, state.since = True, state.verdict.channel, math.nan
                 self.waiting = False
                 events.append(self._event(records, row))
+                self._restate(row)
                 return
 
     def _event(self, records: Records, row: int) -> Placed:
@@ -188,12 +195,15 @@ class KeyAlerts:
         self.restate()
 
     def judge(self, records: Records) -> None:
+        """It gives them their standings, since nothing else has seen them yet."""
         if (self._removed or self._unheeded) and not self.muted:
             self._end_removed(records)
         for watch in self._watches:
             if (verdicts := watch.detector.judge(records)) or watch.waiting:
                 watch.follow(verdicts, records, None if self.muted else self.events)
                 self.restate()
+                force_setattr(records, "replaced", (*records.replaced, *watch.replaced))
+        force_setattr(records, "standings", self.standings)
 
     def _end_removed(self, records: Records) -> None:
         key, time = records.key, tick_time(records.times[:1])

@@ -246,7 +246,6 @@ class KeyModel:
             force_setattr(records, "inputs", None)
         if self.alerts:
             self.alerts.judge(records)
-            force_setattr(records, "standings", self.alerts.standings)  # nothing else has seen them yet
         if self.keeps_last:
             self.last = records if len(times) < _FEW_RECORDS else newest(records, 0)
         return records
