@@ -15,7 +15,8 @@ from ..engine.records import PERIODS
 from ..errors import UsageError
 from ..models.forecast import Forecast
 from ..models.times import as_local
-from .schedule import TimeColumn, find_schedule
+from .schedule import find_schedule
+from .time_column import TimeColumn
 
 Columns = dict[str, NDArray[Any]]
 Results = Forecast | Iterable[Any]  # or the records that `forecasts` yields

@@ -17,7 +17,8 @@ from ..models.forecaster import Forecaster
 from ..models.settings import LARGEST, READY_AFTER, Settings, check_count
 from ..models.values import as_floats
 from ..numerics.arrays import Floats, Ints
-from .schedule import Schedule, TimeColumn, find_schedule
+from .schedule import Schedule, find_schedule
+from .time_column import TimeColumn
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from ...errors import quoted
 from ...models.settings import MAX_CHANNELS
 from ...numerics.arrays import Floats
 from ..batch import Batch, Names, Remarks, Ticks, Times, in_seconds
-from ..derived import Deriver
 from ..durations import DAY, MONTH, SECOND, duration_text
 from ..plan import Plan, Rule, choose_step, spellings
 from ..records import Records
@@ -19,6 +18,7 @@ from ..timing.bars import Bars
 from ..timing.clock import JITTER, Clock
 from ..timing.steps import OVERLAP, History, Revision, Steps
 from . import saved
+from .deriver import Deriver
 from .known import Known
 from .model import KeyModel, Update
 
