@@ -73,8 +73,9 @@ def stated_zones(table: Table, time: TimeColumn, reading: Reading) -> Zones:
             break
     zone = next(filter(None, headed + [_zone(*pair) for pair in beside + above]), None)
     if zone is None and not varied.column and (assumed := reading.session_zone):
-        text = f"The times name no zone, so they are read in the session's, {assumed}"
-        table.remarks.note("zone", f"{text}; --timezone overrides that.")
+        if any(table.sampled(time.spelling.local or "false")):
+            text = f"The times name no zone, so they are read in the session's, {assumed}"
+            table.remarks.note("zone", f"{text}; --timezone overrides that.")
         return Zones(assumed)
     if zone is None and (unknown := [text for label, text in beside + above if label]):
         text = f"The zone {unknown[0][:40]!r} is unknown or ambiguous, so UTC is taken; add --timezone."
