@@ -20,6 +20,7 @@ INPUTS = FACTS + 2 * SLOTS
 # A row is the inputs; and each candidate's forecast, the limits and the outcome, in scales from the mix's.
 CHANGES = INPUTS
 LEAST, GREATEST, OUTCOME, STEP, WIDE = range(INPUTS + SLOTS, INPUTS + SLOTS + 5)
+_CONSTANTS = "FACTS", "UPHEAVAL", "SHARPNESS", "DISCORD", "GAPS", "PREFERENCES", "VETO", "CONCORD"
 _ORIGINS, _GROUPS, _STEPS = 24, 3, 4  # forecasts of a series; groups of one; steps of a group
 
 
@@ -34,11 +35,14 @@ def _describe(handle: Handle, g: int, rows: Floats) -> None:
     whole = unbox(handle)
     scored, window, proposals = whole.scoring, whole.context.window, whole.context.proposals
     spare = scored.pending.entries[0, -1]
-    scoring.blend(scored, window, proposals, 0, g, spare)
+    steps = scoring.steps_from(scored, window, 0, g * WIDTH)
+    scoring.blend(window, proposals, steps, False, spare)
     prior.describe_channel(window, scored.scales, proposals.offers[0], 0, scored.facts)
-    scale, plain = scoring.describe(scored, window, proposals, (0, g), spare, rows), load(spare.plain, 0)
+    lanes = scoring.measure(scored, window, proposals, steps, spare, rows)
+    prior.describe_steps(window, scored.scales, steps, spare, lanes, proposals.spreads, scored.facts, rows)
+    scale, plain = lanes[0], load(spare.plain, 0)
     for k in range(SLOTS):
-        store(rows, (CHANGES + k) * WIDTH, (load(spare.changes, k * WIDTH) - plain) / scale)
+        store(rows, (CHANGES + k) * WIDTH, (load(steps.changes, k * WIDTH) - plain) / scale)
     store(rows, LEAST * WIDTH, (spare.least - plain) / scale)
     store(rows, GREATEST * WIDTH, (spare.greatest - plain) / scale)
     store(rows, OUTCOME * WIDTH, spare.anchor + plain)
@@ -84,4 +88,5 @@ if __name__ == "__main__":
     capture(range(1))  # compiles, once for both workers
     with ProcessPoolExecutor(2) as pool:
         parts = list(pool.map(capture, [range(first, first + 100) for first in range(0, count, 100)]))
-    np.savez(target, rows=np.concatenate(parts), slots=SLOT_NAMES)
+    constants: Any = {name: getattr(prior, name) for name in _CONSTANTS}
+    np.savez(target, rows=np.concatenate(parts), slots=SLOT_NAMES, **constants)

@@ -85,12 +85,12 @@ def clock(rng: Generator, n: int, step: int) -> Floats:
 
 def routine(rng: Generator) -> Series:
     """Load, traffic, weather and the like: days, weekends and holidays, under noise on many time scales."""
-    step = int(rng.choice([3600, 1800, 900, 600, 300, 60], p=[0.5, 0.27, 0.1, 0.03, 0.09, 0.01]))
+    step = int(rng.choice([3600, 1800, 900, 600, 300, 60], p=[0.48, 0.28, 0.1, 0.03, 0.085, 0.025]))
     per_day = DAY // step
     days = spread(rng, 3.5, 12) if rng.random() < 0.35 else spread(rng, 15, 160)
     horizon = int(rng.choice([12, 24, per_day, per_day, per_day, per_day, 2 * per_day, 168]))
-    horizon = min(horizon, 288)
-    n = int(min(days * per_day, max(4000, 16 * per_day if step >= 300 else 6000))) + horizon
+    horizon = min(horizon, 288 if step >= 300 else 60)
+    n = int(min(days * per_day, max(4000, (16 if step >= 300 else 9) * per_day))) + horizon
     times = clock(rng, n, step)
     day, phase = (times // DAY - times[0] // DAY).astype(int), times % DAY / DAY
     weekday, count = (times // DAY + 3) % 7, day[-1] + 1
@@ -185,22 +185,24 @@ def weather(rng: Generator, phase: Floats, per_day: int) -> Floats:
 def days(rng: Generator) -> Series:
     """Daily totals, with weekdays, holidays, a year, and perhaps a day of the month."""
     horizon = int(rng.choice([3, 7, 12, 14, 14, 30, 60]))
-    n = int(spread(rng, 25, 400) if rng.random() < 0.4 else rng.uniform(400, 1500)) + horizon
+    n = int(spread(rng, 25, 400) if rng.random() < 0.4 else spread(rng, 400, 1500)) + horizon
     times = clock(rng, n, DAY)
     weekday = (times // DAY + 3).astype(int) % 7
     week = 1 + rng.normal(0, spread(rng, 0.01, 0.2), 7) - rng.uniform(-0.3, 0.7) * (np.arange(7) > 4)
     week = np.maximum(week, 0.05) if rng.random() < 0.85 else np.ones(7)
-    off = np.resize(holidays(rng, 365), n) | holidays(rng, n) & (rng.random() < 0.4)
+    dates = times.astype("datetime64[s]").astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    date = months.astype(int) % 12 * 31 + (dates - months).astype(int)
+    off = holidays(rng, 12 * 31)[date] | holidays(rng, n) & (rng.random() < 0.4)
     shape = np.where(off, week.min() * rng.uniform(0.7, 1.3, n), week[weekday])
     shape = shape * (
-        1 + rng.choice([0, 0.1, 0.3, 1]) * cycle(rng, times / DAY / 365.25 % 1, int(rng.integers(2)))
+        1
+        + rng.choice([0, 0, 0.1, 0.3, 1, -0.3, -0.6])
+        * cycle(rng, times / DAY / 365.25 % 1, int(rng.integers(2)))
     )
     if rng.random() < 0.2:
-        dates = times.astype("datetime64[s]").astype("datetime64[D]")
-        shape = shape + spread(rng, 0.2, 3) * (
-            dates - dates.astype("datetime64[M]") == rng.choice([0, 0, 14, 24])
-        )
-    size = spread(rng, 0.01, 0.3)
+        shape = shape + spread(rng, 0.2, 3) * (date % 31 == rng.choice([0, 0, 14, 24]))
+    size = spread(rng, 0.005, 0.25)
     noise = sum(
         size * np.exp(rng.normal(-0.6, 0.7)) * drift(rng, n, m, shocks(rng, n))
         for m in (0.2, spread(rng, 1, 8), spread(rng, 15, 300))
@@ -336,10 +338,10 @@ def oscillating(rng: Generator) -> Series:
 
 
 def intermittent(rng: Generator) -> Series:
-    """Spare parts, rain, faults and trading volume."""
+    """Spare parts, rain and faults."""
     n, horizon = frame(rng)
     mood = np.exp(rng.choice([0, 0, 0.3, 0.8]) * drift(rng, n, spread(rng, 3, 300)))
-    kind, chance = rng.random(), spread(rng, 0.03, 0.7)
+    kind, chance = rng.uniform(0, 0.7), spread(rng, 0.03, 0.7)
     if kind < 0.4:
         sizes = (
             rng.integers(1, rng.integers(2, 9), n) if kind < 0.2 else rng.geometric(rng.uniform(0.2, 0.8), n)
@@ -347,34 +349,48 @@ def intermittent(rng: Generator) -> Series:
         values = (rng.random(n) < chance * mood) * sizes * 1.0
     elif kind < 0.55:
         values = rng.poisson(spread(rng, 0.1, 10) * mood).astype(float)
-    elif kind < 0.7:
-        values = np.maximum(drift(rng, n, spread(rng, 1, 12)) - rng.uniform(0, 1.5), 0) ** 1.5 * mood
     else:
-        quick = drift(rng, n, spread(rng, 1, 12), shocks(rng, n))
-        day = rng.uniform(0, 1) * cycle(rng, np.arange(n) / 24 % 1, 0)
-        values = mood * np.exp(
-            np.clip(spread(rng, 0.15, 0.7) * (quick + rng.uniform(0.3, 1.2) * shocks(rng, n)), -4, 4) + day
-        )
+        values = np.maximum(drift(rng, n, spread(rng, 1, 12)) - rng.uniform(0, 1.5), 0) ** 1.5 * mood
     return Series(values, maybe_times(rng, n), horizon)
 
 
+def activity(rng: Generator) -> Series:
+    """Trading volume, variance and requests: bursts that fade over every time scale, and a weak routine."""
+    step, horizon = int(rng.choice([300, 900, 1800, 3600])), int(rng.choice([1, 1, 6, 12, 12, 24, 48]))
+    n = int(spread(rng, 150, 3000)) + horizon
+    times = clock(rng, n, step)
+    noise = sum(
+        rng.uniform(0.15, 0.7) * drift(rng, n, memory, shocks(rng, n))
+        for memory in (0.3, spread(rng, 1, 6), spread(rng, 6, 40), spread(rng, 40, 600))
+    )
+    day = spread(rng, 0.1, 1.5) * cycle(rng, times % DAY / DAY, int(rng.integers(2)))
+    week = rng.choice([0, 0.3, 0.6]) * ((times // DAY + 3) % 7 > 4)
+    values = np.exp(np.clip(spread(rng, 0.4, 1.4) * noise, -5, 5) + day - week)
+    return Series(values, times if rng.random() < 0.75 else None, horizon)
+
+
 def disturb(rng: Generator, series: Series) -> Series:
-    """Perhaps add what happens to sensors: a spike, a new level, an outage, more noise, a failure."""
+    """Perhaps add what happens to sensors: a spike, a new level, a lull, an outage, more noise, a failure."""
     values, n, events = series.values.copy(), len(series.values), []
     size, positive = np.std(values[: max(n // 3, 8)]) + 1e-9, values.min() >= 0
-    for _ in range(rng.poisson(0.5 if n > 80 else 0.15)):
+    for _ in range(rng.poisson(0.7 if n > 80 else 0.15)):
         at, kind = (
             int(rng.integers(n // 4, n - series.horizon + 1) if n // 4 <= n - series.horizon else 0),
             rng.random(),
         )
         after = np.arange(n - at)
-        if kind < 0.2:
+        if kind < 0.15:
             values[at : at + rng.integers(1, 4)] += size * rng.normal(0, 6)
-        elif kind < 0.45:
+        elif kind < 0.35:
             values[at:] += size * rng.normal(0, 1.5) * (after < rng.choice([n, n, spread(rng, 3, 100)]))
-        elif kind < 0.55:
+        elif kind < 0.55:  # a storm, a strike or a feast, which passes
+            length = spread(rng, 2, 60)
+            depth = rng.uniform(0.2, 1) * np.exp(-((after / length - 1) ** 4) * 4)
+            values[at:] += depth * (np.nanquantile(values, rng.choice([0, 0, 1])) - values[at:])
+            events += [at + int(length * rng.uniform(0.5, 2.5)) for _ in range(2)]
+        elif kind < 0.62:
             values[at : at + int(spread(rng, 1, 30))] = np.nan
-        elif kind < 0.65:
+        elif kind < 0.7:
             values[at:] += (
                 size * spread(rng, 0.1, 1) * rng.normal(size=n - at) * (after < spread(rng, 20, 1000))
             )
@@ -393,13 +409,14 @@ def disturb(rng: Generator, series: Series) -> Series:
 
 
 KINDS: dict[Callable[[Generator], Series], float] = {
-    routine: 0.32,
-    days: 0.10,
-    economy: 0.17,
-    wandering: 0.15,
-    trending: 0.10,
-    oscillating: 0.10,
-    intermittent: 0.06,
+    routine: 0.33,
+    days: 0.12,
+    economy: 0.16,
+    wandering: 0.13,
+    trending: 0.09,
+    oscillating: 0.09,
+    intermittent: 0.04,
+    activity: 0.04,
 }
 
 

@@ -35,6 +35,7 @@ class ChannelExplanation:
     equation: str | None = None  # the RRC in service, whatever its weight
     summary: str = ""  # what it does, in a few plain phrases
     short_equation: str | None = None  # with few digits, and only if it carries weight
+    leads: dict[str, int] = field(default_factory=dict)  # the ticks by which related columns' changes lead
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,11 @@ class Forecast:
         """What a notebook shows."""
         return self.origin[0].draw(self, self.origin[1]) if self.origin else None
 
+    @property
+    def reports(self) -> Floats:
+        """(ticks, channels, report), from which it can be made again with its layout."""
+        return self._reports
+
     def cut(self, ticks: slice, channels: slice) -> "Forecast":
         """A copy of part of a forecast that has both axes."""
         return Forecast(self._reports[ticks, channels].copy(), self.layout, self._ticks, self._channels)

@@ -5,21 +5,24 @@ from ..numerics.compile import inlined
 from ..numerics.simd import WIDTH, Lanes, load, on_stack, repeat, root, within
 from ..numerics.vectors import fill
 from . import forecast, transform
-from .scoring import quantiles
+from .scoring import edge, quantiles
 from .scoring.mix import NAIVE, takes_part
-from .scoring.pending import KNOTS
+from .scoring.pending import KNOTS, Steps
 from .scoring.quantiles import MASSES
 from .settings import QUANTILES_AFTER
 from .state import State
+from .window import is_slow
 from .window.gate import SETTLING, other_level
+from .window.history import past
 
 _NOT_A_TIME = float("nan")
 
 
 @inlined
-def write_group(state: State, c: int, g: int, entry: Record, report: Floats) -> None:
+def write_group(state: State, steps: Steps, entry: Record, report: Floats) -> None:
     window, asked, horizon = state.context.window, state.scoring.quantiles.asked, state.context.horizon
-    own, limits, points, first = window.gates[c], window.limits[c], on_stack(9), g * WIDTH
+    c, first = steps.channel, steps.first
+    own, limits, points = window.gates[c], window.limits[c], on_stack(9)
     moved, apart = other_level(own, window.history.clock[0].ticks)
     median = own.last + load(entry.issued, 0) + moved
     other = repeat(apart)
@@ -27,12 +30,12 @@ def write_group(state: State, c: int, g: int, entry: Record, report: Floats) -> 
         other = max(other, own.latest - median) if apart > 0 else min(other, own.latest - median)
     offsets, widest = on_stack(KNOTS), state.scoring.quantiles.widest
     if state.context.proposals.offers[0].steady:
-        fill(widest[: KNOTS * (g == 0)], 0.0)
+        fill(widest[: KNOTS * (first == 0)], 0.0)
         quantiles.hold_open(entry, widest, offsets)
         quantiles.lay_out(offsets, median, other, points)
     else:
         quantiles.lay_out(entry.offsets, median, other, points)
-    ahead = load(state.scoring.scales.groups[c, g].ahead, 0) + float(own.gap)
+    ahead = load(steps.scale.ahead, 0) + float(own.gap)
     units = c < state.logged, ahead, own.highest, limits.floor, limits.ceiling
     value = _in_units(median, units)
     forecast.write_steps(report, horizon, forecast.VALUE, first, value)
@@ -50,9 +53,14 @@ def write_group(state: State, c: int, g: int, entry: Record, report: Floats) -> 
         if not units[0]:  # the entry is scored on the model's scale
             offers = state.context.proposals.offers[0]
             regression = offers.regression if takes_part(entry.active, offers.regression) else NAIVE
-            edge = load(entry.changes, regression * WIDTH) - load(entry.issued, 0)
-            edge = within(edge, 0.0 - spread, spread)
-            skew = quantiles.departure(state.scoring.quantiles.groups[c, g], entry, skew, edge, spread)
+            gain = load(steps.changes, regression * WIDTH) - load(entry.issued, 0)
+            gain = within(gain, 0.0 - spread, spread)
+            skew = quantiles.departure(steps.quantiles, entry, skew, gain, spread)
+        share = state.scoring.volatility.channels[c].share
+        if share:
+            mean = past(window.history, c)[0] + moved + edge.change(state.scoring.edges, c, first)
+            convexity = 0.5 * spread * (spread / value) if units[0] else repeat(0.0)
+            skew = skew + share * (_in_units(mean, units) + convexity - value - skew)
         forecast.write_steps(report, horizon, run, first, within(value + skew, limits.floor, limits.ceiling))
         forecast.write_steps(report, horizon, run + 1, first, spread)
         run += 2
@@ -74,7 +82,7 @@ def write_summary(state: State, c: int, report: Floats) -> None:
         state.context.window.status[0].ready,
         state.scoring.mixer,
     )
-    if own.seen >= SETTLING and ready:
+    if ready and own.seen >= (QUANTILES_AFTER if is_slow(state.context.window) else SETTLING):
         forecast.write_summary(report, ready, mixer.skill[c], state.methods[mixer.channels[c].top])
     else:
         last = transform.invert(c < state.logged, own.latest)

@@ -19,6 +19,7 @@ TRANSFORMS = ("log", "log-all")
 LARGEST = 1e100  # anything larger is a sentinel, and its square would overflow: it counts as missing
 READY_AFTER = 32  # values
 QUANTILES_AFTER = 8  # and those before quantiles and moments are given
+SLOW_STEP = 6 * 86_400  # seconds. With steps so long, or a season, 32 values are years: the 8 make it ready
 MAX_CHANNELS = 1_000  # channels and inputs together
 MAX_HORIZON = 2_000
 MAX_LOOKAHEAD = 1_000_000  # for `Forecaster.forecast`

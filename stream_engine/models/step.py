@@ -7,6 +7,7 @@ import numpy as np
 
 from ..numerics.arrays import Floats
 from ..numerics.compile import Handle, entry, inlined, kernel, unbox
+from ..numerics.simd import WIDTH
 from ..numerics.vectors import copy
 from . import candidates, forecast, report, scoring, transform
 from .scoring import pending, scale
@@ -37,7 +38,10 @@ def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
             continue
         open_tick(window.history, tick)
         calendar.advance(window.calendar, tick[width] if len(tick) > width else np.nan, clock.ticks)
-        pending.turn(state.scoring.pending, clock.ticks)
+        # A filled value's distribution is no narrower than the one before it, so that one is needed.
+        wanted = last or len(reports) > 0 or _is_any_filled(ticks[t + 1], width)
+        reach = pending.turn(state.scoring.pending, clock.ticks)
+        state.context.proposals.offers[0].steps = state.context.horizon if wanted else reach
         for c in range(width):
             value = transform.forward(c < state.logged, tick[c])
             _clean(state, c, value)
@@ -46,8 +50,6 @@ def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
                 _score(state, c, value, issued[c])
         candidates.observe(state.candidates, state.used, (state.context,))
         for c in range(window.channels):
-            # A filled value's distribution is no narrower than the one before it, so that one is needed.
-            wanted = last or len(reports) > 0 or (len(tick) > width + 1 and ticks[t + 1, width + 1 + c] > 0)
             _forecast(state, c, wanted, issued[c])
     if len(reports):
         _copy_reports(reports[len(ticks) - 1], state.report)
@@ -81,17 +83,20 @@ def _score(state: State, c: int, value: float, issued: Floats) -> None:
 @inlined
 def _forecast(state: State, c: int, wanted: bool, issued: Floats) -> None:
     """If the report is not `wanted`, only the steps that will be scored are worked out."""
-    context, window, groups = state.context, state.context.window, state.scoring.pending.groups
+    context, window = state.context, state.context.window
     seen = window.gates[c].seen
     if seen >= QUANTILES_AFTER:
         scoring.invite(state.scoring, window, context.proposals, c, c < state.logged, state.follows_news)
         used = state.used if seen >= SETTLING else state.used & candidates.EARLY
         candidates.propose(state.candidates, used, (context, c))
         consulted = scoring.prepare(state.scoring, window, context.proposals, c)
-        for g in range(len(groups)):
-            if wanted or groups[g].fresh >= 0:
-                made = scoring.combine(state.scoring, window, context.proposals, c, g, consulted)
-                report.write_group(state, c, g, made, issued)
+        # The mean is scored too, and it depends on the band at all nearer steps.
+        every = wanted or len(state.scoring.edges.channels) > 0
+        for first in range(0, context.proposals.offers[0].steps, WIDTH):
+            if every or scoring.is_entered(state.scoring, first):
+                steps = scoring.steps_from(state.scoring, window, c, first)
+                made = scoring.combine(state.scoring, window, context.proposals, steps, consulted)
+                report.write_group(state, steps, made, issued)
     report.write_summary(state, c, issued)
 
 
@@ -121,6 +126,14 @@ def _has_value(tick: Floats, width: int) -> bool:
     for c in range(width):
         present |= abs(tick[c]) <= LARGEST
     return present
+
+
+@inlined
+def _is_any_filled(tick: Floats, width: int) -> bool:
+    filled = False
+    for at in range(width + 1, len(tick)):
+        filled |= tick[at] > 0
+    return filled
 
 
 @kernel

@@ -3,9 +3,11 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..errors import UsageError
 from ..numerics.arrays import Floats
@@ -15,7 +17,7 @@ from .candidates.profiles import Profile, adopt, export
 from .candidates.rrc import choose_structures, count_refits
 from .drawing import draw
 from .forecast import VALUE, Forecast, Layout
-from .settings import MAX_CHANNELS, QUANTILES_AFTER, READY_AFTER, Settings, check_count
+from .settings import MAX_CHANNELS, QUANTILES_AFTER, READY_AFTER, SLOW_STEP, Settings, check_count
 from .state import State, arrays_of, new_state
 from .step import advance, report_last_values
 from .window.history import stored_ticks
@@ -23,6 +25,8 @@ from .window.history import stored_ticks
 Guest = Callable[[Floats], Floats]  # learns a tick, and gives (channels, horizon), with NaN for no forecast
 
 _LOOKAHEAD_TICKS = 256  # run at once
+_TRUSTED, _HANDOVER = 12, 24  # steps past the horizon that need no longer one; and in which it takes over
+_LONGER_HORIZONS = 128, 512
 _CALENDAR_KNOWN = 40  # ticks, by which a stream has grown and found its step
 _NO_REPORTS = np.empty((0, 0, 0))
 _OBJECT_BYTES, _ARRAY_BYTES = 1000, 250  # what Python and numba add to a stream, and to each array
@@ -44,7 +48,6 @@ class Stream:
         self.settings, self.channels, self.width = settings, channels, channels + inputs
         self._layouts = Layout.of(settings, timed=False), Layout.of(settings, timed=True)
         self._lengths = [layout.length for layout in self._layouts]
-        self._grown_at = QUANTILES_AFTER if settings.quantiles or settings.moments else READY_AFTER
         self._early = np.empty((0, 2 * self.width + 1))  # marked ticks
         self._state: State | None = None
         self.count = 0  # ticks given since it was made or loaded; cheaper to read than `ticks`
@@ -136,10 +139,33 @@ class Stream:
         )
 
     def runs_ahead(self, horizon: int, inputs: Floats | None) -> Floats:
-        """(channels, runs, steps), with the times. The future is a gap, which a copy of the stream bridges.
+        """(channels, runs, steps), with the times.
 
         `inputs` has one row for each step, and each row informs the steps after it.
+
+        Far past the horizon, a stream with a longer one learns the window and takes over: a trend or a return
+        to the mean that is lost in the noise nearby counts there. An RRC needs no such help.
         """
+        settings, start = self.settings, self.settings.horizon + _TRUSTED
+        further = next((each for each in _LONGER_HORIZONS if each >= horizon), _LONGER_HORIZONS[-1])
+        mixed = settings.model == "auto" and not self._guest and inputs is None
+        if not mixed or horizon <= start or further < 2 * settings.horizon:
+            return self._run_on(horizon, inputs)
+        lawful = Forecast(self.state.report[None], self._layouts[True], 0, slice(None)).model == "rrc"
+        own = self._run_on(horizon if lawful.any() else min(horizon, start + _HANDOVER), None)
+        if lawful.all():
+            return own
+        longer = replace(settings, horizon=further, window=settings.window_length)
+        model = Stream(longer, self.channels, self.width - self.channels)
+        model.relearn(self.window(), self.profiles())
+        runs = model._run_on(horizon, None)
+        kept = np.clip(1 - (np.arange(own.shape[2]) + 1 - start) / _HANDOVER, lawful[:, None, None], 1)
+        head = runs[..., : own.shape[2]]
+        head[...] = np.where(kept == 1, own, head + kept * (own - head))
+        return runs
+
+    def _run_on(self, horizon: int, inputs: Floats | None) -> Floats:
+        """The future is a gap, which a copy of the stream bridges."""
         report, layout = self.state.report, self._layouts[True]
         # Each missing tick sees one step further. With known inputs, the nearest step is the best informed.
         step = layout.horizon if inputs is None else 1
@@ -157,12 +183,21 @@ class Stream:
     def _run(self, ticks: Floats, reports: Floats) -> None:
         if self._guest:
             self._run_guest(self._guest, ticks, reports)
-        elif self._state is None and len(self._early) + len(ticks) < self._grown_at:
+        elif self._state is None and self._stays_young(ticks):
             self._run_young(ticks, reports)
         else:
             if self._state is None:
                 self.grow()
             self._step(self._handle, ticks, reports)
+
+    def _stays_young(self, ticks: Floats) -> bool:
+        settings, count = self.settings, len(self._early) + len(ticks)
+        if not QUANTILES_AFTER <= count < READY_AFTER:
+            return count < QUANTILES_AFTER
+        if settings.quantiles or settings.moments or settings.season:
+            return False
+        times = self._early[:, self.width].tolist() + ticks[:, self.width : self.width + 1].ravel().tolist()
+        return not any(after - before >= 0.9 * SLOW_STEP for before, after in pairwise(times))
 
     def _run_guest(self, guest: Guest, ticks: Floats, reports: Floats) -> None:
         given = (self._state or self.grow()).candidates.guest

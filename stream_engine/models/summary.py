@@ -20,7 +20,7 @@ _MOST_INPUTS, _INPUT_LAGS = 16, 6
 _STRETCH = 16  # ticks
 _HARMONICS = 4  # a cycle that fits this many times into another, or fewer, is only a part of its shape
 _FEWEST_SCORED = 64  # ticks, before a skill means anything
-_NO_SKILL = 0.03
+_NO_SKILL, _SLIGHT_SKILL = 0.03, 0.1
 _LUCK = 4.0  # over the root of the ticks: a skill that a random walk may show
 _NOISE_SKILL = 0.55  # a level that is known beats the last value by up to half
 _UNITS = {
@@ -62,7 +62,10 @@ def summarise(state: State, names: list[str], c: int, skill: float) -> tuple[str
     if bounds := [f"{side} {limit:z,.10g}" for side, limit in ends if math.isfinite(limit)]:
         phrases.append(f"never {' or '.join(bounds)}")
     if drivers:
-        phrases.append(f"follows {_listed([f'`{names[other]}`' for other in drivers])}")
+        # An input's lead of one tick may only be the echo of an effect on the same one.
+        leads = {other: lead for other, _, lead in _leaders(state, c) if lead > 1 or skill < _SLIGHT_SKILL}
+        followed = [f"`{names[other]}`{_name_lead(leads.get(other, 0), step)}" for other in drivers]
+        phrases.append(f"follows {_listed(followed)}")
     # Hours or days that have no ticks make a cycle shorter.
     closes = window.calendar.clock["closes"][0]
     lengths = [
@@ -141,14 +144,27 @@ def _is_harmonic(short: float, long: float) -> bool:
     return any(abs(long / short - times) < 0.01 for times in range(2, _HARMONICS + 1))
 
 
+def _leaders(state: State, c: int) -> list[list[int]]:
+    joint = state.candidates.linear.joint
+    return joint.leaders[c, : joint.fit["leaders"][c]].tolist() if len(joint.fit) else []
+
+
+def _name_lead(ticks: int, step: float) -> str:
+    if not ticks:
+        return ""
+    unit = max((unit for unit in _UNITS if _UNITS[unit] <= step), key=_UNITS.__getitem__, default=None)
+    count = ticks * step / _UNITS[unit] if unit else ticks
+    return f" by {count:.3g} {unit or 'tick'}{'s' * (count != 1)}"
+
+
 def _find_drivers(state: State, c: int, own: Past, cycles: list[float]) -> list[int]:
     """Of the inputs, which may act at once, and of the channels that the readout found to lead."""
-    window, joint = state.context.window, state.candidates.linear.joint
+    window = state.context.window
     lags = {
         other: [*range(_INPUT_LAGS)] for other in range(window.channels, len(window.gates))[:_MOST_INPUTS]
     }
-    for other, lead in joint.leaders[c, : joint.fit["leaders"][c]].tolist() if len(joint.fit) else ():
-        lags[other] = sorted({*lags.get(other, ()), *range(lead + 1, lead + 1 + LEADER_STEPS)})
+    for other, first, _ in _leaders(state, c):
+        lags[other] = sorted({*lags.get(other, ()), *range(first + 1, first + 1 + LEADER_STEPS)})
     columns = {}
     for other in lags:
         if past := _recent(state, other):

@@ -1,7 +1,7 @@
 """Eight floats handled as one value, which LLVM maps to the machine's vector registers.
 
 numba only vectorises long loops, and a tick is made of short ones. Indices count elements from the start
-of a C-contiguous array of any shape, and are not checked.
+of a C-contiguous array of any shape, and are not checked. An array of singles is widened and narrowed.
 """
 
 import operator
@@ -21,6 +21,7 @@ from .compile import inlined, primitive
 Lanes: TypeAlias = Any  # exists only in compiled code
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_NARROW = ir.VectorType(ir.FloatType(), WIDTH)
 _ZERO = ir.Constant(_VECTOR, None)
 _WHOLE = ir.VectorType(ir.IntType(64), WIDTH)
 _INDICES = ir.VectorType(ir.IntType(32), WIDTH)
@@ -41,10 +42,11 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind = signature.args[0]
-    if kind.layout != "C" or kind.dtype != types.float64:
-        raise TypeError(f"lanes need a C-contiguous float64 array, not {kind}")
+    if kind.layout != "C" or kind.dtype not in (types.float64, types.float32):
+        raise TypeError(f"lanes need a C-contiguous array of floats, not {kind}")
     data = context.make_array(kind)(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
+    vector = _VECTOR if kind.dtype == types.float64 else _NARROW
+    return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
@@ -54,7 +56,8 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
 @primitive
 def load(_: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+        vector = builder.load(_address(context, builder, signature, arguments), align=4)
+        return builder.fpext(vector, _VECTOR)
 
     return _LANES(array, types.int64), build
 
@@ -62,7 +65,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
 @primitive
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        vector = builder.fptrunc(arguments[2], _VECTOR if array.dtype == types.float64 else _NARROW)
+        builder.store(vector, _address(context, builder, signature, arguments), align=4)
 
     return types.none(array, types.int64, _LANES), build
 
@@ -210,7 +214,7 @@ def through_layers(_: Any, layers: Any, lanes: Any) -> Any:
     vectors, which stay in the registers: that is three times as fast as a lane at a time.
     """
     single, index = ir.FloatType(), cgutils.intp_t
-    vector, narrow = ir.VectorType(single, 16), ir.VectorType(single, WIDTH)
+    vector, narrow = ir.VectorType(single, 16), _NARROW
     room = 256  # inputs or outputs of a layer, at most
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

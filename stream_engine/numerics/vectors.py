@@ -18,6 +18,7 @@ GOLDEN = (5**0.5 - 1) / 2  # a sample that is spaced by it follows no season
 STRIP = 2 * WIDTH  # `add_product` works in strips of this many columns
 
 
+@inlined
 def padded(size: int) -> int:
     """`size`, rounded up to whole strips."""
     return -(-size // STRIP) * STRIP

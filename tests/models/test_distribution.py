@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.signal import lfilter
 from series import noise, outcomes, sine, walk
 
 from stream_engine import Forecaster, UsageError
@@ -161,9 +162,9 @@ def test_a_noisy_trend_is_followed_smoothly_with_a_band_that_grows():
 def test_a_season_is_learnt_from_three_cycles():
     season = np.tile([0, 9, -6, 4, 12, -8, -11], 4) + 100.0
     values = season + 0.5 * noise(28)
-    forecast = latest(values[:21], 7, season=7, quantiles=[0.5])
-    assert not forecast.ready
-    assert np.abs(forecast.quantiles[:, 0] - season[21:]).mean() < 2
+    forecast = latest(values[:21], 7, season=7)
+    assert forecast.ready
+    assert np.abs(forecast.value - season[21:]).mean() < 2
 
 
 def test_a_departure_is_followed():
@@ -187,3 +188,42 @@ def test_the_band_covers_both_levels_until_a_jump_is_settled():
     assert (forecast.lower[500:505, 0] < walk(600)[499]).all()
     assert (forecast.upper[500:505, 0] > walk(600)[500:505] + 198).all()
     assert forecast.upper[540, 0] - forecast.lower[540, 0] < 10
+
+
+def test_counts_that_come_near_zero_every_night_are_never_forecast_below_it():
+    hours = np.arange(1500)
+    busy = np.maximum(np.sin(hours / 24 * 2 * np.pi) + 0.6, 0) * 150
+    hires = 1.0 + np.random.default_rng(0).poisson(4 + busy * np.repeat([1, 0.8, 0.5], 24)[hours % 72])
+    forecast = Forecaster(24, quantiles=[0.01]).update_many(hires)
+    assert forecast.quantiles[200:].min() >= 0
+
+
+def test_a_slow_trend_is_kept_far_past_the_horizon():
+    random, forecaster = np.random.default_rng(0), Forecaster()
+    forecaster.learn(50 + np.arange(1000) / 24 + random.normal(0, 0.5, 1000))
+    far = forecaster.forecast(336)
+    np.testing.assert_array_equal(far.value[:12], forecaster.forecast().value)
+    assert far.value[-1] == pytest.approx(50 + 1335 / 24, abs=1.5)
+    assert np.abs(np.diff(far.value[12:])).max() < 0.6
+
+
+def test_the_band_of_a_steady_level_stays_narrow_far_past_the_horizon():
+    forecaster = Forecaster()
+    forecaster.learn(lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=2000)))
+    far = forecaster.forecast(400)
+    assert (far.upper - far.lower)[100:] == pytest.approx(2 * 1.645 / np.sqrt(1 - 0.81), rel=0.35)
+
+
+@pytest.mark.parametrize("horizon", [100, 300])
+def test_learning_leaves_the_same_state_as_forecasting_at_a_long_horizon(horizon):
+    hours = np.arange(900)
+    values = 5 + np.sin(hours / 24 * 2 * np.pi) + np.random.default_rng(0).normal(0, 0.2, 900)
+    times, pair = (
+        np.datetime64("2025-01-01T00") + hours,
+        [Forecaster(horizon, moments=True) for _ in range(2)],
+    )
+    pair[0].learn(values[:800], times=times[:800])
+    pair[1].update_many(values[:800], times=times[:800])
+    quiet, loud = (each.update_many(values[800:], times=times[800:]) for each in pair)
+    for field in ("value", "lower", "upper", "mean"):
+        np.testing.assert_array_equal(getattr(quiet, field), getattr(loud, field))

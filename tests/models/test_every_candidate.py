@@ -38,13 +38,15 @@ def rouse(forecaster):
 
 def proposals(candidate, model, series, ticks=60):
     """The second channel's at each of the last ticks, as (ticks, slots, steps), with NaN for none."""
-    forecaster, found = Forecaster(model=model, season=50), []  # with no season, some rest
+    daily = candidate.name == "yearly"  # it needs dates, and some others rest with no season
+    forecaster, found = Forecaster(model=model, season=None if daily else 50), []
+    times = 86_400.0 * np.arange(len(series)) if daily else np.full(len(series), np.nan)
     slots = FIRST_SLOT[candidate.name] + np.arange(len(candidate.slots))
-    for part in np.array_split(series[:-ticks], 30):
-        forecaster.update_many(part)
+    for part in np.array_split(np.arange(len(series) - ticks), 30):
+        forecaster.update_many(series[part], times=times[part])
         rouse(forecaster)
-    for tick in series[-ticks:]:
-        forecaster.update(tick)
+    for tick, time in zip(series[-ticks:], times[-ticks:], strict=True):
+        forecaster.update(tick, time=time)
         context = forecaster._stream.state.context
         offered = context.proposals.offers["active"] >> slots[:, None] & 1
         found.append(np.where(offered, context.proposals.paths[slots, :12], np.nan))
@@ -66,7 +68,8 @@ def test_allocate_gives_one_type_and_little_memory_when_unused(candidate, model)
 
 
 def test_observe_and_propose_give_forecasts_that_follow_the_signal(candidate, model):
-    assert error(candidate, model, pair(1500)) < 1
+    series = np.resize(pair(364), (1500, 2)) if candidate.name == "yearly" else pair(1500)
+    assert error(candidate, model, series) < 1
 
 
 def test_start_serves_a_channel_that_joins_late(candidate, model):

@@ -46,7 +46,7 @@ def test_known_future_inputs_drive_the_forecast(model):
 
 
 def test_a_log_transform_forecasts_the_logarithms():
-    series = np.exp(3 * sine())
+    series = np.exp(3 * sine() - 9)  # positive logarithms might be taken in logarithms again
     series[500] = -1
     logs = np.log(np.where(series > 0, series, np.nan))
     forecast, expected = Forecaster(transform="log").update_many(series), Forecaster().update_many(logs)

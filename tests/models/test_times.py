@@ -144,3 +144,35 @@ def test_a_dated_forecaster_is_saved_exactly(cut):
         [loaded.update_many(values[cut:], times=times[cut:])],
         forecaster.update_many(values[cut:], times=times[cut:]),
     )
+
+
+def test_a_summer_dip_is_expected_in_the_second_year():
+    days = np.datetime64("2022-01-01") + np.arange(620)
+    of_year = (days - days.astype("M8[Y]")).astype(int)
+    shape = (1 - 0.5 * np.exp(-(((of_year - 220) / 20) ** 2))) * np.where(np.is_busday(days), 1, 0.6)
+    riders = 1000 * shape * np.random.default_rng(0).normal(1, 0.01, 620)
+    origins = np.arange(550, 605)
+    truth, errors = riders[origins[:, None] + np.arange(1, 15)], []
+    for first in (0, 300):  # with last summer, and without
+        forecast = Forecaster(14).update_many(riders[first:], times=days[first:])
+        errors.append(np.abs(forecast.value[origins - first] / truth - 1).mean())
+    assert errors[0] < errors[1] / 2
+
+
+@pytest.mark.parametrize("horizon", [12, 48])
+def test_a_counter_is_not_thrown_when_its_first_day_and_week_come_round(horizon):
+    counter = np.random.default_rng(0).poisson(5, 2400).cumsum().astype(float)
+    times = np.datetime64("2025-01-06", "s") + 300 * np.arange(2400)
+    value = Forecaster(horizon).update_many(counter, times=times).value
+    for step in (1, horizon):
+        assert np.abs(value[200:-step, step - 1] - counter[200 + step :]).max() < 15 * np.sqrt(step)
+
+
+def test_two_years_of_months_have_a_forecast_however_they_are_fed():
+    months = np.datetime64("2021-01") + np.arange(36)
+    sales = 200 + 2 * np.arange(36) + np.resize([-20, -25, -5, 0, 10, 25, 40, 35, 5, -10, -25, 30], 36)
+    whole, single = Forecaster().update_many(sales[:25], times=months[:25]), Forecaster()
+    assert whole.ready.tolist() == [False] * 7 + [True] * 18
+    assert np.abs(whole.value[-1, :11] - sales[25:]).mean() < 8
+    for t in range(25):
+        np.testing.assert_array_equal(single.update(sales[t], time=months[t]).upper, whole.upper[t])

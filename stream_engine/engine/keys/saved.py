@@ -98,7 +98,7 @@ def decode_record(data: bytes) -> Records | None:
 
 def _to_plain(value: Any) -> object:
     if isinstance(value, Forecast):
-        return value._reports, value.layout
+        return value.reports, value.layout
     if isinstance(value, np.generic):
         return value.item()
     return value.dtype.str, value.shape, value.tobytes()

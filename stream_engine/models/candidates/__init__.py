@@ -6,7 +6,7 @@ from typing import Any
 
 from ...numerics.compile import fan_out
 from ..window import Window
-from . import analog, baselines, linear, profiles, rhythm, rrc, similar, smoothing, trend
+from . import analog, baselines, departures, linear, profiles, rhythm, rrc, similar, smoothing, trend, yearly
 from .contract import Shape
 
 TABLE = (
@@ -21,6 +21,8 @@ TABLE = (
     smoothing.SMOOTHING,
     profiles.PROFILES,
     similar.SIMILAR,
+    departures.DEPARTURES,
+    yearly.YEARLY,
     rhythm.RHYTHM,
     baselines.GUEST,
 )

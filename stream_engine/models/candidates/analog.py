@@ -12,10 +12,10 @@ import numpy as np
 from ...numerics.arrays import Floats, Ints, Records, Singles, records, zeros
 from ...numerics.compile import inlined, kernel
 from ...numerics.simd import WIDTH, Lanes, least_of_sixteen, load, repeat, reverse, store
-from ...numerics.vectors import add_product, clip, median_of_five, scale
+from ...numerics.vectors import add_product, clip, median_of_five, padded, scale
 from ..window import Window
 from ..window.history import History, mean_offset, past
-from .contract import Candidate, Context, Shape, offer
+from .contract import Candidate, Context, Shape, offer, wanted
 from .linear import Linear
 from .linear.readout import OWN, write_own
 
@@ -161,7 +161,7 @@ def _propose(analog: Analog, linear: Linear, context: Context, c: int, slot: int
         context.proposals.paths[slot:],
     )
     _search(analog, history, c, context.window.gates[c].peak)
-    match, values, readout = analog.match[c], past(history, c), linear.path
+    match, values, readout = analog.match[c], past(history, c), linear.path[: padded(wanted(context))]
     # The analogs' plain mean is not a candidate, so its row is only borrowed here.
     rows = readout, paths[_NEAR], paths[_NEAR_LEVEL]
     _follow(analog, history, c, match.near, match.nearness, coefficients, rows)
@@ -170,7 +170,7 @@ def _propose(analog: Analog, linear: Linear, context: Context, c: int, slot: int
     if match.near[0] == 0:
         return
     a, b, d, e, f = match.near[0], match.near[1], match.near[2], match.near[3], match.near[4]
-    for step in range(0, analog.horizon, WIDTH):
+    for step in range(0, wanted(context), WIDTH):
         p, q, r = _after(values, a, step), _after(values, b, step), _after(values, d, step)
         s, t = _after(values, e, step), _after(values, f, step)
         store(paths[_NEAR_LEVEL], step, median_of_five(p, q, r, s, t))
@@ -207,13 +207,13 @@ def _follow(
     write_own(history, c, lags, weights, analog.blend)
     for k in range(NEIGHBOURS):
         origin += weights[k] * (values[np.uint64(lags[k])] - values[0])
-    for step in range(0, analog.horizon, WIDTH):
+    for step in range(0, min(analog.horizon, len(readout)), WIDTH):
         followed = repeat(0.0)
         for k in range(NEIGHBOURS):
             followed = followed + weights[k] * (_after(values, lags[k], step) - values[0])
         store(level, step, values[0] + followed)
         store(corrected, step, load(readout, step) + (followed - origin))
-    add_product(corrected, -1.0, analog.blend, coefficients, 0)
+    add_product(corrected[: len(readout)], -1.0, analog.blend, coefficients, 0)
 
 
 ANALOG = Candidate(

@@ -6,10 +6,10 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Record, Records, records
 from ...numerics.compile import allocating, inlined
-from ...numerics.vectors import GOLDEN, copy, fill, median
+from ...numerics.vectors import GOLDEN, copy, fill, median, padded
 from ..window.filter import extrapolate
 from ..window.history import History, past, past_observed, usable_ticks
-from .contract import Candidate, Context, offer
+from .contract import Candidate, Context, offer, wanted
 
 _SAMPLE, _SPAN = 47, 512  # ticks that a median is taken of, and from how far back
 _LONGEST_WAIT = 64
@@ -17,7 +17,7 @@ _LONGEST_WAIT = 64
 
 @inlined
 def _propose_last(_: int, context: Context, c: int, slot: int) -> None:
-    fill(context.proposals.paths[slot], context.window.gates[c].last)
+    fill(context.proposals.paths[slot, : padded(wanted(context))], context.window.gates[c].last)
     offer(context, slot)
 
 
@@ -38,7 +38,7 @@ NAIVE = Candidate(
 
 @inlined
 def _propose_filtered(_: int, context: Context, c: int, slot: int) -> None:
-    extrapolate(context.window.filters[c], context.proposals.paths[slot, : context.horizon])
+    extrapolate(context.window.filters[c], context.proposals.paths[slot, : wanted(context)])
     offer(context, slot)
 
 
@@ -57,7 +57,7 @@ def _propose_median(own: Records, context: Context, c: int, slot: int) -> None:
     history = context.window.history
     if history.clock[0].ticks >= own[c].due:
         _measure(own[c], history, c)
-    fill(context.proposals.paths[slot], own[c].level)
+    fill(context.proposals.paths[slot, : padded(wanted(context))], own[c].level)
     offer(context, slot)
 
 

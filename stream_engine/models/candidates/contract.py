@@ -61,7 +61,7 @@ class Candidate:
     start: Hook
     # (own, context, slot): every column of a tick is in the window. `slot` is its first.
     observe: Hook
-    # (own, context, c, slot): write rows of `context.proposals.paths` from `slot` on, and `offer` each.
+    # (own, context, c, slot): write the `wanted` steps of `context.proposals.paths[slot:]`, and `offer` each.
     propose: Callable[..., None]
     # (own, context, c, jump): the column's past has moved by `jump`, to meet a new level.
     shift: Hook
@@ -69,6 +69,12 @@ class Candidate:
     restart: Hook
     # (own, c, names, shares of its slots in the mix): fields of the channel's `ChannelExplanation`.
     explain: Callable[..., dict[str, Any]] | None
+
+
+@inlined
+def wanted(context: Context) -> int:
+    """How many steps to propose at this tick. Nothing else that a candidate does may depend on it."""
+    return int(context.proposals.offers[0].steps)
 
 
 @inlined

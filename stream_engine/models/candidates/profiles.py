@@ -17,16 +17,16 @@ from ...numerics.compile import inlined, kernel
 from ...numerics.simd import WIDTH, load, on_stack, store
 from ...numerics.vectors import TINY, clip, fill, padded
 from ..window import Window
-from ..window.calendar import DAY, MOST_CELLS, cell_of, month_and_day
+from ..window.calendar import DAY, cell_of, month_and_day
 from ..window.history import past, past_observed
 from ..window.season import cell_at
-from .contract import Candidate, Context, Shape, offer
+from .contract import Candidate, Context, Shape, offer, wanted
 
 CELLS = 4032
 # Rows of what is known of each target. Those of the long cycle follow those of the short.
 MEAN, _MEDIAN, _LAST, _BELOW, _ABOVE = range(5)
-_LONG, _PLACE = 5, 10  # the last row is its place in the short cycle
-_PER_CYCLE = 7  # slots
+LONG, PLACE = 5, 10  # the last row is its place in the short cycle
+_PER_CYCLE = 5  # slots
 _CYCLES, _LONG_CYCLES = 21, 8  # that are looked at
 _FADE, _LONG_FADE = 0.9, 0.8  # of a cycle's weight, with each that has come since
 _TAIL = 0.15  # of the weight: values beyond it are drawn in before their mean is taken
@@ -71,8 +71,9 @@ def _allocate(shape: Shape, _: Window) -> Profiles:
         compared=(float, (KINDS, KINDS)),
         effects=(float, 32),  # of each day of the month; the last day of any is the 31st
         effect_counts=(float, 32),
-        levels=(float, (2, 3, 2)),  # by cycle; quick, slow and robust; means of the values and of the profile
-        surpluses=(float, (2, MOST_CELLS)),  # by cycle and place in the short one: lately, over the profile
+        levels=(float, (2, 2, 2)),  # by cycle; quick and robust; means of the values and of the profile
+        usual=(float, 2),  # by cycle: the profile at the newest tick
+        place=int,  # and its place in the short one
         residuals=(float, 2),  # by cycle: the newest
         scatter=(float, 2),  # about the robust level
         noise=float,
@@ -86,7 +87,7 @@ def _allocate(shape: Shape, _: Window) -> Profiles:
         count=int,
         tick=int,
     )
-    targets = zeros((shape.channels, _PLACE + 1, padded(shape.settings.horizon) + WIDTH))
+    targets = zeros((shape.channels, PLACE + 1, padded(shape.settings.horizon) + WIDTH))
     return Profiles(np.full((shape.channels, CELLS), np.nan, np.float32), own, targets)
 
 
@@ -174,10 +175,10 @@ def _look_back(
     room, lap, effect = on_stack(8), count_cells(own), effect_of(own, cell)
     values, weights, alike = room[:24], room[24:48], room[48:]
     kinds = own.multiple if own.multiple <= KINDS else 1
-    alike[0], known[_PLACE, step] = 1.0, cell % own.cycle
+    alike[0], known[PLACE, step] = 1.0, cell % own.cycle
     if kinds > 1:
         _likeness(own, cell // own.cycle % kinds, alike)
-    for row in (0, _LONG):
+    for row in (0, LONG):
         stride = own.cycle * (own.multiple if row else 1)
         back = max((cell - now + stride - 1) // stride, 1)
         count, whole, weight, place = 0, 0.0, 1.0, (cell - back * stride) % lap
@@ -195,7 +196,7 @@ def _look_back(
                 weight *= _LONG_FADE if row else _FADE
             back, place = back + 1, place - stride + lap * (place < stride)
         if count == 0:
-            for k in range(_LONG):
+            for k in range(LONG):
                 known[row + k, step] = known[k, step] if row else last if k <= _LAST else 0.0
             continue
         low, middle = (
@@ -233,26 +234,20 @@ def _compare(own: Record, known: Floats, cell: int, value: float, period: int, f
     residual = value - known[MEAN, 0]
     if own.scheme == DAY and not fresh:
         day, effect = _day_of_month(cell), effect_of(own, cell)
-        surplus = residual - (own.levels[0, 2, 0] - own.levels[0, 2, 1])
+        surplus = residual - (own.levels[0, 1, 0] - own.levels[0, 1, 1])
         own.effect_counts[day] = min(own.effect_counts[day] + 1, 24)
         own.effects[day] += (surplus + effect - own.effects[day]) / own.effect_counts[day]
         own.noise += (min(abs(surplus), 3 * own.noise or np.inf) - own.noise) / 32
-    place = cell % own.cycle
     for cycle in range(2):
-        usual, levels = known[cycle * _LONG + MEAN, 0], own.levels[cycle]
+        usual, levels = known[cycle * LONG + MEAN, 0], own.levels[cycle]
         residual = value - usual
-        if fresh:
-            fill(own.surpluses[cycle], 0.0)
         own.residuals[cycle] = residual
-        own.surpluses[cycle, place] += min(0.4 * own.cycle / period, 0.4) * (
-            residual - own.surpluses[cycle, place]
-        )
         # The robust level all but ignores a day or two that are unlike the rest, as holidays are.
-        odd = abs(residual - (levels[2, 0] - levels[2, 1])) + TINY
+        odd = abs(residual - (levels[1, 0] - levels[1, 1])) + TINY
         scatter = odd if fresh else own.scatter[cycle]
         own.scatter[cycle] = scatter + min(0.5 / period, 0.06) * (min(odd, 3 * scatter + odd / 50) - scatter)
         ordinary = max(min(1.5 * own.scatter[cycle] / odd, 1.0) ** 2, 0.03)
-        rates = min(8 / period, 0.5), min(1.5 / period, 0.3), min(1.2 / period, 0.25) * ordinary
+        rates = min(8 / period, 0.5), min(1.2 / period, 0.25) * ordinary
         for pace, rate in enumerate(rates):
             levels[pace, 0] += (1.0 if fresh else rate) * (value - levels[pace, 0])
             levels[pace, 1] += (1.0 if fresh else rate) * (usual - levels[pace, 1])
@@ -278,6 +273,7 @@ def _propose(profiles: Profiles, context: Context, c: int, slot: int) -> None:
     anew = fresh or (season.dated and calendar.clock[0].planned)
     if anew:
         _look_back(own, cells, now - 1, now, known, 0, value)
+    own.usual[0], own.usual[1], own.place = known[MEAN, 0], known[LONG + MEAN, 0], now % own.cycle
     if observed or fresh:
         _compare(own, known, now, value, period, fresh)
     if observed:
@@ -301,23 +297,20 @@ def _propose(profiles: Profiles, context: Context, c: int, slot: int) -> None:
     extent = history.extent[c]
     positive = extent.low >= 0 and extent.high > 0 and not context.proposals.offers[0].logged
     for cycle in range(2 if own.multiple > 1 and now - own.first >= own.cycle * own.multiple - 1 else 1):
-        row, paths = cycle * _LONG, context.proposals.paths[slot + _PER_CYCLE * cycle :]
-        for step in range(horizon):
-            paths[6, step] = own.surpluses[cycle, int(known[_PLACE, step])]
-        for first in range(0, horizon, WIDTH):
+        row, paths = cycle * LONG, context.proposals.paths[slot + _PER_CYCLE * cycle :]
+        for first in range(0, wanted(context), WIDTH):
             mean = load(known[row + MEAN], first)
             store(paths[0], first, load(known[row + _MEDIAN], first))
             store(paths[1], first, load(known[row + _LAST], first))
             store(paths[2], first, mean + own.residuals[cycle])
-            for pace in range(3):
+            for pace in range(2):
                 level, usual = own.levels[cycle, pace, 0], own.levels[cycle, pace, 1]
                 gain = (level - usual) / (abs(usual) + 0.05 * (extent.high - extent.low) + TINY)
                 store(paths[3 + pace], first, mean + gain * mean if positive else mean + (level - usual))
-            store(paths[6], first, mean + load(paths[6], first))
         for k in range(slot + _PER_CYCLE * cycle, slot + _PER_CYCLE * (cycle + 1)):
             offer(context, k)
             context.proposals.offers[0].local |= season.dated << k
-    for first in range(0, horizon, WIDTH):
+    for first in range(0, wanted(context), WIDTH):
         store(context.proposals.spreads[0], first, load(known[_BELOW], first))
         store(context.proposals.spreads[1], first, load(known[_ABOVE], first))
     context.proposals.offers[0].cycles = (now - own.first + 1) / own.cycle

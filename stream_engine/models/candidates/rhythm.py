@@ -7,7 +7,7 @@ from ...numerics.compile import inlined
 from ...numerics.simd import WIDTH, load, on_stack, store
 from ...numerics.vectors import median_of_five
 from ..window.history import past
-from .contract import Candidate, Context, offer
+from .contract import Candidate, Context, offer, wanted
 
 
 @inlined
@@ -21,7 +21,7 @@ def _propose(_: int, context: Context, c: int, slot: int) -> None:
     if not (period and offers.thorough):
         return
     cycles, room, phase = min(min(window.gates[c].seen, window.history.window) // period, 5), on_stack(5), 0
-    for first in range(0, context.horizon, WIDTH):
+    for first in range(0, wanted(context), WIDTH):
         for lane in range(WIDTH):
             for k in range(5):
                 room[k * WIDTH + lane] = values[

@@ -15,7 +15,7 @@ from ...numerics.simd import WIDTH, load, on_stack, repeat, store
 from ...numerics.vectors import TINY, fill
 from ..window.history import past_observed
 from ..window.season import cell_at
-from .contract import Candidate, Context, Shape, offer
+from .contract import Candidate, Context, Shape, offer, wanted
 from .profiles import KINDS, MEAN, Profiles, count_cells, effect_of
 
 _LAGS, _CHOSEN = 84, 8  # cycles back that are compared, and that are followed
@@ -122,7 +122,7 @@ def _propose(states: Records, profiles: Profiles, context: Context, c: int, slot
             level + own.weights[k] * own.level[own.chosen[k]],
             newest + own.weights[k] * own.newest[own.chosen[k]],
         )
-    for first in range(0, context.horizon, WIDTH):
+    for first in range(0, wanted(context), WIDTH):
         for lane in range(WIDTH):
             step = min(first + lane, context.horizon - 1)
             cell = cell_at(season, window.calendar, ticks, step + 1)

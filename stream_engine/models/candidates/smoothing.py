@@ -15,7 +15,7 @@ from ...numerics.compile import allocating, inlined
 from ...numerics.simd import WIDTH, Lanes, exp2, load, log2, repeat, store, total
 from ...numerics.vectors import TINY, clip, fill
 from ..window.history import past, past_observed
-from .contract import Candidate, Context, Shape, offer
+from .contract import Candidate, Context, Shape, offer, wanted
 
 _ALPHAS = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.55, 0.8, 1.0])
 _HOLT_ALPHAS = np.array([0.1, 0.2, 0.3, 0.5, 0.5, 0.8, 0.8, 1.0])
@@ -173,7 +173,7 @@ def _propose(states: Records, context: Context, c: int, slot: int) -> None:
         total(holt * load(own.slopes, 0)),
     )
     phase, paths = ticks % own.period, context.proposals.paths[slot:]
-    for step in range(context.horizon):
+    for step in range(wanted(context)):
         phase, theta, slope = phase + 1 if phase + 1 < own.period else 0, theta + own.drift, slope * _DAMPING
         level += slope
         gain, offset = (1 + own.indices[phase], 0.0) if own.ratio else (1.0, own.indices[phase])

@@ -13,7 +13,7 @@ from ...numerics.compile import allocating, inlined
 from ...numerics.simd import WIDTH, load, store
 from ...numerics.vectors import TINY, median
 from ..window.history import History, past, usable_ticks
-from .contract import Candidate, Context, offer
+from .contract import Candidate, Context, offer, wanted
 
 _BLOCKS = 12
 _LOCAL = 4  # the local slope is from the mean of this many ticks to that of the next
@@ -59,7 +59,7 @@ def _propose(trends: Records, context: Context, c: int, slot: int) -> None:
         own.due = ticks + min(span // 32, _LONGEST_WAIT)
     sums = history.sums[c, history.clock[0].head :]
     local = (sums[0] - 2 * sums[_LOCAL] + sums[2 * _LOCAL]) / _LOCAL**2
-    for first in range(0, context.horizon, WIDTH):
+    for first in range(0, wanted(context), WIDTH):
         ahead = load(_LANES, 0) + float(first)
         store(context.proposals.paths[slot], first, values[0] + own.slope * ahead)
         store(context.proposals.paths[slot + 1], first, values[0] + own.recent * ahead)

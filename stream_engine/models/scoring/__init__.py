@@ -5,22 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.arrays import Floats, Record, Records, records, zeros
-from ...numerics.compile import inlined
+from ...numerics.arrays import Floats, Ints, Record, Records, records, zeros
+from ...numerics.compile import inlined, slicing
 from ...numerics.simd import WIDTH, Lanes, load, on_stack, repeat, root, store, within
-from ...numerics.vectors import padded
+from ...numerics.vectors import TINY, padded
 from ..settings import Settings
 from ..window import Window, season
 from ..window.calendar import clocks_change
 from ..window.gate import MISSING, OUTLIER, SETTLING
 from ..window.history import is_filled
 from ..window.season import has_phases
-from . import mix, pending, prior, quantiles, scale, surprise
+from . import edge, mix, pending, prior, quantiles, scale, surprise, volatility
+from .edge import Edges
 from .mix import NAIVE, Mixer
-from .pending import KNOTS, Pending
+from .pending import KNOTS, Pending, Steps
 from .prior import MOST_UNITS, Prior
 from .quantiles import Quantiles
 from .scale import Scales
+from .volatility import Volatility
 
 _REWEIGH_YOUNG, _REWEIGH = 4, 16  # ticks; in a long record, weights move by a 256th at each
 _NEAR = 16  # steps. A longer horizon always has the prior, and a gap is forecast anew this often
@@ -30,6 +32,7 @@ _LONGEST_GAP = 32  # ticks; the prior has seen none longer
 _AFTER_A_SHOCK = 96  # ticks
 _CYCLIC = 0.1  # of the errors' relative variance, if the place in the cycle explains that much
 _SHAPE_MEMORY = 96
+_LANES = np.arange(1.0, WIDTH + 1)
 
 
 class Proposals(NamedTuple):
@@ -37,8 +40,9 @@ class Proposals(NamedTuple):
 
     paths: Floats  # (slots, padded horizon)
     # (SPREADS, padded horizon) how far earlier cycles lay below and above the profile, apart in the rhythm,
-    # and below and above the similar days. Negative where there are none.
+    # below and above the similar days, and from the profile in the last one. Negative where there are none.
     spreads: Floats
+    leaders: Ints  # (MOST_LEADERS, 2) the columns that lead the channel, and by how many ticks
     offers: Records  # (1,)
 
 
@@ -46,10 +50,13 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
     offers = records(
         1,
         thorough=bool,  # to the candidates: the costlier ones are wanted
+        steps=int,  # this many are; the nearer ones must be the same, however many
         logged=bool,  # and the channel is modelled as logarithms
         active=int,  # from them: a bit for each slot with a proposal
         informed=bool,  # one draws on another column's news at this tick
         regression=int,  # the slot that is nearest to a least-squares forecast
+        leaders=int,
+        bursts=float,  # as in `Scales`
         evidence=float,  # for the prior: of the window's trend, and of the recent one, in standard errors
         recent_evidence=float,
         alpha=float,  # the likeliest rate of smoothing
@@ -61,7 +68,8 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
         steady=bool,  # no cycle gives the prior a reason to narrow the band further ahead
         cycles=float,  # that the profiles have seen
     )
-    return Proposals(zeros((slots, padded(horizon))), zeros((prior.SPREADS, padded(horizon))), offers)
+    paths, spreads = zeros((slots, padded(horizon))), zeros((prior.SPREADS, padded(horizon)))
+    return Proposals(paths, spreads, np.zeros((edge.MOST_LEADERS, 2), np.int64), offers)
 
 
 class Scoring(NamedTuple):
@@ -69,11 +77,14 @@ class Scoring(NamedTuple):
     mixer: Mixer
     scales: Scales
     quantiles: Quantiles
+    volatility: Volatility
+    edges: Edges
     tails: Records  # (channels,) for the surprise
     shocks: Records  # (channels,) until: the tick up to which the prior is consulted after one
     prior: Prior
     has_prior: bool
     facts: Floats  # of the channel in hand, for the prior
+    changes: Floats  # as in `Steps`
 
 
 def new_scoring(settings: Settings, channels: int, slots: tuple[str, ...], imposed: int) -> Scoring:
@@ -82,15 +93,18 @@ def new_scoring(settings: Settings, channels: int, slots: tuple[str, ...], impos
     return Scoring(
         queues,
         mix.new_mixer(channels, queues.groups, horizon, len(slots), imposed),
-        scale.new_scales(channels, len(queues.groups), horizon),
+        scale.new_scales(channels, queues.groups, horizon),
         quantiles.new_quantiles(
             channels, queues.groups, settings.level, settings.quantiles, settings.moments
         ),
+        volatility.new_volatility(channels, horizon),
+        edge.new_edges(channels * settings.moments, horizon),
         surprise.new_tails(channels),
         records(channels, until=int),
         prior.load_prior(slots),
         settings.model == "auto",
         zeros((3 * WIDTH,)),
+        zeros((len(slots) * WIDTH,)),
     )
 
 
@@ -116,7 +130,9 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
         entry = queues.entries[c, np.uint64(max(queues.groups[g].due, 0))]
         if queues.groups[g].due >= 0 and entry.active:
             _score_group(scoring, window, c, g, entry)
-            last = np.uint64(queues.groups[g].delay - g * WIDTH - 1)  # the step that ends at this tick
+            last = np.uint64(
+                queues.groups[g].delay - queues.groups[g].start - 1
+            )  # the step that ends at this tick
             if queues.outcome[2, last]:
                 sizes, count = (
                     sizes + abs(queues.outcome[0, last] - entry.plain[last]) / entry.scale[last],
@@ -139,7 +155,7 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
         scale.score_phase(
             scales, c, 0, cycle.phase, abs(miss) * expected.stretch / expected.scale, cycle.period
         )
-    broken = scale.note(scales, c, miss, value - expected.anchor)
+    broken = scale.note(scales, c, miss, value - expected.anchor, scoring.volatility.channels[c].used)
     if broken or expected.strain > 0.3:
         scoring.shocks[c].until = ticks + _AFTER_A_SHOCK
     return rarity, broken
@@ -150,9 +166,9 @@ def _score_group(scoring: Scoring, window: Window, c: int, g: int, entry: Record
     queues, record, own = scoring.pending, scoring.mixer.groups[c, g], scoring.scales.groups[c, g]
     pending.look_up(queues, window.history, c, g, entry.anchor)
     change, real = load(queues.outcome, 0), load(queues.outcome, 2 * WIDTH)
-    rate = mix.score(record, scoring.mixer.channels[c].active, entry, change, load(queues.outcome, WIDTH))
+    rate = mix.score(record, scoring.mixer.channels[c], entry, change, load(queues.outcome, WIDTH))
     miss, usual, tracked = change - load(entry.issued, 0), load(own.error, 0), scoring.quantiles.groups[c, g]
-    quantiles.score(tracked, record, entry, miss, real, usual)
+    quantiles.score(tracked, record, entry, miss, real, usual, scoring.volatility.channels[c].used)
     if len(scoring.quantiles.nodes.below):
         quantiles.score_mean(tracked, entry, miss, real, usual * load(entry.stretch, 0))
     shape = entry.consulted or queues.groups[g].phase < 0.125
@@ -173,19 +189,20 @@ def invite(
     """Clear the proposals for a channel."""
     offers = proposals.offers[0]
     offers.thorough, offers.logged, offers.informed = _is_thorough(scoring, window, c), logged, informed
-    offers.active = offers.local = offers.regression = 0
-    offers.alpha = offers.drift = offers.gain = offers.strength = offers.cycles = 0.0
+    offers.active = offers.local = offers.regression = offers.leaders = 0
+    offers.alpha = offers.drift = offers.gain = offers.strength = offers.cycles = offers.bursts = 0.0
     if not (offers.thorough or window.history.clock[0].ticks < scoring.shocks[c].until):
         return
-    for step in range(0, proposals.spreads.size, WIDTH):
-        store(proposals.spreads, step, repeat(-1.0))
+    for row in range(len(proposals.spreads)):
+        for first in range(0, offers.steps, WIDTH):
+            store(proposals.spreads[row], first, repeat(-1.0))
 
 
 @inlined
 def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> bool:
     """Do what all of a channel's steps share. Returns whether the prior is to be consulted."""
     mixer, offers, ticks = scoring.mixer, proposals.offers[0], window.history.clock[0].ticks
-    own, groups = window.gates[c], len(scoring.pending.groups)
+    own = window.gates[c]
     if own.seen < SETTLING:
         scale.start(scoring.scales, c, own.first_step)
     if own.gap and own.seen > SETTLING:  # one that joined now would have its weight with nothing to test it
@@ -200,12 +217,22 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
         or own.seen <= SETTLING
         or ticks % (_REWEIGH_YOUNG if changing else _REWEIGH) == 0
     ):
-        mix.reweigh(mixer, c, offers.local if offers.local and clocks_change(window.calendar) else 0)
+        local = offers.local if offers.local and clocks_change(window.calendar) else 0
+        mix.reweigh(mixer, c, local, window.seasons.channels[c].period * window.seasons.channels[c].dated)
         scale.settle(scoring.scales, c, mixer.groups[c])
         quantiles.settle(scoring.quantiles.groups[c], mixer.groups[c])
+    scoring.scales.channels[c].bursts = offers.bursts
+    wandering = scoring.volatility.channels[c]
+    if own.seen >= SETTLING and not mixer.imposed:
+        usual, factor = scoring.scales.groups[c, 0].error[0], scoring.scales.channels[c].factor
+        volatility.update(scoring.volatility, window, c, mixer.skill[c], usual, factor)
+    if wandering.used:
+        volatility.project(scoring.volatility, window, c, offers.steps)
+    if wandering.share and len(scoring.edges.channels):
+        edge.update(scoring.edges, window.history, c, proposals.leaders[: offers.leaders])
     offers.phased = scale.belief(scoring.scales, c, 0) + scale.belief(scoring.scales, c, 1) > 0
     if offers.phased:
-        season.place(window.seasons, window.calendar, c, ticks, groups * WIDTH)
+        season.place(window.seasons, window.calendar, c, ticks, -(-offers.steps // WIDTH) * WIDTH)
     # Where nothing beats the last value, as on a price, there is nothing to weigh.
     idle = mixer.channels[c].share[NAIVE] > 0.95 and own.seen >= _YOUTH and scoring.scales.horizon <= _NEAR
     consulted = scoring.has_prior and ((offers.thorough and not idle) or ticks < scoring.shocks[c].until)
@@ -222,78 +249,100 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
 
 
 @inlined
-def blend(scoring: Scoring, window: Window, proposals: Proposals, c: int, g: int, entry: Record) -> None:
+def is_entered(scoring: Scoring, first: int) -> bool:
+    """Whether this tick's forecast of the group of steps from `first` is to be scored."""
+    group = scoring.pending.groups[scoring.pending.places[first // WIDTH]]
+    return bool(group.start == first and group.fresh >= 0)
+
+
+@inlined
+def _bridge_groups(scoring: Scoring, c: int, g: int, first: int) -> None:
+    groups, ahead = scoring.pending.groups, load(_LANES, 0) + float(first)
+    share = (ahead - float(groups[g - 1].delay)) * (1 / (groups[g].start + 1 - groups[g - 1].delay))
+    mix.bridge_groups(scoring.mixer, c, g, share)
+    scale.bridge_groups(scoring.scales, c, g, ahead, share)
+    quantiles.bridge_groups(scoring.quantiles, c, g, share)
+
+
+@slicing
+def steps_from(scoring: Scoring, window: Window, c: int, first: int) -> Steps:
+    mixer, scales, tracked = scoring.mixer, scoring.scales, scoring.quantiles
+    g = scoring.pending.places[first // WIDTH]
+    scored = scoring.pending.groups[g].start == first
+    if not scored:
+        _bridge_groups(scoring, c, g, first)
+    return Steps(
+        c,
+        first,
+        scoring.pending.groups[g].fresh if scored and window.gates[c].seen >= SETTLING else -1,
+        mixer.groups[c, g] if scored else mixer.between[0],
+        scales.groups[c, g] if scored else scales.between[0],
+        tracked.groups[c, g] if scored else tracked.between[0],
+        scoring.changes,
+    )
+
+
+@inlined
+def blend(window: Window, proposals: Proposals, steps: Steps, imposed: bool, entry: Record) -> None:
     """Fill the entry with the candidates' forecasts and their mix.
 
     None leaves the window's range by more than that range, and twice what a steady trend across it would add.
     """
-    own, extent, limits, offers = (
-        window.gates[c],
-        window.history.extent[c],
-        window.limits[c],
-        proposals.offers[0],
-    )
+    c, offers = steps.channel, proposals.offers[0]
+    own, extent, limits = window.gates[c], window.history.extent[c], window.limits[c]
     entry.anchor, entry.active = own.last, offers.active
     entry.least = -math.inf if offers.logged else min(limits.floor - own.last, 0.0)
     entry.greatest = math.inf if offers.logged else max(limits.ceiling - own.last, 0.0)
-    ahead = load(scoring.scales.groups[c, g].ahead, 0) + float(own.gap)
-    span = math.inf if scoring.mixer.imposed else extent.high - extent.low
+    ahead = load(steps.scale.ahead, 0) + float(own.gap)
+    span = math.inf if imposed else extent.high - extent.low
     room = span * (1.0 + ahead * (2 / min(own.seen, window.history.window)))
     reach = min((extent.low - own.last) - room, 0.0), max((extent.high - own.last) + room, 0.0)
-    mix.mix(scoring.mixer.groups[c, g], proposals.paths, g * WIDTH, reach, entry)
+    mix.mix(steps.mix, proposals.paths, steps.first, reach, steps.changes, entry)
 
 
 @inlined
-def _factors(scoring: Scoring, window: Window, proposals: Proposals, c: int, g: int, room: Floats) -> Lanes:
+def _wandering(scoring: Scoring, c: int) -> float:
+    """How far the distribution is that of a price. Errors that stay very large show that it is none."""
+    return float(scoring.volatility.channels[c].used * (1 - scale.upheaval(scoring.scales, c)))
+
+
+@inlined
+def measure(
+    scoring: Scoring, window: Window, proposals: Proposals, steps: Steps, entry: Record, factors: Floats
+) -> tuple[Lanes, Lanes]:
+    """The scale of the errors, and the factors for their places in the cycle, which stay in `factors`."""
+    c, scales = steps.channel, scoring.scales
+    size, share = scale.measure(scales, c, steps.scale, window.gates[c].gap, entry), _wandering(scoring, c)
+    if share:
+        walk = load(scoring.volatility.path, steps.first) * scale.excess_growth(scales, c, steps.scale)
+        size = size + share * (walk * load(entry.stretch, 0) - size)
+    store(factors, 0, repeat(1.0))
     if proposals.offers[0].phased:
-        return scale.phase_factors(scoring.scales, c, window.seasons.phases, g * WIDTH, room)
-    return repeat(1.0)
+        scale.phase_factors(scales, c, window.seasons.phases, steps.first, factors)
+    return size, load(factors, 0)
 
 
 @inlined
-def describe(
-    scoring: Scoring,
-    window: Window,
-    proposals: Proposals,
-    place: tuple[int, int],
-    entry: Record,
-    inputs: Floats,
-) -> Lanes:
-    """Write the prior's inputs for a channel's group of steps. Returns the scale that they are in."""
-    (c, g), spreads = place, proposals.spreads
-    size = scale.measure(scoring.scales, c, g, window.gates[c].gap, entry)
-    factor = _factors(scoring, window, proposals, c, g, inputs)
-    record, lanes = scoring.mixer.groups[c, g], (size, factor)
-    prior.describe_steps(window, scoring.scales, record, entry, place, lanes, spreads, scoring.facts, inputs)
-    return size
-
-
-@inlined
-def combine(
-    scoring: Scoring, window: Window, proposals: Proposals, c: int, g: int, consulted: bool
-) -> Record:
+def combine(scoring: Scoring, window: Window, proposals: Proposals, steps: Steps, consulted: bool) -> Record:
     """The median and the knots of a group of steps, in an entry that is kept if they are to be scored."""
-    own, queues, offers, record = (
-        window.gates[c],
-        scoring.pending,
-        proposals.offers[0],
-        scoring.mixer.groups[c, g],
-    )
-    # A forecast that is not entered goes to the spare entry at the end.
-    fresh = queues.groups[g].fresh if own.seen >= SETTLING else -1
-    entry, tracked, room = queues.entries[c, fresh], scoring.quantiles.groups[c, g], on_stack(MOST_UNITS)
-    blend(scoring, window, proposals, c, g, entry)
-    issued = load(entry.plain, 0)
+    c, first, fresh, record, tracked = steps.channel, steps.first, steps.fresh, steps.mix, steps.quantiles
+    own, offers, extent = window.gates[c], proposals.offers[0], window.history.extent[c]
+    entry, room, phases = scoring.pending.entries[c, fresh], on_stack(MOST_UNITS), on_stack(1)
+    blend(window, proposals, steps, scoring.mixer.imposed != NAIVE, entry)
+    if fresh >= 0:
+        mix.enter(steps.changes, extent.high - extent.low + 1e-9 * abs(own.last) + TINY, entry)
+    size, factor = measure(scoring, window, proposals, steps, entry, phases)
+    issued, ahead = load(entry.plain, 0), load(steps.scale.ahead, 0)
     if consulted:
-        size = describe(scoring, window, proposals, (c, g), entry, room)
-        prior.refine(scoring.prior, room, record, entry, size, scale.upheaval(scoring.scales, c))
+        prior.describe_steps(
+            window, scoring.scales, steps, entry, (size, factor), proposals.spreads, scoring.facts, room
+        )
+        prior.refine(scoring.prior, room, steps, entry, size, scale.upheaval(scoring.scales, c))
         store(entry.refined, 0, within(load(entry.refined, 0), entry.least, entry.greatest))
         guard = max(load(record.guard, 0), scale.upheaval(scoring.scales, c))
         issued = issued + guard * (load(entry.refined, 0) - issued)
     else:
-        size = scale.measure(scoring.scales, c, g, own.gap, entry)
         store(entry.refined, 0, issued)
-    factor = _factors(scoring, window, proposals, c, g, room)
     for k in range(KNOTS):
         shape = load(tracked.shape, k * WIDTH)
         if not consulted:
@@ -301,24 +350,31 @@ def combine(
         elif fresh >= 0 and own.seen < _YOUTH:
             seen = min(load(entry.offsets, k * WIDTH) / (size * factor), 2.0 * shape + 0.1)
             store(tracked.shape, k * WIDTH, shape + (seen - shape) * (1 / _SHAPE_MEMORY))
+    share = _wandering(scoring, c)
+    for k in range(KNOTS if share else 0):
+        offset = volatility.shape(scoring.volatility.channels[c], ahead, k) * size * factor
+        store(entry.offsets, k * WIDTH, share * offset + (1 - share) * load(entry.offsets, k * WIDTH))
     store(entry.issued, 0, issued)
     store(entry.scale, 0, size)
     entry.consulted = consulted
-    extent, steps = window.history.extent[c], scoring.scales.groups[c]
-    growth = max(load(steps[g].usual, 0) * load(entry.stretch, 0) * (1 / steps[0].usual[0]), 1.0)
-    widest = (extent.high - extent.low) * min(growth, root(load(steps[g].ahead, 0) + float(own.gap)))
-    quantiles.calibrate(tracked, entry, widest, is_filled(window.history, c))
-    if g == 0:
+    growth = max(
+        load(steps.scale.usual, 0) * load(entry.stretch, 0) * (1 / scoring.scales.groups[c, 0].usual[0]), 1.0
+    )
+    widest = (extent.high - extent.low) * min(growth, root(ahead + float(own.gap)))
+    quantiles.calibrate(
+        tracked, entry, widest, scoring.quantiles.latest[c, first // WIDTH], is_filled(window.history, c)
+    )
+    if first == 0:
         _expect(
             scoring,
             window,
             c,
             entry,
-            room[0] if offers.phased else 1.0,
+            phases[0],
             offers.informed and window.status[0].present,
         )
-    if g * WIDTH < _NEAR and own.bridged == 0:
-        store(window.bridges[c], g * WIDTH, own.last + issued)
+    if first < _NEAR and own.bridged == 0:
+        store(window.bridges[c], first, own.last + issued)
     return entry
 
 

@@ -19,24 +19,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.arrays import Floats, Record, Records, records
+from ...numerics.arrays import Floats, Record, Records, records, zeros
 from ...numerics.compile import inlined, kernel
 from ...numerics.simd import WIDTH, Lanes, exp2, load, log2, repeat, root, set_bits, store, total, within
-from ...numerics.vectors import TINY
+from ...numerics.vectors import TINY, clip
+from .pending import bridge, steps_ahead
 
 NAIVE = 0  # the slot of the last value, against which the rest are judged
 
 _MEMORY = 256  # ticks
 _FEWEST_ERRORS = 64  # that a far step averages, however thinly it is sampled
 _TRUST_MEMORY = 4  # times as long
+_CLEAN = 0.08  # of the last value's error
+_CYCLES = 3
 _SHARPNESS = 16.0
 _UNTRIED = 0.4  # in log₂ of the error, for each group of steps at which a candidate has yet to be scored
-_HEDGE = 0.35  # the share that a long record of the mix keeps, since two good forecasts err apart
+_NEWCOMER = 0.15  # the share of the record that makes up half of what a newcomer is judged by
+_UNSCORED, _SEASONED = 4.0, 48  # in log₂ of the error; and the record of the others at which that is in full
+_HEDGE = 0.42  # the share that a long record of the mix keeps, since two good forecasts err apart
 _FAVOUR = 1.5  # in log₂ of the error
 _BIAS, _LUCK = 0.7, 0.1  # a and b above
 _FULL_TRUST = 0.04  # the gain over the last value at which the mix is used whole
 _NEAR = 16  # steps that stand on their own record. By twice this, a step has only its neighbours'
-_RAMP = np.arange(1.0, WIDTH + 1) / WIDTH
 # The prior's share falls from all to none as its error passes the mix's by this much. It has the benefit of
 # the doubt while the record is short, and must earn its share where the last value has never been beaten.
 _PRIOR_RANGE, _DOUBT, _PRIOR_CREDIT, _PRIOR_DEBT = 0.06, 0.3, 0.02, 0.04
@@ -44,6 +48,7 @@ _PRIOR_RANGE, _DOUBT, _PRIOR_CREDIT, _PRIOR_DEBT = 0.06, 0.3, 0.02, 0.04
 
 class Mixer(NamedTuple):
     groups: Records  # (channels, groups of steps)
+    between: Records  # (1,) for a group that is not scored
     channels: Records  # (channels,)
     skill: Floats  # (channels,)
     imposed: int  # the slot whose forecasts are issued as they are, and only scored; or NAIVE for none
@@ -64,22 +69,29 @@ def new_mixer(channels: int, groups: Records, horizon: int, slots: int, imposed:
         guard=lanes,  # the prior's share
         pool=lanes,  # for `smooth`: each step's share of the group's record; how far it stands alone;
         alone=lanes,
+        ramp=lanes,  # how far each step is along the line from the groups before;
         pull=float,  # and how far the group moves from those before it
         memory=float,  # in scored forecasts
         share=float,
+        span=float,
         present=(float, slots),  # the share of the record in which each candidate took part
         loss=each,  # each candidate's recent error
         rank=each,  # and that over the least, in log₂
         weight=each,
     ).reshape(channels, -1)
-    ahead = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH)
+    ahead, steps["span"] = steps_ahead(groups), groups["span"]
+    steps["ramp"] = np.where(groups["span"][:, None] > 1, 1, np.arange(1, WIDTH + 1) / WIDTH)
     steps["ahead"], steps["share"] = ahead * (ahead <= horizon), groups["share"]
     steps["memory"] = np.maximum(_MEMORY * groups["share"], _FEWEST_ERRORS)
     for name in ("loss", "error", "mixed", "plain", "refined", "naive"):
         steps[name] = TINY
-    summary = records(channels, share=(float, slots), carry=(float, slots), active=int, top=int, stale=bool)
-    summary["active"], summary["stale"] = 1 << NAIVE, True
-    return Mixer(steps, summary, np.zeros(channels), imposed)
+    summary = records(
+        channels, share=(float, slots), carry=(float, slots), active=int, top=int, stale=bool, patience=float
+    )
+    summary["active"], summary["stale"], summary["patience"] = 1 << NAIVE, True, 1
+    return Mixer(
+        steps, zeros((int(groups["span"].max() > 1),), steps.dtype), summary, np.zeros(channels), imposed
+    )
 
 
 @inlined
@@ -101,28 +113,32 @@ def enlist(mixer: Mixer, c: int, active: int) -> None:
 
 
 @inlined
-def score(group: Record, active: int, entry: Record, change: Lanes, known: Lanes) -> Lanes:
-    """Charge each candidate for its forecast of `change`. Returns the rate at which errors are averaged."""
+def score(group: Record, channel: Record, entry: Record, change: Lanes, known: Lanes) -> Lanes:
+    """Charge each candidate for its forecast of `change`. Returns the rate for the mean error."""
     scored = load(group.scored, 0) + known
     store(group.scored, 0, scored)
     # A young record leans toward its newer errors, since every candidate improves with its first data.
     youth = 0.5 * (scored + 1.0)
-    rate, error = known / within(youth, 1.0, group.memory), abs(change - load(entry.issued, 0))
-    least, greatest = entry.least, entry.greatest
+    rate, error = (
+        known / within(youth, 1.0, group.memory * channel.patience),
+        abs(change - load(entry.issued, 0)),
+    )
+    missed = change - load(entry.plain, 0)
     pace = min(total(rate) / (total(known) + TINY), 1.0)
     for k in set_bits(entry.active):
-        proposed = within(load(entry.changes, k * WIDTH), least, greatest)
-        _average(group.loss, k * WIDTH, abs(change - proposed), rate)
+        miss = missed - entry.unit * load(entry.distances, k * WIDTH) if k != NAIVE else change
+        _average(group.loss, k * WIDTH, abs(miss), rate)
         group.present[k] += pace * (1 - group.present[k])
-    for k in set_bits(active & ~entry.active):
+    for k in set_bits(channel.active & ~entry.active):
         _average(group.loss, k * WIDTH, error, rate)
     _average(group.error, 0, error, rate)
-    slow = known / within(youth, 1.0, _TRUST_MEMORY * group.memory)
+    slow = known / within(youth, 1.0, max(_TRUST_MEMORY, channel.patience) * group.memory)
     _average(group.mixed, 0, abs(change - load(entry.mixed, 0)), slow)
     _average(group.plain, 0, abs(change - load(entry.plain, 0)), slow)
     _average(group.refined, 0, abs(change - load(entry.refined, 0)), slow)
     _average(group.naive, 0, abs(change), slow)
-    return rate
+    # A break shows as errors far above their mean, so that must not be quick to follow them.
+    return rate * min(channel.patience, 1.0)
 
 
 @inlined
@@ -134,12 +150,12 @@ def _average(means: Floats, at: int, errors: Lanes, rate: Lanes) -> None:
 def smooth(group: Record, lanes: Lanes, carry: float) -> tuple[Lanes, float]:
     """A statistic of a group's steps, drawn toward a line from the groups before; and that line's end."""
     end = carry + group.pull * (total(load(group.pool, 0) * lanes) - carry)
-    line = (end if group.ahead[0] == 1 else carry) * (1.0 - load(_RAMP, 0)) + end * load(_RAMP, 0)
+    line = (end if group.ahead[0] == 1 else carry) * (1.0 - load(group.ramp, 0)) + end * load(group.ramp, 0)
     return line + load(group.alone, 0) * (lanes - line), end
 
 
 @kernel
-def reweigh(mixer: Mixer, c: int, local: int) -> None:
+def reweigh(mixer: Mixer, c: int, local: int, period: int) -> None:
     """Bring the weights, the trust, each candidate's overall share and the skill up to date.
 
     `local` has the slots that follow the local clock, while that changes. If they have been earning, the
@@ -163,7 +179,11 @@ def reweigh(mixer: Mixer, c: int, local: int) -> None:
             0,
             within(2.0 - ahead * (1 / _NEAR), 0.0, 1.0) * min(1.05 * scored / (scored + 2.0), 1.0),
         )
-        group.pull = count / (count + 8 * WIDTH * (g > 0) + TINY) * (0.5 if g * WIDTH >= 2 * _NEAR else 1.0)
+        group.pull = (
+            count
+            / (count + 8 * WIDTH * (g > 0) + TINY)
+            * (0.5 if g * WIDTH >= 2 * _NEAR and group.span == 1 else 1.0)
+        )
         _weigh(group, channel, favoured)
 
         overlap = ahead * group.share / min(scored + 1.0, 2 * _TRUST_MEMORY * group.memory)
@@ -184,6 +204,7 @@ def reweigh(mixer: Mixer, c: int, local: int) -> None:
         trust = trust * used
         store(group.trust, 0, trust)
         store(group.guard, 0, guard)
+        trust, used = trust * group.span, used * group.span
         for k in set_bits(channel.active):
             channel.share[k] += total(trust * load(group.weight, k * WIDTH))
         channel.share[NAIVE] += total(used - trust)
@@ -191,6 +212,9 @@ def reweigh(mixer: Mixer, c: int, local: int) -> None:
         error += total(used * load(group.error, 0))
         naive += total(used * load(group.loss, NAIVE * WIDTH))
     mixer.skill[c], channel.top, channel.stale = 1 - error / naive, NAIVE, False
+    # Where there is next to no noise, a short record tells the candidates apart, and follows a change sooner.
+    # Otherwise it has to span a few cycles: at night, all candidates look alike.
+    channel.patience = clip(error / (_CLEAN * naive), 0.5, 1.0) * max(_CYCLES * period / _MEMORY, 1.0)
     for k in set_bits(channel.active):
         channel.share[k] *= 1 / steps
         channel.top = k if channel.share[k] > channel.share[channel.top] else channel.top
@@ -198,9 +222,16 @@ def reweigh(mixer: Mixer, c: int, local: int) -> None:
 
 @inlined
 def _weigh(group: Record, channel: Record, favoured: int) -> None:
-    least, whole, gain = repeat(0.0), repeat(0.0), 1.0 / load(group.loss, NAIVE * WIDTH)
+    gain = 1.0 / load(group.loss, NAIVE * WIDTH)
+    mixed = log2(within(load(group.error, 0) * gain, 1e-30, 1e30))
     for k in set_bits(channel.active):
         relative = log2(within(load(group.loss, k * WIDTH) * gain, 1e-30, 1e30))
+        if (
+            group.present[k] < 0.95
+        ):  # the rest of a newcomer's record is the mix's, which would dilute its own
+            relative = mixed + (relative - mixed) * ((0.95 + _NEWCOMER) / (group.present[k] + _NEWCOMER))
+        if group.ahead[0] == 1 and group.present[k] == 0:  # until it is scored, it may be anywhere
+            relative = relative + _UNSCORED * min(group.scored[0] / _SEASONED, 1.0)
         if group.ahead[0] > 1:  # a newcomer's far steps carry on from its near ones, until they are scored
             known = min(1.25 * group.present[k], 1.0)
             relative = (1 - known) * min(
@@ -209,30 +240,68 @@ def _weigh(group: Record, channel: Record, favoured: int) -> None:
         rank, channel.carry[k] = smooth(group, relative, channel.carry[k])
         rank = rank - _FAVOUR * (favoured >> k & 1)
         store(group.rank, k * WIDTH, rank)
-        least = min(least, rank)
-    for k in set_bits(channel.active):
+    _set_weights(group, channel.active)
+
+
+@inlined
+def _set_weights(group: Record, active: int) -> None:
+    least, whole = load(group.rank, NAIVE * WIDTH), repeat(0.0)
+    for k in set_bits(active):
+        least = min(least, load(group.rank, k * WIDTH))
+    for k in set_bits(active):
         rank = load(group.rank, k * WIDTH) - least
         weight = max(exp2(-_SHARPNESS * rank) - 1e-20, 0.0)
         store(group.rank, k * WIDTH, rank)
         store(group.weight, k * WIDTH, weight)
         whole = whole + weight
     whole = 1.0 / whole
-    for k in set_bits(channel.active):
+    for k in set_bits(active):
         store(group.weight, k * WIDTH, load(group.weight, k * WIDTH) * whole)
 
 
+@kernel
+def bridge_groups(mixer: Mixer, c: int, g: int, share: Lanes) -> None:
+    """Fill `between`, for steps that lie that share of the way to group g from the one before."""
+    group, before, after, active = (
+        mixer.between[0],
+        mixer.groups[c, g - 1],
+        mixer.groups[c, g],
+        mixer.channels[c].active,
+    )
+    for k in set_bits(active):
+        store(group.rank, k * WIDTH, bridge(before.rank, after.rank, k * WIDTH, share))
+    _set_weights(group, active)
+    for k in set_bits(active if mixer.imposed else 0):
+        store(group.weight, k * WIDTH, repeat(after.weight[k * WIDTH]))
+    store(group.loss, NAIVE * WIDTH, bridge(before.loss, after.loss, NAIVE * WIDTH, share))
+    store(group.scored, 0, bridge(before.scored, after.scored, 0, share))
+    store(group.trust, 0, bridge(before.trust, after.trust, 0, share))
+    store(group.guard, 0, bridge(before.guard, after.guard, 0, share))
+
+
 @inlined
-def mix(group: Record, paths: Floats, first: int, reach: tuple[Lanes, Lanes], entry: Record) -> None:
-    """Fill the entry with each candidate's change from its anchor, held within `reach`, and their mix."""
+def mix(
+    group: Record, paths: Floats, first: int, reach: tuple[Lanes, Lanes], changes: Floats, entry: Record
+) -> None:
+    """Write each candidate's change from the entry's anchor, held within `reach`, and enter their mix."""
     mixed, anchor = repeat(0.0), entry.anchor
     for k in set_bits(entry.active):
         change = within(load(paths, k * paths.shape[1] + first) - anchor, reach[0], reach[1])
-        store(entry.changes, k * WIDTH, change)
+        store(changes, k * WIDTH, change)
         mixed = mixed + load(group.weight, k * WIDTH) * change
     # Limits apply only now: most of the weight beyond one puts the median on it.
     mixed = within(mixed, entry.least, entry.greatest)
     store(entry.mixed, 0, mixed)
     store(entry.plain, 0, load(group.trust, 0) * mixed)
+
+
+@inlined
+def enter(changes: Floats, unit: float, entry: Record) -> None:
+    """Keep the candidates' forecasts, to be scored."""
+    entry.unit, plain, gain = unit, load(entry.plain, 0), 1 / unit
+    for k in set_bits(entry.active):
+        distance = (within(load(changes, k * WIDTH), entry.least, entry.greatest) - plain) * gain
+        store(entry.distances, k * WIDTH, within(distance, -1e30, 1e30))
 
 
 @inlined

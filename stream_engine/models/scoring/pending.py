@@ -1,17 +1,19 @@
 """Forecasts that await their outcome, so that each is scored only on ticks that came later.
 
-Steps are scored in groups of eight, once the last of the group is known. Near groups enter every
-forecast. Far ones enter a sample, since their errors overlap anyway: that keeps memory in proportion to
-the horizon rather than to its square. The sample is spaced by the golden ratio, so it follows no season.
+Steps are scored in groups of eight, once the last of the group is known. Near groups enter every forecast.
+Far ones enter a sample, since their errors overlap anyway. It is spaced by the golden ratio, so it follows no
+season. Beyond 48 steps only a few groups are scored at all, and those between them take their weights and
+widths from both sides. So memory grows with the logarithm of the horizon.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ...numerics.arrays import Floats, Ints, Record, Records, records
 from ...numerics.compile import inlined
-from ...numerics.simd import WIDTH
+from ...numerics.simd import WIDTH, Lanes
 from ...numerics.vectors import GOLDEN
 from ..window.history import (
     History,
@@ -21,21 +23,40 @@ from ..window.history import (
 
 KNOTS = 8  # quantiles that are tracked: four above the median, and then four below
 _PENDING = 16  # forecasts that a group holds, about
+_DENSE, _RATIO = 6, 1.7  # groups that are all scored; and at most how much further ahead each later one is
 
 
 class Pending(NamedTuple):
-    groups: Records
+    groups: Records  # those that are scored
+    places: Ints  # for every group of the horizon, the first of those that is not before it
     ticks: Ints  # (the queues of all groups,) when each entry was made
     entries: Records  # (channels, the same and a spare)
     outcome: Floats  # (3, WIDTH) of the entry in hand: the changes; 1 where observed; and where not filled
 
 
+class Steps(NamedTuple):
+    """The group of a channel's steps that is being forecast, and its record in each stage."""
+
+    channel: int
+    first: int  # steps before it
+    fresh: int  # its entry, or -1 for the spare one if it is not to be scored
+    mix: Record
+    scale: Record
+    quantiles: Record
+    changes: Floats  # (slots · WIDTH,) room for each candidate's forecast, as a change from the last value
+
+
 def new_pending(channels: int, horizon: int, slots: int) -> Pending:
-    delays = np.minimum(np.arange(WIDTH, horizon + WIDTH, WIDTH), horizon)
+    count = -(-horizon // WIDTH)
+    sparse = np.geomspace(_DENSE, count, 1 + math.ceil(math.log(max(count / _DENSE, 1), _RATIO)))
+    scored = np.unique([*range(1, min(count, _DENSE) + 1), *np.minimum(sparse.round().astype(int), count)])
+    delays = np.minimum(scored * WIDTH, horizon)
     sizes = np.minimum(delays, _PENDING + 2)
     groups = records(
         len(delays),
+        start=int,  # steps before its first; and those up to its last
         delay=int,
+        span=int,  # groups that it stands for
         share=float,  # of forecasts that are entered
         phase=float,
         first=int,  # its queue: where it starts, its room, its oldest entry, and how many there are
@@ -46,6 +67,7 @@ def new_pending(channels: int, horizon: int, slots: int) -> Pending:
         fresh=int,  # the entry to write, or -1
     )
     groups["delay"], groups["share"] = delays, np.minimum(_PENDING / delays, 1)
+    groups["start"], groups["span"] = (scored - 1) * WIDTH, np.diff(scored, prepend=0)
     groups["first"], groups["size"] = np.cumsum(sizes) - sizes, sizes
     lanes = float, WIDTH
     entries = records(
@@ -64,16 +86,32 @@ def new_pending(channels: int, horizon: int, slots: int) -> Pending:
         skew=lanes,  # the two parts of the mean's departure from the median
         edge=lanes,
         offsets=(float, KNOTS * WIDTH),  # of the knots, from the median
-        changes=(float, slots * WIDTH),
+        unit=float,  # of the candidates' distances from the plain mix, which single precision may not reach
+        distances=(np.float32, slots * WIDTH),
     )
-    return Pending(
-        groups, np.zeros(sizes.sum(), np.int64), entries.reshape(channels, -1), np.zeros((3, WIDTH))
-    )
+    places, ticks = np.searchsorted(scored, np.arange(1, count + 1)), np.zeros(sizes.sum(), np.int64)
+    places.flags.writeable = False
+    return Pending(groups, places, ticks, entries.reshape(channels, -1), np.zeros((3, WIDTH)))
+
+
+def steps_ahead(groups: Records) -> Floats:
+    """(groups, WIDTH) each step's number."""
+    return np.asarray(groups["start"][:, None] + np.arange(1.0, WIDTH + 1))
 
 
 @inlined
-def turn(pending: Pending, tick: int) -> None:
-    """Move to the next tick, and say for each group what is due and where its new forecast goes."""
+def bridge(before: Floats, after: Floats, at: int, share: Lanes) -> Lanes:
+    """A line from the last step of one group's lanes `before[at:]` to the first of another's."""
+    return before[at + WIDTH - 1] + share * (after[at] - before[at + WIDTH - 1])
+
+
+@inlined
+def turn(pending: Pending, tick: int) -> int:
+    """Move to the next tick, and say for each group what is due and where its new forecast goes.
+
+    Returns how many steps ahead those forecasts reach.
+    """
+    reach = 0
     for g in range(len(pending.groups)):
         group = pending.groups[g]
         group.due = group.fresh = -1
@@ -84,6 +122,8 @@ def turn(pending: Pending, tick: int) -> None:
         if group.phase < group.share and group.count < group.size:
             group.fresh = group.first + _wrap(group, group.oldest + group.count)
             pending.ticks[group.fresh], group.count = tick, group.count + 1
+            reach = group.delay
+    return reach
 
 
 @inlined
@@ -95,7 +135,10 @@ def _wrap(group: Record, place: int) -> int:
 def look_up(pending: Pending, history: History, c: int, g: int, anchor: float) -> None:
     """Fill `pending.outcome` with what followed the entry that is due."""
     values, observed = past(history, c), past_observed(history, c)
-    steps, filled = pending.groups[g].delay - g * WIDTH, history.filled[c, history.clock[0].head :]
+    steps, filled = (
+        pending.groups[g].delay - pending.groups[g].start,
+        history.filled[c, history.clock[0].head :],
+    )
     for lane in range(WIDTH):
         age = np.uint64(max(steps - 1 - lane, 0))
         known = observed[age] & (lane < steps)

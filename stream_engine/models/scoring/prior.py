@@ -33,14 +33,16 @@ from ...numerics.vectors import clip
 from ..window import Window
 from ..window.calendar import DAY
 from ..window.history import mean_offset, past
-from .pending import KNOTS
+from .pending import KNOTS, Steps
 from .scale import Scales, roughness, upheaval
 
-SPREADS = 5  # that candidates give of the cycles that they have looked at
-FACTS = 45  # inputs that are not a candidate's. Each slot then has two: its forecast, and its record
-SHARPNESS, GAPS = 0, 1  # outputs; each slot's preference follows the gaps
+SPREADS = 6  # that candidates give of the cycles that they have looked at
+FACTS = 53  # inputs that are not a candidate's. Each slot then has two: its forecast, and its record
+UPHEAVAL = 20  # the place of that among them
+SHARPNESS, DISCORD, GAPS = range(3)  # outputs; each slot's preference follows the gaps
 PREFERENCES = GAPS + KNOTS
-_VETO = 6.0  # in calm times, no preference outweighs an error of several times the least
+VETO = 6.0  # in calm times, no preference outweighs an error of several times the least
+CONCORD = 0.3  # scales: disagreement under this says little more
 MOST_UNITS = 176  # inputs or outputs: enough for 62 slots
 
 
@@ -110,8 +112,9 @@ def describe_channel(window: Window, scales: Scales, offers: Record, c: int, fac
     facts[11], facts[12] = offers.recent_evidence, (past(history, c)[0] - past(history, c)[1]) / unit
     facts[13], facts[14], facts[15] = mean_offset(history, c, 0, 4) / unit, own.signed / unit, season.dated
     facts[16], facts[17] = limits.floor > -math.inf and not offers.logged, limits.ceiling < math.inf
-    facts[18], facts[19], facts[20] = 2 * gate.repeats, offers.strength, upheaval(scales, c)
+    facts[18], facts[19], facts[UPHEAVAL] = 2 * gate.repeats, offers.strength, upheaval(scales, c)
     facts[21], facts[22] = math.asinh(clip(offers.drift, -100.0, 100.0)), clip(4 * offers.gain, -2.0, 4.0)
+    facts[23] = 2 * own.bursts
     store(facts, 0, _size(load(facts, 0)))
     store(facts, WIDTH, _squash(within(load(facts, WIDTH), -1e3, 1e3)))
 
@@ -120,9 +123,8 @@ def describe_channel(window: Window, scales: Scales, offers: Record, c: int, fac
 def describe_steps(
     window: Window,
     scales: Scales,
-    record: Record,
+    steps: Steps,
     entry: Record,
-    place: tuple[int, int],
     lanes: tuple[Lanes, Lanes],
     spreads: Floats,
     facts: Floats,
@@ -130,12 +132,12 @@ def describe_steps(
 ) -> None:
     """Write the network's inputs for a group of steps.
 
-    `place` is the channel and the group. `lanes` are the scale, and the factor for the place in the cycle.
+    `lanes` are the scale, and the factor for the place in the cycle.
     """
-    (c, g), (scale, factor) = place, lanes
-    group, history, gain, plain = scales.groups[c, g], window.history, 1.0 / scale, load(entry.plain, 0)
+    c, record, changes, (scale, factor) = steps.channel, steps.mix, steps.changes, lanes
+    group, history, gain, plain = steps.scale, window.history, 1.0 / scale, load(entry.plain, 0)
     ahead, extent, value = load(group.ahead, 0), history.extent[c], entry.anchor + load(entry.plain, 0)
-    for k in range(23):
+    for k in range(3 * WIDTH):
         store(inputs, k * WIDTH, repeat(facts[k]))
     seen, period = window.gates[c].seen, window.seasons.channels[c].period
     least = load(record.loss, 0) * exp2(0.0 - load(record.rank, 0))
@@ -146,11 +148,12 @@ def describe_steps(
         min(load(record.scored, 0) + 1.0, 512.0) * (1 / 32),
         scale * (1 / scales.groups[c, 0].error[0]),
         factor,
+        load(group.lasting, 0) * gain,
         max(value, 0.0) * gain * 0.1,
         least * gain + exp2(-20.0 * load(record.scored, 0)),
     )
     for k, size in enumerate(sizes):
-        store(inputs, (23 + k) * WIDTH, _size(size))
+        store(inputs, (24 + k) * WIDTH, _size(size))
     signed = (
         value - extent.low,
         extent.high - value,
@@ -160,39 +163,62 @@ def describe_steps(
         load(entry.mixed, 0) - plain,
     )
     for k, distance in enumerate(signed):
-        store(inputs, (31 + k) * WIDTH, _squash(distance * gain))
-    store(inputs, 37 * WIDTH, load(record.trust, 0))
-    store(inputs, 38 * WIDTH, within(2.0 * load(group.bias, 0), -2.0, 2.0))
-    store(inputs, 39 * WIDTH, within(8.0 * (load(group.bulk, 0) - 0.88), -4.0, 1.5))
+        store(inputs, (33 + k) * WIDTH, _squash(distance * gain))
+    store(inputs, 39 * WIDTH, load(record.trust, 0))
+    store(inputs, 40 * WIDTH, within(2.0 * load(group.bias, 0), -2.0, 2.0))
+    store(inputs, 41 * WIDTH, within(8.0 * (load(group.bulk, 0) - 0.88), -4.0, 1.5))
     for k in range(SPREADS):
-        spread = load(spreads[k], g * WIDTH)
-        store(inputs, (40 + k) * WIDTH, _size(spread * gain) * exceeds(spread, -1.0))
+        spread = load(spreads[k], steps.first)
+        store(inputs, (42 + k) * WIDTH, _size(spread * gain) * exceeds(spread, -1.0))
     for k in range(2 * len(record.rank) // WIDTH):
         store(inputs, (FACTS + k) * WIDTH, repeat(0.0))
+    # How far the better candidates lie above and below the mix, and from it; and how many of them there are.
+    above, below, apart, best = repeat(0.0), repeat(0.0), repeat(0.0), repeat(0.0)
+    whole, squares = repeat(0.0), repeat(0.0)
     for k in set_bits(entry.active):
-        store(inputs, (FACTS + 2 * k) * WIDTH, _squash((load(entry.changes, k * WIDTH) - plain) * gain))
-        store(inputs, (FACTS + 2 * k + 1) * WIDTH, 2.0 / (1.0 + 3.0 * load(record.rank, k * WIDTH)))
+        distance = (within(load(changes, k * WIDTH), entry.least, entry.greatest) - plain) * gain
+        nearness = 2.0 / (1.0 + 3.0 * load(record.rank, k * WIDTH))
+        store(inputs, (FACTS + 2 * k) * WIDTH, _squash((load(changes, k * WIDTH) - plain) * gain))
+        store(inputs, (FACTS + 2 * k + 1) * WIDTH, nearness)
+        weight = nearness * nearness * nearness
+        above, below = above + weight * max(distance, 0.0), below - weight * min(distance, 0.0)
+        apart = apart + weight * min(abs(distance), 3.0)
+        best = best + load(record.weight, k * WIDTH) * abs(distance)
+        whole, squares = whole + weight, squares + weight * weight
+    share = 3.0 / whole
+    for k, size in enumerate(
+        (above * share, below * share, apart * share, 3.0 * best, whole * whole / squares)
+    ):
+        store(inputs, (48 + k) * WIDTH, _size(size))
 
 
 @kernel
-def refine(prior: Prior, outputs: Floats, record: Record, entry: Record, scale: Lanes, shaken: float) -> None:
+def refine(prior: Prior, outputs: Floats, steps: Steps, entry: Record, scale: Lanes, shaken: float) -> None:
     """Write the entry's refined median, and its knots' expected distances from that.
 
     `outputs` holds the inputs at first.
     """
+    record, changes = steps.mix, steps.changes
     through_layers(prior, outputs)
     sharpness, most = 2.0 + exp2(within(load(outputs, SHARPNESS * WIDTH), -4.0, 5.0)), repeat(-math.inf)
     for k in set_bits(entry.active):
         rank = load(record.rank, k * WIDTH)
         preference = load(outputs, (PREFERENCES + k) * WIDTH) - sharpness * rank
-        preference = preference - (_VETO * (1 - shaken)) * max(rank - 1.0, 0.0)
+        preference = preference - (VETO * (1 - shaken)) * max(rank - 1.0, 0.0)
         store(outputs, (PREFERENCES + k) * WIDTH, preference)
         most = max(most, preference)
     whole, mixed = repeat(0.0), repeat(0.0)
     for k in set_bits(entry.active):
         weight = exp2(max(load(outputs, (PREFERENCES + k) * WIDTH) - most, -100.0))
-        whole, mixed = whole + weight, mixed + weight * load(entry.changes, k * WIDTH)
-    store(entry.refined, 0, mixed / whole)
+        whole, mixed = whole + weight, mixed + weight * load(changes, k * WIDTH)
+        store(outputs, (PREFERENCES + k) * WIDTH, weight)
+    mixed, discord = mixed / whole, repeat(0.0)
+    store(entry.refined, 0, mixed)
+    # The band widens where the candidates that it has chosen disagree, as far as it says.
+    for k in set_bits(entry.active):
+        discord = discord + load(outputs, (PREFERENCES + k) * WIDTH) * abs(load(changes, k * WIDTH) - mixed)
+    power = 1.0 / (1.0 + exp2(0.0 - load(outputs, DISCORD * WIDTH)))
+    scale = scale * exp2(power * log2(CONCORD + min(discord / (whole * scale), 1e4)))
     distance = repeat(0.0)
     for k in range(KNOTS):
         gap = scale * exp2(within(load(outputs, (GAPS + k) * WIDTH), -14.0, 8.0))

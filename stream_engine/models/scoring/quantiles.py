@@ -21,24 +21,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.arrays import Floats, Ints, Record, Records, records
+from ...numerics.arrays import Floats, Ints, Record, Records, records, zeros
 from ...numerics.compile import inlined, kernel
 from ...numerics.simd import WIDTH, Lanes, exceeds, exp2, load, repeat, store, total, with_sign, within
 from ...numerics.vectors import TINY
 from .mix import smooth
-from .pending import KNOTS
+from .pending import KNOTS, bridge, steps_ahead
 
 SIDE = KNOTS // 2
 TAILS = np.array([0.3, 0.1, 0.05, 0.01] * 2)
 NORMAL = np.array([NormalDist().inv_cdf(1 - tail) for tail in TAILS])
 _PACE, _OVERLAP = 0.01, 0.4
 _PACES = 1 / np.sqrt(TAILS * (1 - TAILS))
+_SURE = 0.6
 _HELD_OPEN = 0.95
 _HEAVIER = 0.35  # beyond the last knot, tails are taken to be heavier than they have been so far
 NODES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the moments are summed
 MASSES = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
-_SKEW_PRIOR, _EDGE_PRIOR, _MEAN_MEMORY = 1.5, 15.0, 4096  # ridges toward 1 and 0, in errors; and errors
-_SYMMETRIC = 0.04  # of the standard deviation: a smaller skew is taken for noise
+_SKEW_PRIOR, _EDGE_PRIOR, _MEAN_MEMORY = 1.5, 80.0, 2048  # ridges, in errors; and errors
+_BELIEVED = 0.7  # of the skew, at first; none of the edge is
+_SYMMETRIC = 0.08  # of the standard deviation: a smaller skew is taken for noise
 
 
 class Points(NamedTuple):
@@ -60,6 +62,8 @@ def points_at(scores: list[float]) -> Points:
 
 class Quantiles(NamedTuple):
     groups: Records  # (channels, groups of steps)
+    between: Records  # (1,) for a group that is not scored
+    latest: Floats  # (channels, all groups, KNOTS · WIDTH) distances
     asked: Points  # the interval's ends, and then the quantiles
     widest: Floats  # (KNOTS,) of the channel in hand, so far
     nodes: Points  # none, unless the moments are asked for
@@ -77,21 +81,27 @@ def new_quantiles(
         shape=knots,  # the distances that are expected while the prior rests, in scales
         tracked=knots,  # log₂ of the factors, and the factors once they are smoothed along the steps
         factor=knots,
-        latest=knots,  # distances
         lean=lanes,  # the recent mean of the skew
         sums=(float, 6 * WIDTH),  # of the regression for the mean
     ).reshape(channels, -1)
-    overlap = np.arange(1, len(groups) * WIDTH + 1).reshape(-1, WIDTH) * groups["share"][:, None]
+    overlap = steps_ahead(groups) * groups["share"][:, None]
     steps["pace"], steps["run"] = _PACE / overlap**_OVERLAP, (1 + overlap) / 2
     steps["width"] = 1
     steps["shape"] = np.repeat(NORMAL * math.sqrt(math.pi / 2), WIDTH)
     scores = [NormalDist().inv_cdf(p) for p in ((1 - level) / 2, (1 + level) / 2, *asked)]
-    return Quantiles(steps, points_at(scores), np.zeros(KNOTS), points_at(NODES.tolist() if moments else []))
+    between, latest = zeros((1,), steps.dtype), zeros((channels, groups["span"].sum(), KNOTS * WIDTH))
+    nodes = points_at(NODES.tolist() if moments else [])
+    return Quantiles(steps, between, latest, points_at(scores), np.zeros(KNOTS), nodes)
 
 
 @inlined
-def score(group: Record, record: Record, entry: Record, miss: Lanes, known: Lanes, usual: Lanes) -> None:
-    """`record` is the mix's for these steps, and `usual` their mean error."""
+def score(
+    group: Record, record: Record, entry: Record, miss: Lanes, known: Lanes, usual: Lanes, sure: float
+) -> None:
+    """`record` is the mix's for these steps, and `usual` their mean error.
+
+    As far as the expected shape is `sure`, the factors move slowly.
+    """
     width = load(entry.offsets, WIDTH) + load(entry.offsets, (SIDE + 1) * WIDTH)
     width = width / (load(group.factor, WIDTH) * usual)
     store(
@@ -99,7 +109,7 @@ def score(group: Record, record: Record, entry: Record, miss: Lanes, known: Lane
     )
     # A channel that has never moved says nothing of how it will.
     weight = min(4.0 * width / (load(group.width, 0) + TINY), 1.0) * exceeds(usual, 1e-150)
-    pace, alone = load(group.pace, 0) * known * weight * weight, load(record.alone, 0)
+    pace, alone = load(group.pace, 0) * (1 - _SURE * sure) * known * weight * weight, load(record.alone, 0)
     lopsided = 0.6 / load(group.run, 0)
     for k in range(SIDE):
         above = exceeds(miss, load(entry.offsets, k * WIDTH)) - TAILS[k]
@@ -142,8 +152,20 @@ def settle(groups: Records, records: Records) -> None:
             store(groups[g].factor, k * WIDTH, exp2(tracked))
 
 
+@kernel
+def bridge_groups(quantiles: Quantiles, c: int, g: int, share: Lanes) -> None:
+    """Fill `between`, for steps that lie that share of the way to group g from the one before."""
+    group, before, after = quantiles.between[0], quantiles.groups[c, g - 1], quantiles.groups[c, g]
+    for at in range(0, KNOTS * WIDTH, WIDTH):
+        store(group.factor, at, bridge(before.factor, after.factor, at, share))
+        store(group.shape, at, bridge(before.shape, after.shape, at, share))
+    store(group.run, 0, bridge(before.run, after.run, 0, share))
+    for at in range(0, len(group.sums) if len(quantiles.nodes.below) else 0, WIDTH):
+        store(group.sums, at, bridge(before.sums, after.sums, at, share))
+
+
 @inlined
-def calibrate(group: Record, entry: Record, widest: Lanes, filled: bool) -> None:
+def calibrate(group: Record, entry: Record, widest: Lanes, latest: Floats, filled: bool) -> None:
     """Turn the expected distances in `entry.offsets` into calibrated ones, which never cross.
 
     None is further than if the standard deviation were `widest`. A `filled` value is no news,
@@ -154,8 +176,8 @@ def calibrate(group: Record, entry: Record, widest: Lanes, filled: bool) -> None
         offset = min(load(entry.offsets, k * WIDTH) * load(group.factor, k * WIDTH), NORMAL[k] * widest)
         inner = max(offset, inner if k % SIDE else repeat(0.0))
         if filled:
-            inner = max(inner, load(group.latest, k * WIDTH))
-        store(group.latest, k * WIDTH, inner)
+            inner = max(inner, load(latest, k * WIDTH))
+        store(latest, k * WIDTH, inner)
         store(entry.offsets, k * WIDTH, inner)
 
 
@@ -198,6 +220,6 @@ def departure(group: Record, entry: Record, skew: Lanes, edge: Lanes, spread: La
     run, sums = load(group.run, 0), group.sums
     a, d = max(load(sums, 0), 0.0) + _SKEW_PRIOR * run, load(sums, 3 * WIDTH) + _EDGE_PRIOR * run
     b, c = load(sums, WIDTH), load(sums, 2 * WIDTH)
-    p, q = load(sums, 4 * WIDTH) + _SKEW_PRIOR * run, load(sums, 5 * WIDTH)
+    p, q = load(sums, 4 * WIDTH) + _BELIEVED * _SKEW_PRIOR * run, load(sums, 5 * WIDTH)
     gain = 1.0 / max(a * d - b * c, 0.01 * a * d)
-    return within((d * p - b * q) * gain, 0.0, 3.0) * skew + within((a * q - c * p) * gain, -3.0, 3.0) * edge
+    return within((d * p - b * q) * gain, 0.0, 3.0) * skew + within((a * q - c * p) * gain, 0.0, 2.0) * edge

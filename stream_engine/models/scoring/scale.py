@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.arrays import Floats, Ints, Record, Records, Singles, records
+from ...numerics.arrays import Floats, Ints, Record, Records, Singles, records, zeros
 from ...numerics.compile import inlined, kernel
 from ...numerics.simd import WIDTH, Lanes, exp2, load, log2, repeat, root, store, within
 from ...numerics.vectors import TINY, clip
 from ..window.calendar import PHASES
 from .mix import NAIVE, smooth
+from .pending import bridge, steps_ahead
 
 _RECENT, _RECENT_SHARE = 1 / 10, 0.6
 _SPELL = 24  # ticks over which roughness is expected to last
@@ -27,6 +28,7 @@ _PRIOR = 8  # the first guess at a step's error counts as this many errors
 # flat spell the mean is then still zero, so their ratio is held to what it would come to.
 _ROUGHEST = 256 * _RECENT
 _STRAINED = 0.75  # the share of very large errors that is a break
+_ONE_SIDED = 0.7
 _LULL = 48  # ticks in which a break is not reported again, while the mean error catches up
 _MATERIAL = 0.02  # of the change: a smaller error is no sign of a break, however unusual
 _PHASE_MEMORY, _BELIEF_MEMORY = 96, 2048
@@ -35,6 +37,7 @@ _CALMEST = 0.005
 
 class Scales(NamedTuple):
     groups: Records  # (channels, groups of steps)
+    between: Records  # (1,) for a group that is not scored
     channels: Records  # (channels,)
     phases: (
         Singles  # (channels, 2, PHASES + 1, 2) for the first step and for the rest: each mean, and its count
@@ -42,10 +45,10 @@ class Scales(NamedTuple):
     horizon: int
 
 
-def new_scales(channels: int, groups: int, horizon: int) -> Scales:
+def new_scales(channels: int, groups: Records, horizon: int) -> Scales:
     lanes = float, WIDTH
     steps = records(
-        channels * groups,
+        channels * len(groups),
         ahead=lanes,
         error=lanes,  # the recent mean; a longer one; and the first, smoothed along the steps
         lasting=lanes,
@@ -53,7 +56,7 @@ def new_scales(channels: int, groups: int, horizon: int) -> Scales:
         bias=lanes,  # the mean of the signed errors, and of their roots, both in those units
         bulk=lanes,
     ).reshape(channels, -1)
-    steps["ahead"], steps["bulk"] = np.arange(1, groups * WIDTH + 1).reshape(-1, WIDTH), 0.9
+    steps["ahead"], steps["bulk"] = steps_ahead(groups), 0.9
     own = records(
         channels,
         # For each table: means of its departures times the errors', and squared; the mean error; its count.
@@ -69,12 +72,15 @@ def new_scales(channels: int, groups: int, horizon: int) -> Scales:
         recent=float,
         slow=float,
         expected=float,  # the mean of the last few factors
+        bursts=float,  # the usual error in log₂ of the value, if the channel varies severalfold
         lull=int,
-        strain=float,  # the share of very large errors
+        strain=float,  # the share of very large errors: lately, and in the long run
+        habit=float,
+        count=int,
     )
     own["expected"] = own["factor"] = 1
     phases = np.ones((channels, 2, PHASES + 1, 2), np.float32)
-    return Scales(steps, own, phases, horizon)
+    return Scales(steps, zeros((1,), steps.dtype), own, phases, horizon)
 
 
 @kernel
@@ -125,14 +131,13 @@ def belief(scales: Scales, c: int, table: int) -> float:
 
 
 @inlined
-def phase_factors(scales: Scales, c: int, phases: Ints, first: int, factors: Floats) -> Lanes:
-    """Of a group of steps. `factors` is room for them."""
+def phase_factors(scales: Scales, c: int, phases: Ints, first: int, factors: Floats) -> None:
+    """Write those of a group of steps."""
     for table in range(1, -1 if first == 0 else 0, -1):
         gain = belief(scales, c, table)
         for lane in range(WIDTH if table else 1):
             mean = scales.phases[c, table, np.uint64(phases[np.uint64(first + 1 + lane)]), 0]
             factors[lane] = max(1 + gain * (mean - 1.0), _CALMEST)
-    return load(factors, 0)
 
 
 @kernel
@@ -160,8 +165,10 @@ def roughness(scales: Scales, c: int) -> float:
 
 @inlined
 def upheaval(scales: Scales, c: int) -> float:
-    """From 0 to 1, as errors stay far above the usual. Records of ordinary times then count for less."""
-    return clip(4 * scales.channels[c].strain - 0.5, 0.0, 1.0)
+    """From 0 to 1, as errors stay far to one side. Records of ordinary times then count for less."""
+    own = scales.channels[c]
+    unusual = 4 * (own.strain - 2.5 * own.habit) - 0.5
+    return clip(min(unusual, 3 * abs(own.signed) / own.recent - 1.5), 0.0, 1.0)
 
 
 @inlined
@@ -171,16 +178,22 @@ def usual_next_error(scales: Scales, c: int) -> float:
 
 
 @inlined
-def note(scales: Scales, c: int, miss: float, change: float) -> bool:
-    """Take in a one-step error. Returns whether errors have been so large for so long that the law broke."""
+def note(scales: Scales, c: int, miss: float, change: float, wanders: float) -> bool:
+    """Take in a one-step error. Returns whether errors have been so large for so long that the law broke.
+
+    A channel that `wanders` has rough spells, so its errors must also lie to one side.
+    """
     own, error = scales.channels[c], abs(miss) + TINY
     own.newest, own.signed = miss, own.signed + _RECENT * (miss + TINY - own.signed)
     own.recent, own.slow = own.recent + _RECENT * (error - own.recent), own.slow + (error - own.slow) / 48
     own.expected += _RECENT * (max(own.factor, 0.25) - own.expected)
-    large = (error > 4 * scales.groups[c, 0].error[0] * max(own.factor, 1.0)) & (
+    large = (error > 4 * scales.groups[c, 0].error[0] * max(own.factor, 1.0, 4 * own.bursts)) & (
         error > _MATERIAL * abs(change)
     )
+    large &= abs(own.signed) >= _ONE_SIDED * wanders * own.recent
     own.strain += (large + TINY - own.strain) / 16
+    own.count += 1
+    own.habit += (large * (own.strain < 0.3) + TINY - own.habit) / min(own.count + 16, 1024)
     broke = bool(own.strain > _STRAINED and not own.lull)
     if broke:
         own.lull = _LULL
@@ -189,23 +202,41 @@ def note(scales: Scales, c: int, miss: float, change: float) -> bool:
 
 
 @inlined
-def measure(scales: Scales, c: int, g: int, gap: int, entry: Record) -> Lanes:
+def bridge_groups(scales: Scales, c: int, g: int, ahead: Lanes, share: Lanes) -> None:
+    """Fill `between`, for steps that lie that share of the way to group g from the one before."""
+    group, before, after = scales.between[0], scales.groups[c, g - 1], scales.groups[c, g]
+    store(group.ahead, 0, ahead)
+    store(group.usual, 0, bridge(before.usual, after.usual, 0, share))
+    store(group.lasting, 0, bridge(before.lasting, after.lasting, 0, share))
+    store(group.bias, 0, bridge(before.bias, after.bias, 0, share))
+    store(group.bulk, 0, bridge(before.bulk, after.bulk, 0, share))
+
+
+@inlined
+def measure(scales: Scales, c: int, group: Record, gap: int, entry: Record) -> Lanes:
     """The scale of a group of steps, after `gap` missing ticks."""
-    group = scales.groups[c, g]
     store(entry.stretch, 0, repeat(1.0))
     if gap:
-        _stretch(scales, c, g, gap, entry)
+        _stretch(scales, c, group, gap, entry)
     fading = _RECENT_SHARE * _SPELL / (load(group.ahead, 0) + (_SPELL - 1.0 + gap))
     return load(group.usual, 0) * (1.0 + (roughness(scales, c) - 1) * fading) * load(entry.stretch, 0)
 
 
+@inlined
+def excess_growth(scales: Scales, c: int, group: Record) -> Lanes:
+    """How much more the errors have grown with the step, in the long run, than a random walk's do."""
+    return load(group.lasting, 0) / (scales.groups[c, 0].lasting[0] * root(load(group.ahead, 0)))
+
+
 @kernel
-def _stretch(scales: Scales, c: int, g: int, gap: int, entry: Record) -> None:
+def _stretch(scales: Scales, c: int, group: Record, gap: int, entry: Record) -> None:
     """Errors go on growing through a gap as they do with the step ahead: by its root, on a random walk."""
     groups, far, power = scales.groups[c], scales.horizon - 1, 0.5
     if far:
-        near = far // 4
-        rise = groups[far // WIDTH].lasting[far % WIDTH] / groups[near // WIDTH].lasting[near % WIDTH]
-        power = clip(math.log(rise) / math.log((far + 1) / (near + 1)), 0.0, 1.5)
+        g, lane = 0, far // 4 % WIDTH
+        while g + 1 < len(groups) and groups[g + 1].ahead[0] <= far // 4 + 1:
+            g += 1
+        rise = groups[-1].lasting[far % WIDTH] / groups[g].lasting[lane]
+        power = clip(math.log(rise) / math.log((far + 1) / groups[g].ahead[lane]), 0.0, 1.5)
     for lane in range(WIDTH):
-        entry.stretch[lane] = (1 + gap / groups[g].ahead[lane]) ** power
+        entry.stretch[lane] = (1 + gap / group.ahead[lane]) ** power

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...numerics.arrays import Floats, Records, records, zeros
 from ...numerics.compile import inlined
-from ..settings import READY_AFTER, Settings
+from ..settings import QUANTILES_AFTER, READY_AFTER, SLOW_STEP, Settings
 from . import filter as filtering
 from . import gate, limits, season
 from .calendar import Calendar, new_calendar
@@ -59,7 +59,7 @@ def clean(window: Window, c: int, value: float) -> tuple[float, bool]:
         return 0.0, False
 
     store(history, c, value, True)
-    status.ready |= c < window.channels and own.seen >= READY_AFTER
+    status.ready |= c < window.channels and own.seen >= (QUANTILES_AFTER if is_slow(window) else READY_AFTER)
     ticks = history.clock[0].ticks
     jump = gate.take_shift(own, history.extent[c], value, before, ticks)
     if jump:
@@ -75,6 +75,12 @@ def clean(window: Window, c: int, value: float) -> tuple[float, bool]:
     elif own.seen > SETTLING and ticks >= filtered.due:
         filtering.tune(filtered, past(history, c), past_observed(history, c), ticks)
     return jump, own.seen == SETTLING
+
+
+@inlined
+def is_slow(window: Window) -> bool:
+    """Whether the stream is one that has to make do with few values."""
+    return bool(window.calendar.clock[0].step >= SLOW_STEP or window.seasons.hint > 0)
 
 
 @inlined

@@ -216,7 +216,7 @@ def following(calendar: Calendar, time: float) -> float:
         local = local_time(calendar, time)
         days = math.floor(local / DAY)
         month, day = month_and_day(days)
-        start, end = _first_day(month + clock.months), _first_day(month + clock.months + 1)
+        start, end = first_day(month + clock.months), first_day(month + clock.months + 1)
         target = end - 1 if clock.month_end else min(start + day, end - 1)
         return _utc_time(calendar, local + (target - days) * DAY)
     for _ in range(len(calendar.weekly)):
@@ -285,7 +285,7 @@ def _utc_time(calendar: Calendar, local: float) -> float:
 
 
 @inlined
-def _first_day(month: int) -> int:
+def first_day(month: int) -> int:
     """In days since 1970, of a month counted from then. Years start in March, so leap days come last."""
     year, since_march = divmod(month + 1970 * 12 - 2, 12)
     return year * 365 + year // 4 - year // 100 + year // 400 + (153 * since_march + 2) // 5 - 719_468
@@ -295,9 +295,9 @@ def _first_day(month: int) -> int:
 def month_and_day(days: int) -> tuple[int, int]:
     """The month since 1970, and the day of it, both from 0."""
     month = math.floor(days * (12 * DAY / YEAR)) + 1
-    while _first_day(month) > days:
+    while first_day(month) > days:
         month -= 1
-    return month, days - _first_day(month)
+    return month, days - first_day(month)
 
 
 @inlined

@@ -1,7 +1,8 @@
 """The floor and the ceiling of each channel: those declared, or else those that its window shows.
 
 An extreme is a limit if values pile up on it, and have come back several times. That a value has not yet
-been passed shows nothing. Zero is also the floor of positive values whose long tail is on the other side.
+been passed shows nothing. Zero is also the floor of positive values whose long tail is on the other side,
+or that often come close to it.
 """
 
 import numpy as np
@@ -14,6 +15,7 @@ from .history import History, past_observed
 _FEWEST, _LEAST_SHARE, _VISITS = 4, 0.015, 3  # values on a limit; their share of all; separate visits
 _PILE = 3  # times as many as on the next value, unless the limit is a natural one
 _SKEW = 2.5  # the greatest value is this much further from the mean than the least is
+_LEANING, _CROWD, _NEAR = 1.4, 0.05, 0.03  # or this much, if that share of values is so near zero
 _LONGEST_WAIT = 256
 
 
@@ -53,11 +55,21 @@ def _review(limits: Record, history: History, c: int) -> None:
         return
     mean = total / count
     skewed = low >= 0 and high - mean > _SKEW * (mean - low) and low < mean / 2 and count >= 24
+    if low >= 0 and high - mean > _LEANING * (mean - low) and not skewed:
+        skewed = _near_zero(history, c, high) > max(_CROWD * count, _FEWEST)
     floor = low if _piles_up(history, c, low, count, low == 0) else 0.0 if skewed else -np.inf
     full = high in (1.0, 100.0) and 0 <= low < high / 2
     ceiling = high if _piles_up(history, c, high, count, high == 0 or full) else np.inf
     limits.floor = floor if limits.least == -np.inf else limits.least
     limits.ceiling = ceiling if limits.greatest == np.inf else limits.greatest
+
+
+@kernel
+def _near_zero(history: History, c: int, high: float) -> int:
+    count = 0
+    for row in range(min(history.clock[0].ticks, history.window)):
+        count += history.raw[row, c] < _NEAR * high
+    return count
 
 
 @kernel

@@ -8,7 +8,7 @@ from ....numerics.vectors import copy, padded
 from ...settings import Settings
 from ...window import Window, inputs_are_lost
 from ...window.gate import SETTLING
-from ..contract import Candidate, Context, Names, Shape, offer
+from ..contract import Candidate, Context, Names, Shape, offer, wanted
 from . import leaders, readout, units
 from .readout import OWN, Readout, new_readout
 from .units import UNITS, new_units
@@ -51,9 +51,10 @@ def _observe(linear: Linear, context: Context, slot: int) -> None:
 @inlined
 def _propose(linear: Linear, context: Context, c: int, slot: int) -> None:
     history, joint = context.window.history, linear.joint
-    readout.forecast(linear.own, history, c, linear.path)
+    steps = padded(wanted(context))
+    readout.forecast(linear.own, history, c, linear.path[:steps])
     if not linear.has_units:
-        copy(context.proposals.paths[slot], linear.path)
+        copy(context.proposals.paths[slot, :steps], linear.path)
         offer(context, slot)
         context.proposals.offers[0].regression = slot
     if not linear.has_joint:
@@ -61,8 +62,12 @@ def _propose(linear: Linear, context: Context, c: int, slot: int) -> None:
     due = joint.leaders.shape[1] and history.clock[0].ticks >= joint.fit[c].review
     if due and context.window.gates[c].gap == 0:
         leaders.review(joint, linear.own, history, c)
+    context.proposals.offers[0].leaders = joint.fit[c].leaders
+    for k in range(joint.fit[c].leaders):
+        context.proposals.leaders[k, 0] = joint.leaders[c, k, 0]
+        context.proposals.leaders[k, 1] = max(joint.leaders[c, k, 2], 1)
     if readout.count_features(joint, c) > OWN and (linear.has_units or not inputs_are_lost(context.window)):
-        readout.forecast(joint, history, c, context.proposals.paths[slot + 1])
+        readout.forecast(joint, history, c, context.proposals.paths[slot + 1, :steps])
         offer(context, slot + 1)
         context.proposals.offers[0].informed, context.proposals.offers[0].regression = True, slot + 1
 
@@ -81,8 +86,11 @@ def _restart(linear: Linear, context: Context, c: int) -> None:
 
 def _explain(linear: Linear, c: int, names: Names, shares: Floats) -> dict[str, Any]:
     joint = linear.joint
-    chosen = joint.leaders[c, : joint.fit["leaders"][c], 0] if linear.has_joint else ()
-    return {"related": [names.given[other] for other in chosen]}
+    chosen = joint.leaders[c, : joint.fit["leaders"][c]].tolist() if linear.has_joint else []
+    return {
+        "related": [names.given[other] for other, _, _ in chosen],
+        "leads": {names.given[other]: lead for other, _, lead in chosen if lead},
+    }
 
 
 LINEAR = Candidate(

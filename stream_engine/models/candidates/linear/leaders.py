@@ -10,6 +10,7 @@ import numpy as np
 from ....numerics.arrays import Floats, Ints
 from ....numerics.compile import allocating, inlined, kernel
 from ....numerics.vectors import clip, dot, mean_abs, scale
+from ...scoring.edge import MOST_LEADERS
 from ...window.history import (
     History,
     past,
@@ -29,7 +30,7 @@ _LOYALTY = 1.3  # a change of leader costs a rebuild
 
 
 def count_slots(channels: int, inputs: int) -> int:
-    return min(channels + inputs - 1, max(2, min(inputs, 4)))
+    return min(channels + inputs - 1, max(2, min(inputs, MOST_LEADERS)))
 
 
 @allocating
@@ -42,21 +43,21 @@ def review(readout: Readout, own: Readout, history: History, c: int) -> None:
         return
     errors, steps = np.zeros(span), np.zeros(span + LONGEST_LEAD)
     _one_step_errors(own, history, c, errors)
-    evidence, leads, strengths = np.zeros(width), np.empty(width, np.int64), np.zeros(LONGEST_LEAD)
+    evidence, leads, strengths = np.zeros(width), np.zeros((width, 2), np.int64), np.zeros(LONGEST_LEAD)
     for other in range(width):
         if other == c or not _is_candidate(readout, c, other, width):
             continue
         if other < len(readout.fit) and _count_moves(past(history, other)[:span]) < _FEWEST_MOVES:
             continue
         _correlate(errors, past(history, other)[1:], steps, strengths)
-        evidence[other], leads[other] = _strongest_stretch(strengths)
+        evidence[other], leads[other, 0], leads[other, 1] = _strongest_stretch(strengths)
         for slot in range(fit.leaders):
             held = _LOYALTY * strengths[chosen[slot, 1] : chosen[slot, 1] + LEADER_STEPS].sum()
             if chosen[slot, 0] == other and held >= evidence[other]:
-                evidence[other], leads[other] = held, chosen[slot, 1]
+                evidence[other], leads[other, 0] = held, chosen[slot, 1]
         if other >= len(readout.fit) and evidence[other] <= _SIGNIFICANT:
             # An input was given because it matters, so it gets a free slot without proof.
-            evidence[other], leads[other] = _SIGNIFICANT + evidence[other] / 1000, 0
+            evidence[other], leads[other, 0], leads[other, 1] = _SIGNIFICANT + evidence[other] / 1000, 0, 0
     fit.reviews += 1
     if _choose(readout, c, evidence, leads):
         restart(readout, own, history, c)
@@ -117,14 +118,14 @@ def _normalise(series: Floats) -> None:
 
 
 @kernel
-def _strongest_stretch(strengths: Floats) -> tuple[float, int]:
-    """The evidence in the best run of lags, and its first lag. Later steps ahead need the newer lags."""
+def _strongest_stretch(strengths: Floats) -> tuple[float, int, int]:
+    """The evidence in the best run of lags; its first lag (later steps need newer ones); and the lead."""
     peak = 0
     for lag in range(len(strengths)):
         if strengths[lag] > strengths[peak]:
             peak = lag
     lead = max(0, min(peak + 3, len(strengths)) - LEADER_STEPS)
-    return strengths[lead : lead + LEADER_STEPS].sum(), lead
+    return strengths[lead : lead + LEADER_STEPS].sum(), lead, peak + 1
 
 
 @kernel
@@ -141,8 +142,10 @@ def _choose(readout: Readout, c: int, evidence: Floats, leads: Ints) -> bool:
     count, changed = 0, False
     for other in range(len(evidence)):
         if evidence[other] < 0:
-            changed |= count >= fit.leaders or chosen[count, 0] != other or chosen[count, 1] != leads[other]
-            chosen[count, 0], chosen[count, 1] = other, leads[other]
+            changed |= (
+                count >= fit.leaders or chosen[count, 0] != other or chosen[count, 1] != leads[other, 0]
+            )
+            chosen[count, 0], chosen[count, 1], chosen[count, 2] = other, leads[other, 0], leads[other, 1]
             count += 1
     changed |= count != fit.leaders
     fit.leaders = count

@@ -45,7 +45,7 @@ PER_LEADER = LEADER_STEPS + len(_LEADER_MEANS)
 class Readout(NamedTuple):
     system: Floats  # (channels, features, features + steps) [XᵀX | XᵀY]; steps is the horizon, padded
     coefficients: Floats  # (channels, features, steps)
-    leaders: Ints  # (channels, slots, 2) each leading channel, and its lead
+    leaders: Ints  # (channels, slots, 3) each leading column; the first lag that is used; its lead
     fit: Records  # (channels,)
     features: Floats  # (features,) of the newest tick
     horizon: int
@@ -74,7 +74,7 @@ def new_readout(channels: int, horizon: int, slots: int, units: Units) -> Readou
     return Readout(
         zeros((channels, size, size + padded(horizon))),
         zeros((channels, size, padded(horizon))),
-        np.zeros((channels, slots, 2), np.int64),
+        np.zeros((channels, slots, 3), np.int64),
         fit,
         zeros((size,)),
         horizon,

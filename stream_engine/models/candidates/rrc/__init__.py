@@ -9,10 +9,10 @@ import numpy as np
 
 from ....numerics.arrays import Floats, Records
 from ....numerics.compile import inlined, slicing
-from ...scoring.mix import Mixer, is_earning
+from ...scoring.mix import is_earning
 from ...window import Window, inputs_are_lost
 from ...window.history import History, one_column
-from ..contract import Candidate, Context, Names, Shape, offer
+from ..contract import Candidate, Context, Names, Shape, offer, wanted
 from . import factors
 from .equations import write_equations
 from .factors import Factors, new_factors
@@ -50,13 +50,14 @@ def _advance(
     history: History,
     gates: Records,
     basis: Floats,
-    mixer: Mixer,
+    context: Context,
     place: tuple[int, int],
     present: bool,
     rests: bool,
 ) -> None:
     """Refit when due, and free-run. `place` is its first channel, and its slot in the mix."""
     plan, ticks, (first, slot) = service.plan[0], history.clock[0].ticks, place
+    mixer = context.mixer
     skill = mixer.skill[first : first + service.errors.shape[1]]
     if plan.awake and skill[0] < plan.skill - _SLIP:
         hasten(plan, ticks)
@@ -69,7 +70,7 @@ def _advance(
             earning += is_earning(mixer, first + c, slot)
         plan.awake, plan.woke = earning * QUORUM >= len(skill), ticks
     if plan.awake and plan.accepted:
-        run(service.model, history, 0, service.horizon, service.path)
+        run(service.model, history, 0, wanted(context), service.path)
 
 
 def _allocate(shape: Shape, window: Window) -> Joint:
@@ -88,13 +89,13 @@ def _observe(joint: Joint, context: Context, slot: int) -> None:
     window, basis = context.window, joint.factors.leader.vectors
     history, present = window.history, window.status[0].present
     factors.observe(joint.factors, history, window.gates)
-    _advance(joint.service, history, window.gates, basis, context.mixer, (0, slot), present, joint.rests)
+    _advance(joint.service, history, window.gates, basis, context, (0, slot), present, joint.rests)
 
 
 @inlined
 def _propose(joint: Joint, context: Context, c: int, slot: int) -> None:
     lost = not joint.alone and inputs_are_lost(context.window)
-    if not lost and read_run(joint.service, c, context.proposals.paths[slot], joint.alone):
+    if not lost and read_run(joint.service, c, context.proposals.paths[slot, : wanted(context)], joint.alone):
         offer(context, slot)
 
 
@@ -175,12 +176,12 @@ def _observe_own(stack: Service, context: Context, slot: int) -> None:
             window.gates[c : c + 1],
             window.status[0].present,
         )
-        _advance(_service_of(stack, c), history, gates, no_basis, context.mixer, (c, slot), present, True)
+        _advance(_service_of(stack, c), history, gates, no_basis, context, (c, slot), present, True)
 
 
 @inlined
 def _propose_own(stack: Service, context: Context, c: int, slot: int) -> None:
-    if read_run(_service_of(stack, c), 0, context.proposals.paths[slot], False):
+    if read_run(_service_of(stack, c), 0, context.proposals.paths[slot, : wanted(context)], False):
         offer(context, slot)
 
 

@@ -86,21 +86,20 @@ def read_run(service: Service, c: int, path: Floats, alone: bool) -> bool:
     """Write a channel's latest run, if there is one. Unless it is `alone`, one that cannot move is none."""
     if not (service.plan[0].awake and service.plan[0].accepted):
         return False
-    for step in range(service.horizon):
+    for step in range(len(path)):
         path[step] = predicted(service.model, service.path, c, step)
     # A run would stall at its bound, and a rough curved law may do anything past the steps that it was tried
     # on. From there it goes on at the pace at which it came.
     axis, size, met = service.model.axes[c], service.model.size[0], 0
     rough = size.degree > 1 and service.errors[0, c] > _CLOSE * service.errors[1, c]
-    sure = min(service.horizon, HELD_BACK // 3) if rough else service.horizon
-    if sure < service.horizon or not axis.low < service.path[size.lags + sure - 1, c] < axis.high:
-        while met < sure and axis.low < service.path[size.lags + met, c] < axis.high:
-            met += 1
-        if met < min(2, sure) and not alone:
-            return False
-        pace = (path[met - 1] - path[0]) / (met - 1) if met > 1 else 0.0
-        for step in range(max(met, 1), service.horizon):
-            path[step] = path[step - 1] + pace
+    sure = min(len(path), HELD_BACK // 3) if rough else len(path)
+    while met < sure and axis.low < service.path[size.lags + met, c] < axis.high:
+        met += 1
+    if met < min(2, sure) and not alone:
+        return False
+    pace = (path[met - 1] - path[0]) / (met - 1) if met > 1 else 0.0
+    for step in range(max(met, 1), len(path)):
+        path[step] = path[step - 1] + pace
     return True
 
 
