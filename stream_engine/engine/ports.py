@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 from urllib.parse import unquote
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Format = Literal["nested", "flat", "long", "influx"]
 Digits = int | Literal["auto", "all"]  # significant ones; or as many as the interval warrants
+
+Consult = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
 class Reading(Struct, frozen=True):
@@ -185,6 +187,8 @@ class Sink(Port, ABC):
     recalls = False  # it shows the present, so a run with state first writes it each stored key's last record
     remarks: "Remarks | None" = None  # left by a write, for the run to log and count
     alerts: Sequence["Alert"] = ()  # all of the run's, which are set before `open`
+    # Also set before `open`: it runs a call that only reads the engine, at a moment when that is safe.
+    consult: Consult
     follows_alerts = False  # it is notified of every alert's events, though `--alert-to` does not name it
 
     async def start(self) -> None:

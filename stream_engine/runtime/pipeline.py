@@ -73,7 +73,7 @@ class Pipeline:
         """
         self._sources, self._sinks, self._stats = sources, [*dict.fromkeys([*sinks, *(routes or ())])], stats
         for sink in self._sinks:
-            sink.alerts = engine.plan.alerts
+            sink.alerts, sink.consult = engine.plan.alerts, self._consult
         self._use(engine)
         self._beat, self._silent = engine.plan.heartbeat, engine.plan.silent
         self._history, self._journal, self._recorder = history, journal, recorder
@@ -90,6 +90,7 @@ class Pipeline:
             urgent=bool(engine.plan.alerts) and any(source.listens for source in sources),
         )
         self._worker = Worker()  # the engine's, so that neither numerics nor compiling hold up the event loop
+        self._storing = asyncio.Lock()  # held while the journal's thread reads the engine
         self._checkpoints = CheckpointPace()
         self._on_ready, self._on_end = on_ready, on_end
         self._processed = 0  # the index of the last entry that the engine has finished
@@ -296,7 +297,9 @@ class Pipeline:
             if self._recorder:
                 await self._worker.run(self._recorder.sync)
             # 5d. One transaction stores the changed keys and the sources' cursors, and trims the journal.
-            if await journal.checkpoint(recipe, engine.changes(), engine.unfinished):
+            async with self._storing:
+                stored = await journal.checkpoint(recipe, engine.changes(), engine.unfinished)
+            if stored:
                 # 5e. Idle keys leave memory.
                 await self._worker.run(engine.stored)
                 self._checkpoints.taken(began)
@@ -388,6 +391,10 @@ class Pipeline:
                     part = names[start : start + _RECALLED_AT_ONCE]
                     await self._outlets.recall(await self._worker.run(last_records, part))
         self._stats.recovering = False
+
+    async def _consult(self, call: Callable[[], object]) -> object:
+        async with self._storing:
+            return await self._worker.run(call)
 
     def _use(self, engine: Engine) -> None:
         self._engine, self._horizon, self._merges = engine, engine.plan.horizon, engine.plan.merges
