@@ -2,16 +2,20 @@
 
 import asyncio
 import math
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..engine.alerts.silence import Silence
 from ..engine.batch import in_seconds
 from ..engine.limits import Capacity
 from ..engine.records import Records, concatenated, count, newest, shape
+from ..engine.timing.steps import History as Window
 
 LENGTH = 120  # values kept for the chart
 _MEMORY = 500  # records over which an outcome's weight in the coverage falls by e
@@ -24,33 +28,106 @@ _MOST_PARTS = 64
 _MOST_VALUES = 200_000
 _KEYS_AT_ONCE = 50  # between two turns of the event loop
 
+_SHORTEST_PAUSE = 1.0  # seconds; ticks that come closer together are one delivery
+_FEWEST_GAPS = 4
+_ASSUMED_GAP = 3600.0  # seconds, for a key that has no step and too few ticks
+
+
+class Arrivals:
+    """When a key's ticks have come, by `time.monotonic` and whatever their own times say."""
+
+    __slots__ = ("latest", "pauses")
+
+    def __init__(self, now: float) -> None:
+        self.latest = now
+        self.pauses = (0.0, 0.0)  # before its last two deliveries
+
+    def note(self, now: float) -> None:
+        if now - self.latest > _SHORTEST_PAUSE:
+            self.pauses = (self.pauses[1], now - self.latest)
+        self.latest = now
+
 
 class History:
     """One key's latest record, recent values and recent coverage."""
 
-    __slots__ = ("_hits", "_trials", "latest", "observed")
+    __slots__ = ("_hits", "_longest_gap", "_trail", "arrivals", "complete", "latest", "reasons", "trials")
 
-    def __init__(self, first: Records) -> None:
-        self.latest = first
-        self.observed = first.observed[:0]
-        self._hits = self._trials = np.zeros(len(first.channels))
+    def __init__(self, first: Records, arrivals: Arrivals) -> None:
+        self.latest, self.arrivals = first, arrivals
+        self.reasons: dict[str, str] = {}  # the message of each alert that has fired in this run
+        self.complete = first.first_seq == 1  # the key's model knows of no values before these
+        self._trail = np.empty((0, 2 + len(first.channels)))  # as `times`, `filled` and `observed`
+        self._hits = self.trials = np.zeros(len(first.channels))
+        self._longest_gap: float | None = None
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        """As `in_seconds` gives them."""
+        return self._trail[:, 0]
+
+    @property
+    def filled(self) -> NDArray[np.bool_]:
+        return self._trail[:, 1] > 0
+
+    @property
+    def observed(self) -> NDArray[np.float64]:
+        return self._trail[:, 2:]
 
     def extend(self, parts: Sequence[Records]) -> None:
         """Take in the next records, of this history's `shape`, and keep no reference to their arrays."""
         for records in parts if count(parts) > _LONG_PART * len(parts) else [concatenated(parts)]:
             self._score(records)
-            self.observed = np.concatenate([self.observed, records.observed[-LENGTH:]])[-LENGTH:].copy()
+            times, *rest = (array[-LENGTH:] for array in (records.times, records.filled, records.observed))
+            new = np.column_stack([in_seconds(times), *rest])
+            self._trail = np.concatenate([self._trail, new])[-LENGTH:].copy()
             self.latest = newest(records, 0)
+        self.complete |= len(self._trail) == LENGTH
+        self._longest_gap = None
+
+    def prepend(self, window: Window) -> None:
+        """Add the values from before this run. `window` is the model's, as of the latest record."""
+        values, seconds, held = window
+        assert seconds is not None
+        assert held is not None
+        width = len(self.latest.channels)  # its inputs follow
+        values, held = values[:, :width], held[:, :width]
+        rows, own = (np.flatnonzero(~np.isnan(each).all(axis=1)) for each in (values, self.observed))
+        if not (len(rows) and len(own)):
+            return
+        if np.isnan(seconds[rows]).all():  # the model is told only dates
+            seconds = self.times[own[-1]] + (np.arange(len(values)) - rows[-1]) * self.latest.steps[0]
+        # The model dates a bar by its start, and a record by its end. It doubts a date after a long gap.
+        times = seconds + np.nan_to_num(self.times[own[-1]] - seconds[rows[-1]])
+        filled = (held | np.isnan(values)).all(axis=1)
+        past = np.column_stack([times, filled, values])[rows[: -len(own)]]
+        if (dated := ~np.isnan(past[:, 0])).any():
+            past = past[dated]
+        self._trail = np.concatenate([past, self._trail])[-LENGTH:].copy()
+        self.complete, self._longest_gap = True, None
+
+    @property
+    def longest_gap(self) -> float:
+        """The seconds between two ticks that are still no silence, as the rule `silent` would learn them."""
+        if self._longest_gap is None:
+            gaps, silence = np.diff(self.times[~self.filled]), Silence()
+            if len(gaps := gaps[gaps > 0]) < _FEWEST_GAPS:
+                silence.assume(float(np.nan_to_num(self.latest.steps[0], nan=_ASSUMED_GAP)))
+            for gap in gaps.tolist():
+                silence.learn(gap)
+            self._longest_gap = max(silence.ordinary, silence.habit)
+        return self._longest_gap
 
     def _score(self, records: Records) -> None:
-        pair = [self.latest, records] if len(self.observed) else [records]
+        pair = [self.latest, records] if len(self._trail) else [records]
         lower = np.concatenate([part.forecast.lower[:, 0] for part in pair])[:-1]
         upper = np.concatenate([part.forecast.upper[:, 0] for part in pair])[:-1]
         outcomes = records.observed[len(records.observed) - len(lower) :]
-        tried = np.isfinite(lower + outcomes) & ~_follows_a_gap(pair)[:, None]
+        untold = _follows_a_gap(pair) | records.filled[len(records.filled) - len(lower) :]
+        tried = np.isfinite(lower + outcomes) & ~untold[:, None]
         hit = tried & (lower <= outcomes) & (outcomes <= upper)
         weights = np.exp(np.arange(-len(outcomes), 1) / _MEMORY)
-        self._trials = weights[0] * self._trials + weights[1:] @ tried
+        self.trials = weights[0] * self.trials + weights[1:] @ tried
         self._hits = weights[0] * self._hits + weights[1:] @ hit
 
     @property
@@ -62,7 +139,7 @@ class History:
     @property
     def coverage(self) -> list[float]:
         """By channel, the recent share of values inside the interval given one step before."""
-        counts = zip(self._hits.tolist(), self._trials.tolist(), strict=True)
+        counts = zip(self._hits.tolist(), self.trials.tolist(), strict=True)
         return [hits / trials if trials else math.nan for hits, trials in counts]
 
 
@@ -81,11 +158,20 @@ class HistoryCache:
         self._patience = _MOST_VALUES // horizon
         self._histories: OrderedDict[str, History] = OrderedDict()  # the longest silent first
         self._waiting: OrderedDict[str, tuple[int, list[Records]]] = OrderedDict()  # since which `_seen`
+        self._arrivals: dict[str, Arrivals] = {}
         self._seen = self._channels = 0
+        self.newest: Any = None  # the time of the last record to come, of any key
+        self.heard = 0.0  # when it came, by `time.monotonic`
 
     def add(self, batch: Sequence[Records]) -> None:
-        waiting = self._waiting
+        waiting, now = self._waiting, time.monotonic()
+        if batch:
+            self.newest, self.heard = batch[-1].times[-1], now
         for records in batch:
+            if (arrivals := self._arrivals.get(records.key)) is None:
+                self._arrivals[records.key] = Arrivals(now)
+            elif not records.filled[-1]:
+                arrivals.note(now)
             if (entry := waiting.get(records.key)) is None:
                 entry = waiting[records.key] = (self._seen, [])
             entry[1].append(records)
@@ -114,8 +200,11 @@ class HistoryCache:
             alike, history = list(group), histories.pop(key, None)
             if history is None or shape(history.latest) != kind:
                 self._channels += len(alike[0].channels) - (len(history.latest.channels) if history else 0)
-                history = History(alike[0])
+                history = History(alike[0], self._arrivals[key])
             history.extend(alike)
             histories[key] = history
         while len(histories) > self._capacity.keys or self._channels > self._capacity.channels:
-            self._channels -= len(histories.popitem(last=False)[1].latest.channels)
+            oldest, history = histories.popitem(last=False)
+            self._channels -= len(history.latest.channels)
+            if oldest not in self._waiting:
+                del self._arrivals[oldest]

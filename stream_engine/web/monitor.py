@@ -90,7 +90,9 @@ class Monitor(Sink):
     ) -> None:
         self._address = parse_address(address)
         self._cache = HistoryCache(engine.plan.capacity, engine.plan.horizon)
-        self._routes = Routes(stats, ports, engine, self._cache, Gauges(options, engine.plan))
+        self._routes = Routes(
+            stats, ports, engine, self._cache, Gauges(options, engine.plan), lambda call: self.consult(call)
+        )
         self._runner: web.AppRunner | None = None
 
     async def open(self) -> None:
@@ -118,6 +120,7 @@ class Monitor(Sink):
                     for one in history.latest.standings
                 )
                 history.latest = replace(history.latest, standings=standings)
+                history.reasons[event.alert] = event.message.removeprefix(f"{event.key}: ")
 
     async def close(self) -> None:
         if self._runner:

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.resources import files
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,21 +13,29 @@ from aiohttp import web
 from msgspec.structs import asdict, replace
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from ..adapters.formats.flat import targets
 from ..adapters.formats.influx import CROSSING
 from ..adapters.formats.json import texts
 from ..engine.alerts.events import as_time
+from ..engine.batch import Remarks, in_seconds
 from ..engine.core import Engine
-from ..engine.ports import Port
+from ..engine.keys.series import Series
+from ..engine.ports import Consult, Port, Source
 from ..engine.records import Records
+from ..errors import StreamEngineError
 from ..runtime.stats import RunStats
 from .gauges import Gauges
 from .history import History, HistoryCache
 from .metrics import Latency, Scrape, lag, problems
+from .status import Survey
 
 _FILES = {
     "/": ("page.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "keys", "chart", "parts")},
+    **{
+        f"/{name}.js": (f"{name}.js", "text/javascript")
+        for name in ("page", "keys", "key", "verdicts", "chart", "parts")
+    },
 }
 _RECOVERY_SECONDS = 5.0
 _RECORDS_AT_ONCE = 50  # between two turns of the event loop
@@ -35,8 +45,15 @@ class Routes:
     """The handler of each path."""
 
     def __init__(
-        self, stats: RunStats, ports: Sequence[Port], engine: Engine, cache: HistoryCache, gauges: Gauges
+        self,
+        stats: RunStats,
+        ports: Sequence[Port],
+        engine: Engine,
+        cache: HistoryCache,
+        gauges: Gauges,
+        consult: Consult,
     ) -> None:
+        self._consult = consult
         self._stats, self._ports, self._engine, self._cache = stats, ports, engine, cache
         self._gauges, self._latency, self._refits = gauges, Latency(), 0
         stats.on_latency = self._latency.observe
@@ -92,17 +109,58 @@ class Routes:
             await asyncio.sleep(0.02)
 
     async def _keys(self, _: web.Request) -> web.Response:
-        return _json(
-            self._status() | {"keys": [_scores(history) for history in await self._cache.histories()]}
-        )
+        histories = await self._cache.histories()
+        survey, keys = self._survey(), []
+        for start in range(0, len(histories), _RECORDS_AT_ONCE):
+            keys += [survey.status(history) for history in histories[start : start + _RECORDS_AT_ONCE]]
+            await asyncio.sleep(0)
+        return _json(self._status() | {"keys": keys})
 
     async def _recent(self, request: web.Request) -> web.Response:
+        await self._recovered()
         history = self._history(request.query.get("key", ""))
-        return _json(_scores(history) | {"record": _record(history), "observed": history.observed.T.tolist()})
+        if not history.complete:
+            await self._recall(history)
+        latest = history.latest
+        horizon = latest.forecast.layout.horizon
+        return _json(
+            self._survey().status(history, every_alert=True)
+            | {
+                "record": _record(history),
+                "observed": history.observed.T.tolist(),
+                "times": history.times.tolist(),
+                "filled": history.filled.tolist(),
+                "targets": in_seconds(targets(latest, horizon, horizon)[:, 0]).tolist(),
+            }
+        )
+
+    async def _recall(self, history: History) -> None:
+        """If the key moves on meanwhile, the next request tries again."""
+        latest = history.latest
+        window = await self._read(
+            latest.key,
+            lambda series: (
+                (series.seq, series.model.channels) == (latest.first_seq, latest.channels)
+                and series.model.window()
+            ),
+        )
+        if window and history.latest is latest:
+            history.prepend(window)
 
     async def _explanation(self, request: web.Request) -> web.Response:
-        # It waits for the key's model, which may be in the middle of a long batch.
-        return _json(await asyncio.to_thread(self._engine.explain, request.query.get("key", "")))
+        return _json(await self._read(request.query.get("key", ""), lambda series: series.model.explain()))
+
+    async def _read(self, key: str, read: Callable[[Series], object]) -> Any:
+        """Of a key in memory or out of it. None if it is unknown or damaged, or the engine has finished."""
+        with suppress(StreamEngineError, RuntimeError):
+            return await self._consult(
+                lambda: (series := self._engine.keys.look(key, Remarks())) and read(series)
+            )
+        return None
+
+    def _survey(self) -> Survey:
+        live = any(isinstance(port, Source) and port.listens for port in self._ports)
+        return Survey(self._engine.plan.alerts, self._cache, live)
 
     def _history(self, key: str) -> History:
         if history := self._cache.history(key):
@@ -129,16 +187,6 @@ def _records(latest: Sequence[Records]) -> list[msgspec.Raw]:
             msgspec.Raw(b'%b,"alerts":%b}' % (text[:-1], msgspec.json.encode(alerts)) if alerts else text)
         )
     return found
-
-
-def _scores(history: History) -> dict[str, object]:
-    latest = history.latest
-    return {
-        "key": latest.key,
-        "channels": latest.channels,
-        "skill": history.skill,
-        "coverage": history.coverage,
-    }
 
 
 def _json(value: object, status: int = 200) -> web.Response:

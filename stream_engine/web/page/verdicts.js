@@ -1,0 +1,53 @@
+// Puts a key's status in words. A verdict is { rank, tone, text }, and the lowest rank is the most urgent.
+
+import { duration, percent } from "./parts.js";
+
+export const RANK = { firing: 0, silent: 1, near: 2, poor: 3, fine: 4 };
+const TONES = ["bad", "warn", "warn", "warn"];
+// Skills, as in a backtest's report. A few hundred ticks cannot tell a slight one from none.
+const [WORSE, SLIGHT, STRONG] = [-0.1, 0.05, 0.3];
+
+const verdict = (rank, text, tone = TONES[rank] ?? "") => ({ rank, text, tone });
+
+export function mean(values) {
+  const known = values.filter((value) => value !== null);
+  return known.length ? known.reduce((sum, value) => sum + value) / known.length : null;
+}
+
+export function ofSkill(skill) {
+  if (skill === null) return verdict(RANK.fine, "not scored yet");
+  if (skill < WORSE) return verdict(RANK.poor, "worse than the last value");
+  if (skill < SLIGHT) return verdict(RANK.fine, "no better than the last value");
+  return verdict(RANK.fine, `${skill < STRONG ? "" : "easily "}beats the last value`, "good");
+}
+
+export function ofAlert(alert) {
+  const { kind, firing, channel, probability } = alert;
+  if (kind !== "limit") {
+    const reason = kind === "silent" ? "silent" : (alert.reason ?? `${channel ?? "it"} is behaving unusually`);
+    return firing ? verdict(RANK.firing, reason) : verdict(RANK.fine, "quiet");
+  }
+  const { level, above, wait, dated } = alert;
+  const rank = firing ? RANK.firing : alert.near ? RANK.near : RANK.fine;
+  if (rank === RANK.fine) return verdict(rank, probability === null ? "not judged yet" : "quiet");
+  if (probability === 1) return verdict(rank, `${channel} has ${above ? "reached" : "fallen to"} ${level}`);
+  const verb = `${probability >= 0.5 ? "should" : "may"} ${above ? "pass" : "fall below"}`;
+  const when = wait > 0 ? ` in about ${dated ? duration(wait) : Number(wait.toPrecision(2))}` : "";
+  return verdict(rank, `${channel} ${verb} ${level}${when}`);
+}
+
+// All that is to be said of a key, the most urgent first.
+export function verdicts({ channels, skill, coverage, learning, miscoverage = [], silent, alerts = [] }) {
+  const [firing, others] = [true, false].map((wanted) => alerts.filter((one) => one.firing === wanted));
+  const heeded = firing.some(({ kind }) => kind === "silent");
+  const found = [...firing.filter(({ kind }) => !(silent && kind === "silent")), ...others].map(ofAlert);
+  if (silent) found.unshift(verdict(heeded ? RANK.firing : RANK.silent, `silent for ${duration(silent)}`));
+  const name = (index) => (channels.length > 1 ? `${channels[index]}: ` : "");
+  const [narrow, worse] = [miscoverage.indexOf(-1), skill.findIndex((one) => one !== null && one < WORSE)];
+  if (narrow >= 0) {
+    found.push(verdict(RANK.poor, `${name(narrow)}interval too narrow, holds ${percent(coverage[narrow])}`));
+  }
+  if (worse >= 0) found.push(verdict(RANK.poor, name(worse) + ofSkill(skill[worse]).text));
+  const urgent = found.filter(({ rank }) => rank < RANK.fine).sort((a, b) => a.rank - b.rank);
+  return urgent.length ? urgent : [learning ? verdict(RANK.fine, "still learning") : ofSkill(mean(skill))];
+}
