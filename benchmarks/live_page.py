@@ -47,7 +47,7 @@ def ticks() -> Iterator[dict[str, object]]:
         ("house/power", "kWh"): (0.3 + 0.7 * morning + 1.2 * evening) * random.lognormal(0, 0.15, HOURS),
         ("house/kitchen", "temperature"): 20 + 1.5 * day + random.normal(0, 0.3, HOURS),
         ("house/cellar", "humidity"): (60 - 2 * day + random.normal(0, 0.6, HOURS))[:-6],
-        ("roof/solar", "kW"): 4 * day.clip(0) * random.uniform(0.7, 1, HOURS),
+        ("garden/air", "temperature"): 8 + 4 * day + random.normal(0, 0.3, HOURS).cumsum(),
         ("grid/price", "price"): 90 + random.normal(0, 1, HOURS).cumsum(),
         ("nas/disk", "used"): 60 + random.gamma(2, 0.015, HOURS).cumsum(),
     }

@@ -175,6 +175,7 @@ class Replay(Source):
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self._series = [example.ticks for example in examples]
+        self.captions = {example.ticks.key: example.title for example in examples}
 
     def _edges(self, count: int) -> list[int]:
         return [count * part // _BATCHES for part in range(_BATCHES + 1)]

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 from urllib.parse import unquote
@@ -132,6 +132,7 @@ class Source(Port, ABC):
     window: int | None = None  # how many of those it may stop at, if that is known
     stored_keys: frozenset[str] = frozenset()  # those in the state, which are set before `resume`
     default_key: str | None = None  # that of the ticks that name none, if it is the same for all
+    captions: Mapping[str, str] = {}  # by key, what the live page says that it is
     recorded = False  # its batches already say their `source`, `now` and `end`
     spacing: int | None = None  # if so, the nanoseconds between ticks for which their run chose its step
     selections: "tuple[Selection, ...]" = ()  # and its sources' derived columns

@@ -53,7 +53,7 @@ class Routes:
         gauges: Gauges,
         consult: Consult,
     ) -> None:
-        self._consult = consult
+        self._sources, self._consult = [port for port in ports if isinstance(port, Source)], consult
         self._stats, self._ports, self._engine, self._cache = stats, ports, engine, cache
         self._gauges, self._latency, self._refits = gauges, Latency(), 0
         stats.on_latency = self._latency.observe
@@ -126,6 +126,7 @@ class Routes:
         return _json(
             self._survey().status(history, every_alert=True)
             | {
+                "caption": "".join(source.captions.get(latest.key, "") for source in self._sources),
                 "record": _record(history),
                 "observed": history.observed.T.tolist(),
                 "times": history.times.tolist(),
@@ -159,7 +160,7 @@ class Routes:
         return None
 
     def _survey(self) -> Survey:
-        live = any(isinstance(port, Source) and port.listens for port in self._ports)
+        live = any(source.listens for source in self._sources)
         return Survey(self._engine.plan.alerts, self._cache, live)
 
     def _history(self, key: str) -> History:

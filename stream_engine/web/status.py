@@ -36,17 +36,19 @@ class Survey:
             _miscoverage(*counts, latest.level)
             for counts in zip(coverage, history.trials.tolist(), strict=True)
         ]
+        alerts = [
+            _alert(history, standing, alert)
+            for standing in latest.standings
+            if every_alert or standing.firing or standing.probability >= _NEAR
+            for alert in for_key(self._alerts, latest.key)
+            if alert.name == standing.alert  # a recovered record may be of rules that have gone
+        ]
+        alerted = any(alert["firing"] and alert["kind"] == "silent" for alert in alerts)
         optional = {
             "learning": not latest.forecast.ready[0],
             "miscoverage": any(off) and off,
-            "silent": self._silence(history),
-            "alerts": [
-                _alert(history, standing, alert)
-                for standing in latest.standings
-                if every_alert or standing.firing or standing.probability >= _NEAR
-                for alert in for_key(self._alerts, latest.key)
-                if alert.name == standing.alert  # a recovered record may be of rules that have gone
-            ],
+            "silent": self._silence(history, alerted),
+            "alerts": alerts,
         }
         always = {
             "key": latest.key,
@@ -56,18 +58,20 @@ class Survey:
         }
         return always | {name: value for name, value in optional.items() if value}
 
-    def _silence(self, history: History) -> float | None:
-        """The seconds since its last tick, if that is unusually long.
+    def _silence(self, history: History, alerted: bool) -> float | None:
+        """The seconds since its last tick, if that is unusually long or an alert says that it is.
 
         Old dates alone are no silence while ticks keep coming, as from a backlog or a wrong clock.
         """
         latest, quiet = history.latest, self._monotonic - history.arrivals.latest
         pause = min(history.arrivals.pauses)
-        if quiet <= _GRACE + 2 * pause:
+        if quiet <= _GRACE + 2 * pause and not alerted:
             return None
         if latest.times.dtype.kind != "M" or np.isnat(latest.last_seen[0]):
-            return quiet if self._live and 0 < _SILENT_PAUSES * pause < quiet else None
+            return quiet if self._live and (alerted or 0 < _SILENT_PAUSES * pause < quiet) else None
         age = self._now - latest.last_seen.item(0) / SECOND
+        if alerted:
+            return max(age, quiet)
         listed = latest.target_times
         closed = (
             listed is not None and listed[0, 0].item() and self._now < listed[0, :2].max().item() / SECOND

@@ -37,6 +37,10 @@ every = "10m"
 [[alerts]]
 rule = "level > 95 within 6h"
 match = "tank"
+
+[[alerts]]
+rule = "silent 1s"
+match = "window"
 """
 
 
@@ -113,6 +117,7 @@ def house(tmp_path_factory):
             *readings("bars", now, gap=range(180, 186)),
             *readings("tank", now, level=lambda row: 74.5 + row / 10 + noise.gauss(0, 0.02)),
             *readings("wilder", now, 120, value=lambda row: 1.25**row * (-1) ** noise.getrandbits(1)),
+            *readings("window", now - 20 * 60, 3),
             *readings("young", now, 3),
         ]
         running.process.stdin.write(json_lines(ticks))
@@ -123,11 +128,12 @@ def house(tmp_path_factory):
 
 def test_the_first_screen_says_what_is_wrong_or_about_to_be(house, phone):
     phone.goto(house.url)
-    expect(phone.locator("#headline")).to_contain_text("1 alert firing · 1 key silent")
+    expect(phone.locator("#headline")).to_contain_text("2 alerts firing · 1 key silent")
     urgent = phone.locator("#urgent a")
     expect(urgent.nth(0)).to_have_text(re.compile(r"tank level should pass 95 in about [4-7]\d min"))
-    expect(urgent.nth(1)).to_have_text("cellar silent for 6 h")
-    expect(urgent.nth(1)).to_be_in_viewport()
+    expect(urgent.nth(1)).to_have_text(re.compile(r"window silent for \d\d min"))
+    expect(urgent.nth(2)).to_have_text("cellar silent for 6 h")
+    expect(urgent.nth(2)).to_be_in_viewport()
     expect(phone.locator("#health")).to_have_text("needs attention")
     expect(row_of(phone, KITCHEN).locator(".verdict")).to_have_text("easily beats the last value")
     expect(row_of(phone, "young").locator(".verdict")).to_have_text("still learning")
@@ -318,10 +324,12 @@ def test_markup_stays_text_and_awkward_values_can_be_drawn(page):
         page.goto("about:blank")
 
 
-def test_the_demo_shows_a_moving_fan_and_an_equation(page):
+def test_the_demo_shows_a_moving_fan_an_equation_and_an_alert(page):
     with served("demo") as demo:
         page.goto(f"{demo.url}#key=chaos&channel=demand")
         expect(page.locator("#equations")).to_contain_text("demand[t+1] = ")
+        expect(page.locator("#caption")).to_contain_text("simulated")
+        expect(page.locator("#urgent")).to_contain_text("disk used should pass 95 in about")
         row_of(page, "price").click()
         expect(page.locator("#key")).to_have_text("price")
         fan = page.locator("polygon.fan").first

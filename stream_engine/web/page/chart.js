@@ -39,6 +39,8 @@ function extent(values) {
   return [low - room, high + room];
 }
 
+const stepsAgo = (count) => (count ? `${counted(count, "step")} ago` : "the latest tick");
+
 // Where a channel's points lie: at their times, or else one step apart. Each has its time in words.
 export function timeline({ record, channels, observed, times, filled, targets }, index) {
   const forecast = record.channels[channels[index]];
@@ -55,7 +57,7 @@ export function timeline({ record, channels, observed, times, filled, targets },
 
   const all = times.map((time, place) => ({
     x: timed ? time : place + 1 - times.length,
-    when: time === null ? `${counted(times.length - 1 - place, "step")} ago` : words(time),
+    when: time === null ? stepsAgo(times.length - 1 - place) : words(time),
     value: observed[index][place],
     filled: filled[place],
   }));
@@ -195,10 +197,11 @@ export function drawChart(line, forecast, level, limits, number) {
 
   const ahead = line.future.map((point, step) => ({
     ...point,
+    step,
     value: forecast.value[step],
     notes: [
-      ...bands.map(({ name, lower, upper }) => `${name}: ${number(lower[step])} to ${number(upper[step])}`),
-      ...lines.map(({ name, path }) => `${name}: ${number(path[step])}`),
+      ...bands.map(({ name, lower, upper }) => `${name}: ${number(lower[step], step)} to ${number(upper[step], step)}`),
+      ...lines.map(({ name, path }) => `${name}: ${number(path[step], step)}`),
     ],
   }));
   showPoint = () => readOut([...line.past, ...ahead], scale, cursor, number);
@@ -227,10 +230,10 @@ function readOut(points, { x, y, bottom, right }, cursor, number) {
   $("readout").hidden = pointer === null;
   if (pointer === null) return cursor.replaceChildren();
   const off = (point) => Math.abs(x(point.x) - pointer);
-  const { x: time, when, value, filled, notes } = points.reduce((a, b) => (off(b) < off(a) ? b : a));
+  const { x: time, when, value, filled, notes, step = 0 } = points.reduce((a, b) => (off(b) < off(a) ? b : a));
   cursor.replaceChildren(shape("path", { d: `M${x(time)},${MARGIN.top}V${bottom}` }));
   if (value !== null) cursor.append(shape("circle", { cx: x(time), cy: y(value), r: 4 }));
-  const what = `${notes ? "forecast" : filled ? "filled in" : "observed"} ${number(value)}`;
+  const what = `${notes ? "forecast" : filled ? "filled in" : "observed"} ${number(value, step)}`;
   const lines = [what, ...(notes ?? [])].map((text) => element("p", "", text));
   $("readout").replaceChildren(element("b", "", when), ...lines);
   const width = $("readout").offsetWidth + 12;

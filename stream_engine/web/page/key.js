@@ -41,15 +41,18 @@ function draw() {
   const forecast = record.channels[channels[index]];
   const line = timeline(history, index);
   const grain = (line.high - line.low) / 100;
-  const widths = forecast.upper.map((upper, step) => upper - forecast.lower[step]).filter((width) => width > 0);
-  const fine = Math.max(Math.min(grain, ...widths.map((width) => width / 4)), grain / 1000);
-  const number = (value) => figure(value, fine);
+  // With digits enough for the chart, and for the interval of that step.
+  const number = (value, step) => {
+    const quarter = (forecast.upper.at(step) - forecast.lower.at(step)) / 4 || grain;
+    return figure(value, Math.min(Math.max(quarter, grain / 1000), grain));
+  };
 
   $("channel").selectedIndex = index;
   put($("key"), record.key);
+  put($("caption"), history.caption);
   $("verdict").replaceChildren(...verdicts(history).map((verdict) => toned("span", verdict)));
   document.querySelector("main").classList.toggle("silent", "silent" in history);
-  showFigures(forecast, line, number, grain);
+  showFigures(forecast, line, (value) => number(value, -1), grain);
   showTotals(forecast.totals ?? [], line.dated);
   $("alerts").replaceChildren(...alerts.map(alertLine));
   showTable(forecast, line, number);
@@ -134,7 +137,7 @@ function showTable({ value, lower, upper, quantiles = {}, mean }, line, number) 
   };
   $("table").replaceChildren(
     row("th", ["time", ...columns.map(([name]) => name)]),
-    ...line.future.map(({ when }, step) => row("td", [when, ...columns.map(([, path]) => number(path[step]))])),
+    ...line.future.map(({ when }, step) => row("td", [when, ...columns.map(([, path]) => number(path[step], step))])),
   );
 }
 

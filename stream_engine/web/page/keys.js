@@ -1,7 +1,7 @@
 // All keys: what is wrong with any, and their list. Rows are edited in place, so that thousands cost little.
 
 import { $, counted, element, link, percent, put, score } from "./parts.js";
-import { RANK, mean, verdicts } from "./verdicts.js";
+import { RANK, furthestOff, mean, verdicts } from "./verdicts.js";
 
 const MOST_URGENT = 4; // keys that the summary names
 const LONG = 200; // rows, beyond which those out of sight are not laid out
@@ -34,7 +34,7 @@ function fill(node, text, tone) {
 
 function update(row, status) {
   const [first] = (row.verdicts = verdicts(status));
-  const off = [-1, 1].map((side) => status.miscoverage?.indexOf(side)).find((index) => index >= 0);
+  const off = furthestOff(status.miscoverage ?? [], status.coverage);
   Object.assign(row, { rank: first.rank, skill: mean(status.skill) });
   row.coverage = off === undefined ? mean(status.coverage) : status.coverage[off];
   const [, skill, coverage, verdict] = row.node.children;

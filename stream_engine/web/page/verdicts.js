@@ -14,6 +14,10 @@ export function mean(values) {
   return known.length ? known.reduce((sum, value) => sum + value) / known.length : null;
 }
 
+// Of the channels whose coverage is marked, the one with the least. Undefined if there is none.
+export const furthestOff = (miscoverage, coverage) =>
+  [...miscoverage.keys()].filter((index) => miscoverage[index]).sort((a, b) => coverage[a] - coverage[b])[0];
+
 export function ofSkill(skill) {
   if (skill === null) return verdict(RANK.fine, "not scored yet");
   if (skill < WORSE) return verdict(RANK.poor, "worse than the last value");
@@ -43,11 +47,11 @@ export function verdicts({ channels, skill, coverage, learning, miscoverage = []
   const found = [...firing.filter(({ kind }) => !(silent && kind === "silent")), ...others].map(ofAlert);
   if (silent) found.unshift(verdict(heeded ? RANK.firing : RANK.silent, `silent for ${duration(silent)}`));
   const name = (index) => (channels.length > 1 ? `${channels[index]}: ` : "");
-  const [narrow, worse] = [miscoverage.indexOf(-1), skill.findIndex((one) => one !== null && one < WORSE)];
-  if (narrow >= 0) {
+  const [narrow, worse] = [furthestOff(miscoverage, coverage), skill.indexOf(Math.min(...skill))];
+  if (miscoverage[narrow] < 0) {
     found.push(verdict(RANK.poor, `${name(narrow)}interval too narrow, holds ${percent(coverage[narrow])}`));
   }
-  if (worse >= 0) found.push(verdict(RANK.poor, name(worse) + ofSkill(skill[worse]).text));
+  if (skill[worse] < WORSE) found.push(verdict(RANK.poor, name(worse) + ofSkill(skill[worse]).text));
   const urgent = found.filter(({ rank }) => rank < RANK.fine).sort((a, b) => a.rank - b.rank);
   return urgent.length ? urgent : [learning ? verdict(RANK.fine, "still learning") : ofSkill(mean(skill))];
 }
