@@ -96,13 +96,14 @@ class RiverLearner:
         models = [_Channel(self._template, self._settings.horizon) for _ in range(channels)]
         limits = new_limits(channels, self._settings.bounds)
         floors, ceilings = limits["least"][:, None], limits["greatest"][:, None]
+        bounded = self._settings.bounds  # `propose` must not hold `self`, or a cycle would keep its memory
 
         def propose(tick: Floats) -> Floats:
             row = np.where(np.abs(tick) <= LARGEST, tick, np.nan).tolist()
             known = {f"u{place}": value for place, value in enumerate(row[channels:]) if value == value}
             with np.errstate(all="ignore"):
                 paths = [model.step(value, known) for model, value in zip(models, row, strict=False)]
-            return np.array(paths).clip(floors, ceilings) if self._settings.bounds else np.array(paths)
+            return np.array(paths).clip(floors, ceilings) if bounded else np.array(paths)
 
         self._stream = Stream(self._settings, channels, inputs, guest=propose)
         return self._stream

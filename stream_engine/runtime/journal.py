@@ -26,10 +26,11 @@ log = logging.getLogger(__name__)
 
 RETRY = 1.0  # seconds between attempts on a disk that refuses
 _GROUP_BYTES = 4 << 20  # this much is committed at once, whatever the interval
+_SMALL_BYTES = 4 << 10  # a larger commit fills the database's pages well enough
 _READ_BYTES = 1 << 17  # of journal at once; decoded, they take twenty times as much
 
 
-class _Uncommitted(NamedTuple):
+class _Held(NamedTuple):
     source: Source
     entry: Entry
     logged: Logged
@@ -42,6 +43,7 @@ class Journal:
     last         the newest that was `put`
     safe         a killed process loses none up to here, so `get` may give them
     committed    nor does a power cut, so they have been acknowledged
+    stored       they are in the database; later ones are held in memory, and if committed, in the tail
     head.through `get` has given them, and the head's cursors include them
     published    every sink has confirmed and synced their records
     """
@@ -60,12 +62,12 @@ class Journal:
         self.warm = directory.last > 0  # an earlier run has fed this state
         self.numbers = directory.resume(sources)
         self.changes = Changes()
-        self.last = self._safe = self._committed = self._wanted = directory.last
+        self.last = self._safe = self._committed = self._stored = self._wanted = directory.last
         self.published = directory.published  # goes into the journal with each commit, at no cost
         self._notified = dict(directory.notified.through)  # by earlier runs
         self.replay_bytes = 0  # of the entries that `get` has given since the last checkpoint
         self._waiting_bytes, stats.waiting = directory.backlog_bytes, directory.backlog_ticks
-        self._uncommitted: list[_Uncommitted] = []
+        self._held: list[_Held] = []
         self._uncommitted_bytes = 0
         self._stats, self._spill = stats, spill
         self._scratch = None if interval == 0 else directory.scratch
@@ -107,13 +109,13 @@ class Journal:
         batch, origin = entry.batch, self.numbers[source]
         logged = Logged.of(batch, self._head.lineage, entry.index, time.time(), origin, batch.cursor)
         framed, self.last = logged.framed(), entry.index
-        self._uncommitted.append(_Uncommitted(source, entry, logged, framed))
+        self._held.append(_Held(source, entry, logged, framed))
         self._uncommitted_bytes += len(framed)
         self._waiting_bytes += len(framed)
         if self._scratch and self._safe == entry.index - 1:
             self._safe += self._scratch.write(framed, self._committed)
         stalling = self._pace.hear(source, down=batch.down)
-        if stalling or len(self._uncommitted) == 1 or self._uncommitted_bytes >= _GROUP_BYTES:
+        if stalling or self.last == self._committed + 1 or self._uncommitted_bytes >= _GROUP_BYTES:
             self._hurry.set()
         self.changes.announce()
 
@@ -125,16 +127,16 @@ class Journal:
     async def wait(self) -> bool:
         head = self._head
         await self.changes.until(
-            lambda: head.through < self._safe or (self._closed and not self._uncommitted)
+            lambda: head.through < self._safe or (self._closed and self._committed == self.last)
         )
         return head.through < self.last
 
     async def get(self, reader: Worker) -> list[Entry]:
-        head, committed = self._head, self._committed
-        if head.through < committed:
-            found = await reader.run(self._read_back, head.through, committed)
+        head, stored = self._head, self._stored
+        if head.through < stored:
+            found = await reader.run(self._read_back, head.through, stored)
         else:
-            held = self._uncommitted[head.through - committed : self._safe - committed]
+            held = self._held[head.through - stored : self._safe - stored]
             found = [(entry, logged, len(framed)) for _, entry, logged, framed in held]
         for _, logged, size in found:
             head.advance(logged)
@@ -145,9 +147,9 @@ class Journal:
 
     @property
     def oldest(self) -> float | None:
-        if (place := self._head.through - self._committed) < 0:
+        if (place := self._head.through - self._stored) < 0:
             return self._stats.waiting_since  # it is on the disk, and no older than the one before it
-        return next((held.entry.taken for held in self._uncommitted[place : place + 1]), None)
+        return next((held.entry.taken for held in self._held[place : place + 1]), None)
 
     def _read_back(self, after: int, last: int) -> list[tuple[Entry, Logged, int]]:
         """Many at once, so that they can be merged, but not those of two runs, whose settings may differ."""
@@ -165,6 +167,14 @@ class Journal:
 
     # Commits.
 
+    @property
+    def _uncommitted(self) -> list[_Held]:
+        return self._held[self._committed - self._stored :]
+
+    @property
+    def _must_store(self) -> bool:
+        return self._stored < (self.last if self._closed else self._wanted)
+
     @asynccontextmanager
     async def committing(self) -> AsyncIterator[asyncio.TaskGroup]:
         """Commits are made while this lasts. At its end, it waits for `close` and the last of them."""
@@ -178,45 +188,53 @@ class Journal:
             self._writer.close(wait=True)  # or the database could be closed under a transaction
 
     async def commit(self) -> bool:
-        """Commit now all that `get` has given. False if the disk refuses."""
+        """Store now all that `get` has given. False if the disk refuses."""
         self._wanted = self._head.through
         self._hurry.set()
-        await self.changes.until(lambda: self._committed >= self._wanted or self._retry)
-        return self._committed >= self._wanted
+        await self.changes.until(lambda: self._stored >= self._wanted or self._retry)
+        return self._stored >= self._wanted
 
     async def _keep_committing(self) -> None:
-        while self._uncommitted or not self._closed:
+        while self._stored < self.last or not self._closed:
             self._hurry.clear()
             if (wait := self._until_commit()) is None or wait > 0:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(wait):
                         await self._hurry.wait()
             elif not await self._commit_group() and self._closed and self.stopping:
+                if self._committed == self.last:
+                    return
                 ticks = sum(held.entry.ticks for held in self._uncommitted)
                 raise StreamEngineError(
                     f"{self._errors['journal']} The last {ticks:,} ticks were not acknowledged."
                 )
 
     def _until_commit(self) -> float | None:
-        if not self._uncommitted:
+        if self._committed == self.last and not self._must_store:
             return None
         if self._retry:
             return self._retry - time.monotonic()
-        pressing = self._closed or self._wanted > self._committed or self._uncommitted_bytes >= _GROUP_BYTES
+        pressing = self._must_store or self._uncommitted_bytes >= _GROUP_BYTES
         return 0 if pressing else self._pace.wait()
 
     async def _commit_group(self) -> bool:
-        group, last, published = self._uncommitted[:], self.last, self.published
-        framed = [held.framed for held in group]
+        group, last, published, tail = self._uncommitted, self.last, self.published, self.directory.tail
+        framed, size = [held.framed for held in self._held], self._uncommitted_bytes
+        small = size <= _SMALL_BYTES and not (self._must_store or self._retry)
         self._pace.begin()
         if self._scratch and not self._retry:
             self._scratch.turn()
-        done = await self._attempt("journal", lambda db: store.write_group(db, last, published, framed))
+        done = small and await self._writer.run(tail.commit, published, framed[-len(group) :])
+        if not done and (
+            done := await self._attempt("journal", lambda db: store.write_group(db, last, published, framed))
+        ):
+            tail.rewind()
+            del self._held[: len(framed)]
+            self._stored = last
         self._retry = None if done else time.monotonic() + RETRY
         self.changes.announce()
         if done:
-            del self._uncommitted[: len(group)]
-            self._uncommitted_bytes -= sum(map(len, framed))
+            self._uncommitted_bytes -= size
             self._committed, self._safe = last, max(self._safe, last)
             self._mend_scratch()
             for held in group:

@@ -22,7 +22,8 @@ _SURE = 3  # stalls at one window
 
 LONGEST_REPLAY = 20.0  # seconds of the engine's work that a restart may have to do again
 LONGEST_JOURNAL = 32 << 20  # bytes; in batches of one tick, replaying them takes about as long
-LONGEST_PAUSE = 3600.0  # seconds between checkpoints; a key that sleeps through a whole pause leaves memory
+LONGEST_PAUSE = 86_400.0  # seconds between checkpoints
+LONGEST_IDLE = 3600.0  # seconds; a key that has no tick between two sweeps leaves memory
 _LEAST_PAUSE = 20  # times as long as the last one took, so that many keys leave time for their ticks
 _RETRY = 10.0
 
@@ -119,12 +120,18 @@ class CommitPace:
 
 
 class CheckpointPace:
-    """Says when a checkpoint is due. That is rare, because a key is about 100 KB."""
+    """Says when a checkpoint is due. That is rare, because a key is some 100 KB, and a tick 100 bytes."""
 
     def __init__(self) -> None:
         self.worked = 0.0  # about the seconds that the engine would take to do it all again since the last
-        self._time = time.monotonic()
+        self._time = self._swept = time.monotonic()
         self._cost = self._not_before = 0.0
+
+    def sweeps(self) -> bool:
+        """Whether to look for idle keys now."""
+        if due := time.monotonic() - self._swept > LONGEST_IDLE:
+            self._swept = time.monotonic()
+        return due
 
     def due(self, crowded: bool, replay_bytes: int) -> bool:
         now = time.monotonic()

@@ -207,7 +207,8 @@ class Pipeline:
                 await self._recall(journal)
             if not await self._step():
                 break
-            if self._checkpoints.due(self._engine.crowded, journal.replay_bytes):
+            swept = self._checkpoints.sweeps() and await self._worker.run(self._engine.keys.sweep)
+            if self._checkpoints.due(swept or self._engine.crowded, journal.replay_bytes):
                 await self._checkpoint_unless_stuck(journal, recipe)
         if journal.replay_bytes:
             await self._checkpoint(journal, recipe)

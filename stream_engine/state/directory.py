@@ -13,7 +13,7 @@ from ..engine.ports import Source
 from ..errors import UsageError, quoted
 from . import database, store
 from .database import explained
-from .store import Notified, Scratch, Store
+from .store import Notified, Scratch, Store, Tail
 
 _FREE_LINES = 10  # later ones share a rate limit
 _NAMED = 8
@@ -44,12 +44,13 @@ class Directory:
             with Store.snapshot(path) as before:
                 before.verify(["head", "journal", *["keys"] * bool(recipe)])
                 self.head = before.head()
-                recent, self.published = before.uncommitted(self.head), before.published()
+                recent, self.published = before.recent(self.head), before.published()
             # The writer is closed last, because only it can fold the write-ahead log into the file.
             self._writer = resources.enter_context(closing(database.connect(path, writing=True)))
             with self.transaction() as writer:
                 store.write_batches(writer, recent, self.published)
-            self.scratch = Scratch(path, resources)
+            self.tail = Tail(path, resources)
+            self.scratch = Scratch(path, resources)  # which syncs the directory
             self.store = Store(path, resources)
         self.latest = self.store.head()  # as it will be after the journal
         self.backlog_bytes = self.backlog_ticks = 0

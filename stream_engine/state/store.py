@@ -1,11 +1,12 @@
-"""What a state directory holds: a checkpoint of every key, the journal since, and the scratch files."""
+"""What a state directory holds: a checkpoint of every key, the journal since, and the files before it."""
 
+import mmap
 import os
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import islice
+from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +17,12 @@ from ..engine.keys.saved import summarise
 from ..engine.plan import Recipe
 from . import database
 from .database import Damaged, explained, intact, seal, sync_directory, unseal
-from .logged import Logged, frame, frames, read
+from .logged import Logged, backwards, frame, frames, read
 
 SCRATCH_FILES = ("recent-0", "recent-1")
 NOTIFIED_FILE = "notified"
+TAIL_FILE = "tail"
+_SECTOR, _TAIL_BYTES = 512, 256 << 10
 
 
 def new_lineage() -> int:
@@ -80,6 +83,7 @@ class Store:
         self.directory = directory
         with explained(directory):
             self._recent = _scratch_contents(directory)  # first, so that it is no newer than the commits
+            self._tail = _tail_contents(directory)  # and these no newer than the database
             self.database = resources.enter_context(closing(database.connect(directory)))
 
     @classmethod
@@ -113,7 +117,7 @@ class Store:
     def published(self) -> int:
         """The index of a batch up to which all forecasts are known to have been delivered."""
         rows = list(self._rows("SELECT published FROM journal ORDER BY name DESC LIMIT 1"))
-        return int(rows[0][0]) if rows else 0
+        return max([int(rows[0][0]) if rows else 0, *(published for published, _ in self._tail)])
 
     def group(self, after: int) -> list[tuple[Logged, int]]:
         """The batches after this index that were committed together, and their sizes."""
@@ -131,15 +135,26 @@ class Store:
             yield from batches
             after = batches[-1][0].index
 
-    def uncommitted(self, head: Head) -> list[Logged]:
+    def recent(self, head: Head) -> list[Logged]:
+        """The batches that follow the database's with no gap: the tail's, and then the scratch files'."""
         ((last,),) = self._rows("SELECT max(name) FROM journal")
-        found = _uncommitted(self.directory, self._recent, head.lineage, max(last or 0, head.through))
-        return [logged for logged, _ in found]
+        stored = max(last or 0, head.through)
+        found = _by_index(b"".join(framed for _, framed in self._tail), 0, head.lineage)
+        committed = stored + len(_following(found, stored))
+        claimed = max(found, default=0)
+        for data in self._recent:
+            header, start = next(frames(data), (b"", len(data)))
+            if own := _by_index(data, start, head.lineage):
+                found, claimed = found | own, max(claimed, int.from_bytes(header, "little"))
+        if claimed > committed:
+            remedy = f"delete {TAIL_FILE}, {' and '.join(SCRATCH_FILES)} in it to carry on without them, "
+            raise Damaged(self.directory, "its latest commits are missing", remedy)
+        return _following(found, stored)
 
     def backlog(self, head: Head) -> Iterator[Logged]:
         """Every batch since the checkpoint."""
         yield from (logged for logged, _ in self.committed(head.through))
-        yield from self.uncommitted(head)
+        yield from self.recent(head)
 
     def _value(self, table: str, name: str) -> bytes | None:
         rows = list(self._rows(f"SELECT data FROM {table} WHERE name = ?", name))
@@ -230,7 +245,7 @@ class Scratch:
     """
 
     def __init__(self, directory: Path, resources: ExitStack) -> None:
-        """Call it once all that `Store.uncommitted` gives is committed."""
+        """Call it once all that `Store.recent` gives is in the database."""
         self._files = [
             resources.enter_context((directory / name).open("wb", 0)).fileno() for name in SCRATCH_FILES
         ]
@@ -254,21 +269,60 @@ class Scratch:
         return False
 
 
+class Tail:
+    """Where small commits go, until it is full and the database takes them all at once.
+
+    Through the page cache, a commit writes 4 KB or more, however little it holds. Here it writes one sector
+    of a file whose size never changes, so the file system has nothing of its own to write.
+    """
+
+    def __init__(self, directory: Path, resources: ExitStack) -> None:
+        """Call it once all that `Store.recent` gives is in the database."""
+        self._file: int | None = None  # stays so where direct writes are refused
+        self._offset = 0
+        self._aligned = resources.enter_context(mmap.mmap(-1, _TAIL_BYTES))
+        (directory / TAIL_FILE).unlink(missing_ok=True)
+        with suppress(OSError, AttributeError):
+            file = os.open(directory / TAIL_FILE, os.O_WRONLY | os.O_CREAT | os.O_DIRECT | os.O_DSYNC, 0o666)
+            resources.callback(os.close, file)
+            if os.write(file, self._aligned) == _TAIL_BYTES:
+                self._file = file
+
+    def rewind(self) -> None:
+        """All that it holds is in the database."""
+        self._offset = 0
+
+    def commit(self, published: int, framed: Iterable[bytes]) -> bool:
+        """Whether they have reached the disk."""
+        data = frame(seal(TAIL_FILE, b"".join([published.to_bytes(8, "little"), *framed])))
+        size = len(data) + -len(data) % _SECTOR
+        if self._file is None or self._offset + size > _TAIL_BYTES:
+            return False
+        self._aligned[:size] = data.ljust(size, b"\0")
+        with suppress(OSError), memoryview(self._aligned)[:size] as sectors:
+            if os.pwrite(self._file, sectors, self._offset) == size:
+                self._offset += size
+                return True
+        return False
+
+
 def _scratch_contents(directory: Path) -> list[bytes]:
     return [(directory / name).read_bytes() for name in SCRATCH_FILES if (directory / name).exists()]
 
 
-def _uncommitted(
-    directory: Path, files: list[bytes], lineage: int, committed: int
-) -> Iterator[tuple[Logged, int]]:
-    """The batches that follow the last commit with no gap, and their sizes."""
-    found: dict[int, tuple[Logged, int]] = {}
-    for data in files:
-        header, start = next(frames(data), (b"", len(data)))
-        own = {pair[0].index: pair for pair in read(data, start) if pair[0].lineage == lineage}
-        if own and int.from_bytes(header, "little") > committed:
-            remedy = f"delete {SCRATCH_FILES[0]} and {SCRATCH_FILES[1]} in it to carry on without them, "
-            raise Damaged(directory, "its latest commits are missing", remedy)
-        found |= own
-    while (committed := committed + 1) in found:
-        yield found[committed]
+def _tail_contents(directory: Path) -> list[tuple[int, bytes]]:
+    """Each commit's `published` and frames, in no order. The database may have some of them."""
+    with suppress(FileNotFoundError):
+        found = backwards((directory / TAIL_FILE).read_bytes())
+        # What zlib could not shorten shows its own frames, which have no seal.
+        commits = [unseal(sealed) for sealed, _ in found if intact(TAIL_FILE, sealed)]
+        return [(int.from_bytes(data[:8], "little"), data[8:]) for data in commits]
+    return []
+
+
+def _by_index(data: bytes, start: int, lineage: int) -> dict[int, Logged]:
+    return {logged.index: logged for logged, _ in read(data, start) if logged.lineage == lineage}
+
+
+def _following(found: dict[int, Logged], index: int) -> list[Logged]:
+    return [found[own] for own in takewhile(found.__contains__, count(index + 1))]

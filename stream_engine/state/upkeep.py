@@ -55,7 +55,7 @@ def back_up(path: Path, copy: Path) -> None:
         snapshot.verify()
         copy.mkdir(0o700, parents=True, exist_ok=True)
         with database.drafting(copy, snapshot.database) as draft:
-            store.write_batches(draft, snapshot.uncommitted(snapshot.head()), snapshot.published())
+            store.write_batches(draft, snapshot.recent(snapshot.head()), snapshot.published())
 
 
 def reset(path: Path, keys: Sequence[str] | None) -> int:

@@ -71,12 +71,13 @@ async def test_a_damaged_key_is_named_and_can_be_reset():
     ]
 
 
-async def test_commits_that_a_damaged_log_has_lost_are_noticed():
-    async with running(Feed(TICKS[:50], 10), commit_interval="10ms") as live:
-        await live.until(lambda: live.source.acknowledged == 50)
-        live.source.messages += TICKS[50:60]
-        await live.until(lambda: live.source.acknowledged == 60)
-        shutil.copytree(STATE, "copy", ignore=shutil.ignore_patterns("*-wal", "*-shm"))
+@pytest.mark.parametrize(("lost", "first"), [(("*-wal", "*-shm"), 190), (("tail",), 10)])
+async def test_commits_that_a_damaged_log_has_lost_are_noticed(lost, first):
+    async with running(Feed(TICKS[:first], first), commit_interval="10ms") as live:
+        await live.until(lambda: live.source.acknowledged == first)
+        live.source.messages += TICKS[first : first + 10]
+        await live.until(lambda: live.source.acknowledged == first + 10)
+        shutil.copytree(STATE, "copy", ignore=shutil.ignore_patterns(*lost))
     with pytest.raises(StreamEngineError, match="latest commits are missing"):
         await completed(TICKS, state="copy")
 

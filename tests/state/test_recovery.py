@@ -13,6 +13,7 @@ from stream_engine import StreamEngineError, UsageError
 from stream_engine.engine.keys import cache
 from stream_engine.engine.options import DEFAULT_STATE
 from stream_engine.runtime import pace, pipeline
+from stream_engine.state import store
 from stream_engine.state.store import Origin, Store
 
 TICKS = sine_ticks(150, keys="ab")
@@ -21,9 +22,9 @@ STATE = Path(DEFAULT_STATE)
 
 def stored():
     """How far the checkpoint goes, and how many batches the journal has after it."""
-    with Store.snapshot(STATE) as store:
-        head = store.head()
-        return head.origins[0].cursor, len(list(store.backlog(head)))
+    with Store.snapshot(STATE) as snapshot:
+        head = snapshot.head()
+        return head.origins[0].cursor, len(list(snapshot.backlog(head)))
 
 
 @pytest.fixture
@@ -66,6 +67,57 @@ async def test_a_forecast_goes_out_before_the_commit_and_the_acknowledgement_aft
         assert again.source.sent == 20
         assert again.source.identity == run.source.identity
         assert await again.finish() == run.sink.records
+
+
+async def one_by_one(run, ticks):
+    for tick in ticks:
+        run.source.messages.append(tick)
+        await run.until(lambda: run.source.acknowledged == len(run.source.messages))
+
+
+@pytest.mark.parametrize("direct", [True, False])
+@pytest.mark.parametrize("count", [3, 8, 9, 21])
+async def test_lone_ticks_that_were_acknowledged_outlast_a_power_cut(monkeypatch, count, direct):
+    monkeypatch.setattr(store, "_TAIL_BYTES", 8 * 512)
+    if not direct:
+        monkeypatch.delattr(store.os, "O_DIRECT")
+    async with running(Feed([]), commit_interval="1ms") as run:
+        await one_by_one(run, TICKS[:count])
+        with Store.snapshot(STATE) as snapshot:
+            ((commits,),) = snapshot.database.execute("SELECT count(*) FROM journal")
+    assert commits == (count // 9 if direct else count)
+    for path in STATE.glob("recent-*"):
+        path.unlink()
+    async with running(Feed(TICKS[:30])) as again:
+        assert again.source.sent == count
+        assert await again.finish() == forecasts(TICKS[:30])
+
+
+async def test_a_damaged_commit_in_the_tail_is_noticed():
+    async with running(Feed([]), commit_interval="1ms") as run:
+        await one_by_one(run, TICKS[:3])
+    for path in STATE.glob("recent-*"):
+        path.unlink()
+    with (STATE / "tail").open("r+b") as file:
+        file.seek(512 + 30)
+        file.write(b"spoilt")
+    with pytest.raises(StreamEngineError, match="latest commits are missing"):
+        await completed(TICKS)
+
+
+async def test_an_hour_brings_a_checkpoint_only_if_keys_have_fallen_idle(monkeypatch):
+    monkeypatch.setattr(pace, "LONGEST_IDLE", 0)
+    ticks = sine_ticks(40, keys="ab")
+    async with running(Feed([], 2)) as run:
+        for end in range(2, 22, 2):
+            run.source.messages = ticks[:end]
+            await run.until(lambda end=end: len(run.sink.records) == end)
+        assert stored()[0] is None
+        run.source.messages = ticks[:21]
+        await run.until(lambda: stored()[0] == 21)
+        await run.until(lambda: list(run.engine.keys) == ["a"])
+        run.source.messages = ticks
+        assert await run.finish() == forecasts(ticks)
 
 
 async def test_with_no_commit_interval_nothing_is_published_that_a_power_cut_could_lose():

@@ -1,7 +1,6 @@
 """Which keys are in memory, which are packed away, and which have changed since the last checkpoint."""
 
 import functools
-import gc
 import sqlite3
 import weakref
 from collections import OrderedDict
@@ -28,6 +27,7 @@ _MOST_NEWCOMERS = 32  # a flood of one-off keys is packed away, at a few hundred
 _KEY_BYTES, _COLUMN_BYTES = 5000, 400  # what a key takes besides its model
 _PACKED_BYTES = 500  # and a packed one besides its data, which can leave memory without a checkpoint
 _KEPT_ONE_IN = 16
+_WORTH_A_CHECKPOINT = 4  # resident keys for each packed one, at most
 _MEASURED_WIDTH = 16  # a wider model's bytes are in proportion
 _ALWAYS_FITS = 256 * MIB  # one key may take this much, however low the limit is
 
@@ -45,11 +45,12 @@ class KeyCache:
         self._capacity = capacity
         self._packed = PackedKeys(capacity.memory // 8)  # changed, but not resident
         self._sizes: dict[str, int] = {}  # the bytes of each resident key, and their sum
-        self._bytes = self._returns = self._released = 0
+        self._bytes = self._returns = 0
         self._growing: set[str] = set()  # their sizes are the most that their next steps can make them
         self._grown: dict[str, int] = {}  # the width at which a key has its full size
         self._changed: dict[str, None] = {}
         self._newcomers: dict[str, None] = {}
+        self._swept: dict[str, int] = {}  # each resident key's `seq` at the last sweep
 
     def __len__(self) -> int:
         return len(self.resident) + len(self._packed)
@@ -191,6 +192,14 @@ class KeyCache:
         ):
             self._pack(next(iter(self.resident)))
 
+    def sweep(self) -> bool:
+        """Pack the keys that were idle since the last sweep. Returns whether a checkpoint would free much."""
+        for key, series in list(self.resident.items()):
+            if series.seq == self._swept.get(key) and not series.awake:
+                self._pack(key)
+        self._swept = {key: series.seq for key, series in self.resident.items()}
+        return _WORTH_A_CHECKPOINT * len(self._packed) > len(self.resident)
+
     def changes(self) -> Iterator[tuple[str, bytes]]:
         for key in self._changed:
             yield key, self._packed.get(key) or self.resident[key].to_bytes()
@@ -205,15 +214,10 @@ class KeyCache:
         series = self.resident.pop(key)
         self.refits += series.model.learner.refits
         self.width -= series.width if self._load else 0
-        self._bytes -= (size := self._sizes.pop(key))
+        self._bytes -= self._sizes.pop(key)
         self._grown.pop(key, None)
         if key in self._changed:
             self._packed.put(key, series.to_bytes())
-        # A cycle can keep a model's arrays alive, and the collector counts objects and not bytes.
-        self._released += size
-        if self._released > self._capacity.memory // 16:
-            self._released = 0
-            gc.collect(0)
 
     def _weigh(self, series: Series) -> None:
         key, width = series.key, series.width
