@@ -95,11 +95,10 @@ def test_a_run_on_messages_needs_no_package_for_tables_or_river():
     assert (done.returncode, len(done.stdout.splitlines())) == (0, 2), done.stderr
 
 
-def test_a_run_on_messages_does_not_load_scipy_s_linear_algebra():
-    assert (
-        "scipy.linalg._"
-        not in run("run", "-", stdin=b"1\n", variables={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    )
+def test_a_run_on_messages_loads_no_part_of_scipy():
+    imported = run("run", "-", stdin=b"1\n", variables={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "scipy.linalg._" not in imported
+    assert "scipy.special" not in imported
 
 
 def test_a_file_replay_needs_no_extra(tmp_path):

@@ -13,7 +13,6 @@ from .candidates import FIRST_SLOT, METHODS, TABLE
 from .candidates.contract import Names
 from .forecast import Forecast, Layout
 from .state import State
-from .summary import summarise
 from .transform import spell
 
 _LISTED = 6  # loadings of a factor
@@ -117,6 +116,8 @@ def _explain_channel(state: State, names: list[str], c: int) -> ChannelExplanati
                 | facts
             )
     skill = float(Forecast(state.report[None], Layout(1), 0, c).skill)
+    from .summary import summarise  # and with it scipy, which would take a run 20 MB
+
     summary, seasons = summarise(state, names, c, skill)
     short = _shorten(facts.get("equation", ""), ranked.get("rrc", 0.0))
     return ChannelExplanation(
