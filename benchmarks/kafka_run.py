@@ -12,7 +12,7 @@ from kafka_rig import KEYS, PARTITIONS, Command, Kafka, backlog_cost, broker, fi
 from msgspec.json import encode
 from processes import running
 
-RATE, SECONDS = 1000, 15
+RATE, SECONDS = 1000, 9
 RIVER_TICKS = 50_000  # its cost a tick does not change
 # A real broker answers a fetch as soon as it has a message. The mock sleeps out the whole wait.
 PROMPT = {"fetch.wait.max.ms": 1}
@@ -64,15 +64,16 @@ def latencies(kafka: Kafka, command: Command) -> np.ndarray:
 
 def main(count: int) -> None:
     with broker() as kafka:
-        source, rates = filled(kafka, count), []
+        source, rates, tails = filled(kafka, count), [], []
         print(f"{KEYS} keys; a backlog of {count:,} ticks, then {RATE:,} ticks/s")
         for (name, command), most in zip(contenders(kafka).items(), (RIVER_TICKS, count), strict=True):
             cost = backlog_cost(kafka, command, source, min(count, most))
             middle, tail = np.percentile(latencies(kafka, command), [50, 99]) * 1000
             rates.append(cost.rate)
+            tails.append(tail)
             print(
                 f"{name:14}{cost.rate:8,.0f} ticks/s ({cost.rate / rates[0]:.1f}×), "
-                f"{cost.cpu * 1e6:5.1f} µs CPU; latency p50 {middle:.1f} ms, p99 {tail:.1f} ms"
+                f"{cost.cpu * 1e6:5.1f} µs CPU; latency p50 {middle:.1f} ms, p99 {tail:.1f} ms ({tail / tails[0]:.1f}×)"
             )
 
 

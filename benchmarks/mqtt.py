@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 from processes import ENGINE, running, usage
@@ -21,6 +22,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.brokers import Broker
 
 KEYS = 100
+RATES = 100, 1000  # ticks a second
 AHEAD = 20_000  # ticks sent and not yet answered, when flat out
 RIVER_AHEAD = 500  # the script acknowledges on receipt, so more would only queue inside it
 WARM_TICKS = 100 * KEYS
@@ -94,20 +96,26 @@ class Load:
                         self.answered += 1
 
 
-def measure(name: str, command: list[str], load: Load, ahead: int, seconds: float) -> float:
+class Figures(NamedTuple):
+    rate: float  # ticks a second, flat out
+    cpu: dict[int, float]  # the share of a core, by each of `RATES`
+    tail: dict[int, float]  # p99 latency
+
+
+def measure(name: str, command: list[str], load: Load, ahead: int, seconds: float) -> Figures:
+    cpu, tail, lines = {}, {}, []
     with closing(load), running(command) as process:
         next(line for line in process.stderr if b"Subscribed" in line)
         load.settle(process, WARM_TICKS)
-        lines = []
-        for rate in (100, 1000):
+        for rate in RATES:
             load.delays, before = [], usage(process)
             load.paced(rate, seconds)
             load.settle(process)
-            after, (middle, tail) = usage(process), np.percentile(load.delays, [50, 99]) * 1000
+            after, (middle, tail[rate]) = usage(process), np.percentile(load.delays, [50, 99]) * 1000
+            cpu[rate] = (after.cpu - before.cpu) / seconds
             lines.append(
-                f"  at {rate:5,} ticks/s: latency p50 {middle:.1f} ms, p99 {tail:.1f} ms; "
-                f"{(after.cpu - before.cpu) / seconds:.0%} of a core; "
-                f"{after.resident / 1e6:.0f} MB resident; "
+                f"  at {rate:5,} ticks/s: latency p50 {middle:.2f} ms, p99 {tail[rate]:.2f} ms; "
+                f"{cpu[rate]:.1%} of a core; {after.resident / 1e6:.0f} MB resident; "
                 f"{(after.written - before.written) / 1e6 * 3600 / seconds:,.0f} MB/h to disk"
             )
         first, before, start = load.answered, usage(process), time.perf_counter()
@@ -115,28 +123,42 @@ def measure(name: str, command: list[str], load: Load, ahead: int, seconds: floa
         load.settle(process)
         done, after = load.answered - first, usage(process)
         rate = done / (time.perf_counter() - start)
-    cpu = (after.cpu - before.cpu) / done * 1e6
-    print(
-        f"{name}: {rate:,.0f} ticks/s, {cpu:.0f} µs CPU each, {after.peak / 1e6:.0f} MB at most",
-        *lines,
-        sep="\n",
-    )
-    return rate
+    each = (after.cpu - before.cpu) / done * 1e6
+    print(f"{name}: {rate:,.0f} ticks/s, {each:.0f} µs CPU each, {after.peak / 1e6:.0f} MB at most")
+    print(*lines, sep="\n")
+    return Figures(rate, cpu, tail)
+
+
+def trickle(command: list[str], load: Load, seconds: float) -> None:
+    """Too short for a checkpoint, or for the database to take the small commits."""
+    with closing(load), running(command) as process:
+        next(line for line in process.stderr if b"Subscribed" in line)
+        load.settle(process, WARM_TICKS)
+        load.paced(1, 3)
+        before = usage(process)
+        load.paced(1, seconds)
+        written = usage(process).written - before.written
+    print(f"At a tick a second: {written / 1e6 * 3600 / seconds:.1f} MB/h to disk")
 
 
 def main(folder: Path, seconds: float) -> None:
     with Broker("mosquitto", folder, settings="allow_anonymous true\nmax_queued_messages 0") as broker:
+
+        def engine(name: str, *options: str) -> tuple[list[str], Load]:
+            command = [ENGINE, "run", f"{broker.url}/{name}/in", "--to", f"{broker.url}/{name}/out", *options]
+            return command, Load(broker.port, f"{name}/in", f"{name}/out")
+
         script = [sys.executable, str(Path(__file__).resolve().with_name("mqtt_river.py")), str(broker.port)]
         load = Load(broker.port, "river/in", "river/out")
         river = measure("river script", [*script, "river/in", "river/out"], load, RIVER_AHEAD, seconds)
         for publish in ("every", "latest"):
-            source, sink = f"{publish}/in", f"{publish}/out"
-            command = [ENGINE, "run", f"{broker.url}/{source}", "--to", f"{broker.url}/{sink}"]
-            load = Load(broker.port, source, sink)
-            rate = measure(f"--publish {publish}", [*command, "--publish", publish], load, AHEAD, seconds)
-            print(f"  {rate / river:.1f}× the script")
+            own = measure(f"--publish {publish}", *engine(publish, "--publish", publish), AHEAD, seconds)
+            cpu = " and ".join(f"{own.cpu[rate] / river.cpu[rate]:.2f}× at {rate:,}" for rate in RATES)
+            tail = own.tail[RATES[-1]] / river.tail[RATES[-1]]
+            print(f"  over the script: ticks/s {own.rate / river.rate:.1f}×; CPU {cpu}; p99 {tail:.1f}×")
+        trickle(*engine("slow"), 8 * seconds)
 
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
-        main(Path(scratch), float(sys.argv[1]) if len(sys.argv) > 1 else 30)
+        main(Path(scratch), float(sys.argv[1]) if len(sys.argv) > 1 else 5)

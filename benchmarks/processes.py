@@ -1,8 +1,8 @@
 """Runs a contender as a process of its own, and reads what it has used from Linux's /proc."""
 
-import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,9 +36,8 @@ def usage(process: subprocess.Popen) -> Usage:
     if process.poll() is not None:
         raise SystemExit(process.stderr.read().decode())
     folder = Path(f"/proc/{process.pid}")
-    times = (folder / "stat").read_text().rpartition(")")[2].split()[11:13]
     lines = ((folder / "status").read_text() + (folder / "io").read_text()).splitlines()
     fields = {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
     resident, peak = (1024 * int(fields[name][0]) for name in ("VmRSS", "VmHWM"))
-    cpu = sum(map(int, times)) / os.sysconf("SC_CLK_TCK")
+    cpu = time.clock_gettime(~process.pid << 3 | 2)  # as clock_getcpuclockid; /proc counts only hundredths
     return Usage(cpu, resident, peak, int(fields["write_bytes"][0]))

@@ -1,6 +1,7 @@
 """Memory and cost over a long run with state: python benchmarks/soak.py [TICKS] [KEYS]
 
-The ticks go through a pipe into the real command, and every record is read back.
+The ticks go through a pipe into the real command, and every record is read back. With 500000 100, it gives
+the peak memory of 100 keys on a backlog.
 """
 
 import subprocess
@@ -42,6 +43,7 @@ def main(ticks: int, keys: int) -> None:
                 flush=True,
             )
             before = after
+        print(f"{before.peak / 1e6:.0f} MB at most")
 
 
 if __name__ == "__main__":
