@@ -18,7 +18,19 @@ from stream_engine.models.forecast import Layout
 from stream_engine.numerics.arrays import Ints
 from stream_engine.numerics.compile import entry
 
-from .fields import FIELDS, Channel, Group, Record, Total, groups, in_order, keys_in_order
+from .fields import (
+    FIELDS,
+    Channel,
+    Group,
+    Record,
+    Time,
+    Total,
+    groups,
+    in_order,
+    keys_in_order,
+    rounded,
+    time_text,
+)
 from .flat import LONG, horizon_of, layout, python_rows
 
 NUMBERS_AT_ONCE = 16_384  # whose text stays in the processor's cache
@@ -27,6 +39,8 @@ _VARYING = [
     field for field in FIELDS.values() if field.per != "key"
 ]  # byte k of a template stands for the kth
 _FIRST = Record.__struct_fields__[: Record.__struct_fields__.index("channels") + 1]  # every release has these
+_ALWAYS = [field.name for field in msgspec.structs.fields(Record) if field.required]
+_FEW = 4  # records
 
 _encode = msgspec.json.Encoder().encode
 _shared = attrgetter("channels", *(field.path for field in _SHARED))
@@ -80,9 +94,42 @@ def _row_type(own: Layout, totals: bool, long: bool) -> type[msgspec.Struct]:
 
 
 def _nested(batch: Sequence[Records], digits: Digits) -> list[bytes]:
+    if len(batch) <= _FEW and all(map(_is_lone, batch)):
+        return [
+            _spell_lone(rounded(one, digits)) for one in sorted(batch, key=lambda one: one.positions.item())
+        ]
     alike = groups(batch, digits, NUMBERS_AT_ONCE)
     lines = list(chain.from_iterable(map(_spell, alike)))
     return in_order(lines, [records for group in alike for records in group.parts])
+
+
+def _is_lone(records: Records) -> bool:
+    """Whether it is one record, with only the fields that all have."""
+    own = records.forecast.layout
+    plain = not (own.quantiles or own.moments) and records.totals is None and records.target_times is None
+    return plain and len(records.times) == 1
+
+
+def _spell_lone(records: Records) -> bytes:
+    """The same text as `_spell` gives, without the arrays that pay only for many records."""
+    record: dict[str, Any] = dict.fromkeys(_ALWAYS)
+    channels: list[dict[str, Any]] = [{} for _ in records.channels]
+    record["channels"], times = dict(zip(records.channels, channels, strict=True)), None
+    for name, field in FIELDS.items():
+        found = field.read(records)
+        if field.per == "key":
+            record[name] = found
+        elif field.kind is Time:
+            if found is not times:  # a tick's `last_seen` is its `time`
+                times, text = found, time_text(found).item()
+            record[name] = text
+        elif field.per == "record":
+            record[name] = found[0] if name == "seq" else found.item()
+        else:
+            cells = (found if field.labels is None else field.labels[found])[0].T.tolist()
+            for channel, cell in zip(channels, cells, strict=True):
+                channel[name] = cell
+    return orjson.dumps(record)
 
 
 def _spell(group: Group) -> list[bytes]:
@@ -141,7 +188,7 @@ def fill(
     JSON escapes such low bytes, so no text in a template is taken for one. Items hold no comma or bracket.
 
     No Python object is made for a record's numbers or lists. By benchmarks/formats.py, that writes a batch
-    1.8 to 2.9 times as fast as msgspec encodes `Record` objects, and a lone record as fast.
+    1.8 to 2.9 times as fast as msgspec encodes `Record` objects.
     """
     lengths, items = list(map(len, templates)), b"".join(arrays)
     out = np.empty(len(items) + sum(map(mul, lengths, repeats)), np.uint8)

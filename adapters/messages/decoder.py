@@ -24,6 +24,7 @@ __all__ = ["Decoder", "Message"]
 
 _CACHED_CHARACTERS = 1 << 20
 _FEW_MESSAGES = 32
+_BACKLOG_BYTES = 1 << 18
 _MOST_KEYS = 10_000  # in a batch, where each costs about a kilobyte however few its ticks
 
 
@@ -80,12 +81,33 @@ class Decoder:
     def batch(self, messages: Iterator[Message]) -> Batch:
         """One batch of whole messages. Those that it has no room for stay in the iterator."""
         for message in messages:
-            for tick in self._ticks(message, self._remarks):
-                if tick.ids or tick.labels:
-                    tick.key = self.series.key(message.topic, tick.ids, tick.labels, tick.time)
-                self._add(tick, message)
+            self._take(message)
             if self._values >= self._reading.batch_values or len(self._latest) >= _MOST_KEYS:
                 break
+        return self._taken()
+
+    def backlog(self, messages: Iterator[Message]) -> Batch:
+        """Like `batch`, and faster for many small messages. Their bytes bound it, and not their values."""
+        if not self._names:
+            return self.batch(messages)
+        part, size = [], 0
+        for message in islice(messages, max(self._reading.batch_values // len(self._names), 1)):
+            part.append(message)
+            if (size := size + len(message.payload)) > _BACKLOG_BYTES:
+                break
+        if len(part) > _FEW_MESSAGES and (batch := self._alike(part)):
+            return batch
+        for message in part:
+            self._take(message)
+        return self._taken()
+
+    def _take(self, message: Message) -> None:
+        for tick in self._ticks(message, self._remarks):
+            if tick.ids or tick.labels:
+                tick.key = self.series.key(message.topic, tick.ids, tick.labels, tick.time)
+            self._add(tick, message)
+
+    def _taken(self) -> Batch:
         ticks = [self._in_utc(run.ticks(), run.time_type, self._remarks) for run in self._runs]
         batch = self._finished(Batch(ticks, self._remarks))
         self._start_batch()

@@ -256,7 +256,7 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
 
     def gather(self, items: Iterator[Arrival]) -> Batch:
         receipts: Receipts = {}
-        batch = self._decoder.batch(self._messages(items, receipts))
+        batch = self._decoder.backlog(self._messages(items, receipts))
         if receipts:
             self._waiting.append((batch, receipts))
         changes = self._in_flight.changes(time.time_ns()) | self._news

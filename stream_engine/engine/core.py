@@ -18,6 +18,7 @@ from .future import FutureInputs
 from .keys.cache import KeyCache, Load
 from .keys.model import KeyModel, Update, learn_all
 from .keys.series import FORECASTS_AT_ONCE, Series, note_columns
+from .learner import own_family
 from .limits import Capacity
 from .plan import Plan, spellings
 from .records import Records
@@ -27,6 +28,7 @@ from .timing.joins import join
 # The objects around one key's records, counted as forecasts. Sinks restore the order of ticks within one
 # list, so a file's batch of 10,000 keys must fit in one.
 _UPDATE_WEIGHT = 50
+_BRIEF_FORECASTS = 1000  # ticks x channels x horizon
 _ARRIVALS_AT_ONCE = 32  # keys that come into memory before those that it has no room for are packed away
 
 
@@ -50,6 +52,11 @@ class Engine:
         self._placed: list[Placed] = []  # those of the batch in hand
         self._muted = False
         self._sessions = any(rule.session for rule in plan.rules)
+        # Alerts, stages and known inputs have kernels and replays of their own, which may start at any tick.
+        self._predictable = not (plan.alerts or plan.options.future) and all(
+            rule.family is own_family and not rule.stages for rule in plan.rules
+        )
+        self._horizon = plan.horizon
         self._begin()
 
     def _begin(self) -> None:
@@ -100,6 +107,17 @@ class Engine:
             self._placed.clear()
         if records:
             yield records
+
+    def is_brief(self, batch: Batch) -> bool:
+        """Whether `process` has only a few steps to learn, with no key to load and no model to compile."""
+        if not self._predictable or batch.end or batch.down or batch.up or batch.restart or batch.stored:
+            return False
+        size = 0
+        for ticks in batch.ticks:
+            size += ticks.values.size * self._horizon
+            if size > _BRIEF_FORECASTS or not self.keys.is_settled(ticks):
+                return False
+        return not self.wakes_for(batch)
 
     def learn(self, batch: Batch) -> None:
         """Take a batch of the past, whose records and events nobody wants."""

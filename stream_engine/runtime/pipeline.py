@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 LOST = "tick lost: its source cannot wait, and the backlog is full; see --spill"
 CONFIRM_EVERY = 5.0  # seconds; about this much is published twice after a crash
 _RECALLED_AT_ONCE = 256  # keys
+_FEW_BATCHES = 8
 _WAKING = 0.0005  # seconds that a lone small batch costs, and one of many merged ones does not
 
 
@@ -236,13 +237,21 @@ class Pipeline:
     async def _forecast(self, group: Sequence[Entry]) -> None:
         stats, fresh = self._stats, not group[0].published
         stats.waiting_since = group[0].taken
-        parts, ahead = self._parts(group), None
-        while True:
+        parts = self._parts(group)
+        # Waking the worker costs more than a lone tick does. A recording may have to wait for its disk.
+        if (
+            len(group) <= _FEW_BATCHES
+            and not self._recorder
+            and all(self._engine.is_brief(e.batch) for e in group)
+        ):
+            records, ahead = next(parts, []), next(parts, None)
+        else:
+            records, ahead = await self._worker.run(self._advance, parts, None)
+        stats.records += count(records)
+        while ahead is not None:
+            await self._outlets.send(records, (), [])
             records, ahead = await self._worker.run(self._advance, parts, ahead)
             stats.records += count(records)
-            if ahead is None:
-                break
-            await self._outlets.send(records, (), [])
         for entry in group:
             stats.waiting -= entry.ticks
             stats.ticks += entry.ticks * fresh
@@ -254,7 +263,7 @@ class Pipeline:
         await self._outlets.send(records, group, events if fresh else [])
 
     def _parts(self, group: Sequence[Entry]) -> Iterator[list[Records]]:
-        """The group's records, in lists of bounded size. It runs on the worker."""
+        """The group's records, in lists of bounded size."""
         if self._recorder:
             for entry in group:
                 self._recorder.write(entry.batch, entry.index, entry.taken)

@@ -34,7 +34,8 @@ class RunStats:
         self._quiet: dict[str, tuple[float, float]] = {}  # subject: until when, and the pause
 
     def add(self, remarks: Remarks) -> None:
-        self.faults.update(remarks.faults)
+        if remarks.faults:
+            self.faults.update(remarks.faults)
         for subject, text in remarks.notes:
             if self._due(subject):
                 log.info("%s", text)

@@ -8,6 +8,7 @@ from stream_engine.adapters.formats import json as json_format
 from support.streams import batches_of, engine_for, processed, stamp
 
 from stream_engine.engine.options import KeyOptions
+from stream_engine.engine.records import newest
 
 
 def plain(numbers):
@@ -30,6 +31,8 @@ def test_keys_of_any_shape_and_name_share_a_batch(monkeypatch, at_once):
     found = [json.loads(text) for text in texts]
     assert [(r["key"], r["time"]) for r in found] == [(m["key"], m.get("time")) for m in messages]
     assert list(keys) == [message["key"] for message in messages]
+    lone = [newest(records, len(batch) - place) for place, records in enumerate(batch)][-4:]
+    assert json_format.texts(lone, "nested") == [texts[one.positions[-1]] for one in batch[:-5:-1]]
     for records in batch:
         fc = records.forecast
         for row, position in enumerate(records.positions):

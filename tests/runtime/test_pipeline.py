@@ -158,6 +158,19 @@ async def test_a_watcher_keeps_no_run_going():
     assert watcher.received == endless.sent
 
 
+def test_only_a_few_ticks_of_grown_keys_are_brief_enough_for_the_event_loop():
+    ticks = sine_ticks(400, keys="a")
+    plain, watched = engine_for(), engine_for(alert=("anomaly",))
+    (lone,), (many,) = batches_of(ticks[100:101]), batches_of(ticks[100:])
+    assert not plain.is_brief(lone)
+    for engine in (plain, watched):
+        processed(engine, *batches_of(ticks[:100]))
+    assert plain.is_brief(lone)
+    assert not plain.is_brief(many)
+    assert not plain.is_brief(*batches_of([ticks[100] | {"other": 1.5}]))
+    assert not watched.is_brief(lone)
+
+
 async def test_the_event_loop_runs_while_the_engine_works():
     free = threading.Event()
 

@@ -124,6 +124,13 @@ class KeyCache:
         data = self._packed.get(key) or (self._load and self._load(key))
         return decode(data) if data else None
 
+    def is_settled(self, ticks: Ticks) -> bool:
+        """Whether their key is in memory and fully grown, and has just their fields."""
+        series = self.resident.get(ticks.key)
+        if series is None or ticks.channels != series.channels or ticks.inputs != series.inputs:
+            return False
+        return self._grown.get(ticks.key) == series.width
+
     def refusal(self, key: str) -> str | None:
         """Why a new key cannot be taken."""
         capacity = self._plan.capacity
