@@ -73,7 +73,8 @@ def main(count: int) -> None:
             tails.append(tail)
             print(
                 f"{name:14}{cost.rate:8,.0f} ticks/s ({cost.rate / rates[0]:.1f}×), "
-                f"{cost.cpu * 1e6:5.1f} µs CPU; latency p50 {middle:.1f} ms, p99 {tail:.1f} ms ({tail / tails[0]:.1f}×)"
+                f"{cost.cpu * 1e6:5.1f} µs CPU; "
+                f"latency p50 {middle:.1f} ms, p99 {tail:.1f} ms ({tail / tails[0]:.1f}×)"
             )
 
 
