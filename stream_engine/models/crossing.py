@@ -59,7 +59,7 @@ def crossing(stream: Stream, above: Any, below: Any, within: int, channel_axis: 
     check_count("within", within, 1, MAX_LOOKAHEAD)
     name, sign = ("above", 1.0) if below is None else ("below", -1.0)
     limits = np.ravel(as_floats(name, above if below is None else below, 0))
-    if len(limits) not in (1, stream.channels) or np.isnan(limits).any():
+    if len(limits) not in (1, stream.channels) or not np.isfinite(limits).all():
         raise UsageError(f"{name} must be a number, or one for each of the {stream.channels} channel(s)")
     limits, level = np.broadcast_to(limits, stream.channels), stream.settings.level
     found, window = np.full((4, stream.channels), np.nan), stream.window()

@@ -27,6 +27,8 @@ _SURPRISE = 6.0  # n sums rule out a size over 1 + this / n times theirs, as for
 _FREEDOM = 6  # of Student's t, whose 90% interval is about as many mean misses wide as most laws' are
 _CURVE_WORTH = 30  # independent sums, at which their own quantiles count as much as that curve's
 _DOUBT = 4  # squared standard errors, at which half of a coefficient is believed
+_NOVEL = 5  # of the outcomes' standard deviations, at which their mean is half believed
+_WILD = 15  # times the miss that one sum in five exceeds
 
 _REPLAYED, _RESTARTS = 2048, 8  # ticks; and how often a replay starts anew while they pass
 _ORIGINS = 24  # forecasts that a replay keeps in each horizon's length
@@ -85,6 +87,7 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float, h
     `heed` is the share of the regression's correction that is made.
     """
     known = np.isfinite(past.outcomes + past.spreads)
+    known &= ~_is_wild(past, known)
     means, medians, spreads, came, worth = (np.ascontiguousarray(np.where(known, each, 0.0)) for each in past)
     mean, median, spread = sums[..., None]
     count = worth.sum(axis=-1, keepdims=True)
@@ -96,7 +99,13 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float, h
     # The mean of a spiky series is noisy. Two steadier guesses are tried in turn: the sum of the medians plus
     # what it usually lacks, and the usual outcome. The mean moves to each as far as that would have paid.
     usual, lacking, outcome = average(spreads), average(came - medians), average(came)
-    for guesses, guess in ((medians + lacking, median + lacking), (outcome, outcome)):
+    # After a change of level, the medians are further from the usual outcome than any sum's has been.
+    novelty = _ratio((median + lacking - outcome) ** 2, _NOVEL**2 * average((came - outcome) ** 2))
+    steadier = (
+        (medians + lacking, median + lacking, 1),
+        (outcome, outcome, 1 / (1 + novelty.clip(0, 1e9) ** 3)),
+    )
+    for guesses, guess, trust in steadier:
         misses, leads = came - means, guesses - means
         power = average(leads**2)
         slope = _ratio(average(leads * misses), power)
@@ -105,7 +114,7 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float, h
             0, 1
         )
         share *= np.minimum(free / 2, 1)
-        means, mean = means + share * leads, mean + heed * share * (guess - mean)
+        means, mean = means + share * leads, mean + heed * trust * share * (guess - mean)
 
     # Few sums show a size but no shape, so they scale a curve, which is widened for the doubt in that size.
     scores = _ratio(came - means, spreads + _POOLED * (usual - spreads))
@@ -122,6 +131,16 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float, h
     low, high = np.moveaxis(scale * (curve + count / (count + _CURVE_WORTH) * (quantiles - curve)), -1, 0)
     value = mean[..., 0]
     return np.stack([value, value + np.minimum(low, 0), value + np.maximum(high, 0)])
+
+
+def _is_wild(past: PastSums, known: Flags) -> Flags:
+    """Which sums held a fault code or a change of level. If most are zero, a large one is what matters."""
+    misses, count = np.abs(past.outcomes - past.means), known.sum(axis=-1, keepdims=True)
+    miss, usual = (
+        np.take_along_axis(np.sort(np.where(known, each, np.inf)), (share * count).astype(np.intp), -1)
+        for each, share in ((misses, 0.8), (np.abs(past.outcomes), 0.5))
+    )
+    return np.asarray((misses > np.maximum(_WILD * miss, usual)) & (usual > 0))
 
 
 def within(totals: Floats, least: Any = np.nan, most: Any = np.nan, lowest: Any = np.nan) -> Floats:

@@ -259,3 +259,11 @@ def test_tomorrow_follows_a_weather_forecast(step, options, cloud):
     total = as_json(processed(engine, batch))[-1]["channels"]["value"]["totals"][1]
     assert total["value"] == pytest.approx(tomorrow, rel=0.3)
     assert total["lower"] < tomorrow < total["upper"]
+
+
+def test_a_fault_code_is_not_expected_again():
+    times = span("2024-01-01", "2024-02-01")
+    counts = np.random.default_rng(0).poisson(5, len(times)).astype(float)
+    counts[-100] = 65_535
+    _, tomorrow = run(times, counts)["2024-02-01T00:00:00Z"]
+    assert 80 < tomorrow["lower"] < 120 < tomorrow["upper"] < 160

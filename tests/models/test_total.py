@@ -89,3 +89,18 @@ def test_a_young_stream_has_no_interval_and_a_constant_no_doubt():
 def test_steps_that_make_no_range_are_refused(steps):
     with pytest.raises(UsageError, match=r"start|stop"):
         Forecaster().total(*steps)
+
+
+@pytest.mark.parametrize("age", [3, 30, 300])
+def test_a_fault_code_is_no_part_of_the_usual_sum(age):
+    counts, forecaster = np.random.default_rng(0).poisson(5, 1000).astype(float), Forecaster(24)
+    counts[-age] = 65_535
+    forecaster.learn(counts)
+    value, lower, upper = forecaster.total()
+    assert 80 < lower < value < upper < 160
+
+
+def test_a_new_level_is_not_drawn_back_to_the_old_one():
+    forecaster = Forecaster(24)
+    forecaster.learn(np.random.default_rng(0).poisson(5, 1000) + 50.0 * (np.arange(1000) >= 984))
+    assert forecaster.total().value == pytest.approx(24 * 55, rel=0.12)
