@@ -157,12 +157,12 @@ function limitMarks({ level, expected = null, earliest, latest, wait, dated, pro
   const { x, y, left, right, end, low, high } = scale;
   const due = expected !== null && probability < 1;
   const name = `limit ${level}${due && dated ? `, expected ${estimate(expected, wait)}` : ""}`;
-  const label = (text, height) => shape("text", { class: "limit", x: right, y: height }, text);
+  const label = (text, height) => shape("text", { class: "limit", x: left + 4, y: height }, text);
   if (level > high) return [label(`↑ ${name}`, MARGIN.top - 8 + 14 * place)];
   if (level < low) return [label(`↓ ${name}`, scale.bottom - 6 - 14 * place)];
   const nodes = [
     shape("path", { class: "limit", d: `M${left},${y(level)}H${right}` }),
-    label(due && expected > end ? `${name} →` : name, y(level) - 8),
+    label(name, y(level) - 8),
   ];
   if (due && line.timed && earliest !== null && earliest <= end) {
     nodes.push(shape("path", { class: "span", d: `M${x(earliest)},${y(level)}H${x(Math.min(latest ?? end, end))}` }));

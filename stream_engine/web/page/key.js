@@ -114,6 +114,7 @@ function alertLine(alert) {
   const { firing, probability, expected, earliest, latest, wait, dated } = alert;
   const when = (time) => (dated ? estimate(time, wait) : figure(time, 1));
   const facts = [firing ? "firing" : alert.near ? "not firing yet" : ofAlert(alert).text];
+  if (firing && alert.reason) facts.push(`it began with “${alert.reason}”`);
   if (probability !== null && probability < 1) {
     facts.push(`${probability < 0.01 ? "under 1%" : probability > 0.99 ? "over 99%" : percent(probability)} likely`);
     if (expected !== null) facts.push(`expected ${when(expected)}`);

@@ -28,8 +28,8 @@ export function ofSkill(skill) {
 export function ofAlert(alert) {
   const { kind, firing, channel, probability } = alert;
   if (kind !== "limit") {
-    const reason = kind === "silent" ? "silent" : (alert.reason ?? `${channel ?? "it"} is behaving unusually`);
-    return firing ? verdict(RANK.firing, reason) : verdict(RANK.fine, "quiet");
+    const text = kind === "silent" ? "silent" : `${channel ?? "it"} is behaving unusually`;
+    return firing ? verdict(RANK.firing, text) : verdict(RANK.fine, "quiet");
   }
   const { level, above, wait, dated } = alert;
   const rank = firing ? RANK.firing : alert.near ? RANK.near : RANK.fine;
