@@ -26,6 +26,7 @@ _LENGTHS = np.r_[
     3600 * np.array([2, 3, 6, 12, 24]),
     604_800 * 2 ** np.arange(10),
 ]
+_LONGEST_CYCLE = 8 * 86_400  # seconds in which a cycle that grows has set a record
 _PATHS = 256
 _WIDEST = 0.4  # a random walk's standard deviation over the span, as a share of its greatest rise
 _NO_TIME = np.iinfo(np.int64).min
@@ -197,17 +198,22 @@ def _close_bar(own: Record) -> bool:
     return bool(own.wanted or idle <= IDLE_BARS < own.bars - own.learnt)
 
 
-@inlined
+@kernel
 def _has_stalled(own: Record, steps: int) -> bool:
-    """The bars have lately kept so near their highest that they would not get half way at that pace.
+    """Whether the limit needs a record, and the bars would not get half way to it at their pace of late.
 
-    Their model would go on for long with the growth that it has learnt. `trends` knows pauses from stops.
+    Their model goes on for long with growth that it has learnt, and at first takes a cycle's rise for growth.
     """
-    lowest, count = own.high, max(steps // 4, 2)
-    for age in range(1, min(count + 1, own.bars) + 1):
-        if own.highs[(own.bars - age) % KEPT_BARS] < lowest:
-            lowest = own.highs[(own.bars - age) % KEPT_BARS]
-    return bool(2 * steps * (own.highest - lowest) < count * (own.limit - own.highest))
+    kept, lately = min(own.bars, KEPT_BARS), max(steps // 4, 2)
+    recent = min(max(steps, int(_LONGEST_CYCLE / own.length)), kept // 2)
+    lowest, highest, earlier = np.inf, -np.inf, -np.inf
+    for age in range(kept):
+        high = own.highs[(own.bars - 1 - age) % KEPT_BARS]
+        if high == high:
+            lowest = min(lowest, high) if age <= lately else lowest
+            highest, earlier = max(highest, high), max(earlier, high) if age >= recent else earlier
+    growth = min((highest - earlier) * max(steps / recent, 1.0), (highest - lowest) * steps / lately)
+    return bool(2 * growth + _NOISE * own.change < own.limit - highest)
 
 
 @inlined
