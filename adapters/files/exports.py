@@ -11,6 +11,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +37,9 @@ FIELDS = "fields."  # before the name of a field, in Telegraf's messages and in 
 _STATISTICS = ("mean", "state", "change", "delta", "sum")  # the first that an entity has is its value
 _READINGS = ("state", "sum")  # a meter's, at the end of the period by whose start they are dated
 _BOOKKEEPING = {"", "result", "table"}  # Flux's columns, beside those that start with _
+_ANNOTATIONS = ("#group", "#datatype", "#default")
+_ENERGY = ["entity_id", "type", "unit"]
+_MOST_TITLES = 20  # lines above a header
 _COMMA = re.compile(r"^(-?\d+),(?=\d+$)")
 _HEAD_CHARACTERS = 1 << 16
 _FEW_LABELS = 100
@@ -142,26 +146,36 @@ def _read_own_layout(path: Path, head: str, reading: Reading, remarks: Remarks) 
             with suppress(Refused), open_text(path, reading.encoding) as text:
                 _read_statistics(parse_document(text.read().encode()), points)
         return _statistics(points.columns())
-    first = next((line for line in head.splitlines() if not line.startswith("#")), "")
-    separator = max(",;\t", key=first.count)
-    header = cells_of(first, separator)
+    for line in head.splitlines()[:_MOST_TITLES]:
+        separator = max(",;\t", key=line.count)
+        header = [cell.strip() for cell in cells_of(line, separator)]
+        if _is_header(header):
+            break
+    else:
+        return []
 
     def rows() -> Iterator[Row]:
         with open_text(path, reading.encoding) as text:
             try:
-                for row in filter(any, csv.reader(text, delimiter=separator, skipinitialspace=True)):
+                read = csv.reader(text, delimiter=separator, skipinitialspace=True)
+                given = filter(any, ([cell.strip() for cell in row] for row in read))
+                for row in dropwhile(lambda row: not (row[0] in _ANNOTATIONS or _is_header(row)), given):
                     # A spreadsheet that saves with semicolons has decimal commas.
                     yield [_COMMA.sub(r"\1.", cell) for cell in row] if separator == ";" else row
             except csv.Error as error:
                 raise UsageError(f"it is not valid CSV ({error}); export it again.") from None
 
-    if header[:3] == ["entity_id", "type", "unit"]:
+    if header[:3] == _ENERGY:
         _read_energy(rows(), points)
-    elif _influx_header(header):
+    else:
         first_row = next(_records(rows()), ({}, None))[0]
         if type(moment(first_row.get("_time"))) is int:  # another table's times may need --timezone
             _read_influx(rows(), _tags(rows()), points)
     return points.columns()
+
+
+def _is_header(row: Row) -> bool:
+    return row[:3] == _ENERGY or _influx_header(row) is not None
 
 
 def _influx_header(row: Row) -> Row | None:

@@ -172,6 +172,12 @@ EXPORTS = {
         telegraf,
         (),
     ),
+    "influx-1-below-a-title.csv": (
+        "sep=,\nDisks\n\n"
+        + lines("name ,time,used,free,name,path", lambda i: f"disk ,{iso(i)},{level(i)},{level(i, 1)},sda,/"),
+        telegraf,
+        (),
+    ),
     "influx-2.csv": (flux(annotated=True), telegraf, ()),
     "influx-2-plain.csv": (flux(annotated=False), telegraf, ()),
     "prometheus.json": (prometheus(), meter, "watts,instance={host}:9100,* -> home/{host}"),
