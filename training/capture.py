@@ -20,7 +20,7 @@ INPUTS = FACTS + 2 * SLOTS
 # A row is the inputs; and each candidate's forecast, the limits and the outcome, in scales from the mix's.
 CHANGES = INPUTS
 LEAST, GREATEST, OUTCOME, STEP, WIDE = range(INPUTS + SLOTS, INPUTS + SLOTS + 5)
-_CONSTANTS = "FACTS", "UPHEAVAL", "SHARPNESS", "DISCORD", "GAPS", "PREFERENCES", "VETO", "CONCORD"
+_CONSTANTS = "FACTS", "UPHEAVAL", "SHARPNESS", "DISCORD", "GAPS", "PREFERENCES", "VETO", "CONCORD", "ROUNDS"
 _ORIGINS, _GROUPS, _STEPS = 24, 3, 4  # forecasts of a series; groups of one; steps of a group
 
 

@@ -1,5 +1,6 @@
 """Made-up series of the kinds that people forecast. The prior learns from these alone."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ def cycle(rng: Generator, phase: Floats, kind: int) -> Floats:
         )
         shape = shape + np.cos(2 * np.pi * (phase + rng.random()))
     elif kind == 2:
-        start, edge = rng.uniform(0.2, 0.4), spread(rng, 0.002, 0.05)
+        start, edge = rng.uniform(0.2, 0.4), spread(rng, 0.0005, 0.05)
         shape = np.tanh((phase - start) / edge) - np.tanh((phase - start - rng.uniform(0.25, 0.55)) / edge)
         shape = shape * (1 + rng.uniform(0, 0.4) * cycle(rng, phase, 0))
     else:
@@ -94,7 +95,7 @@ def routine(rng: Generator) -> Series:
     times = clock(rng, n, step)
     day, phase = (times // DAY - times[0] // DAY).astype(int), times % DAY / DAY
     weekday, count = (times // DAY + 3) % 7, day[-1] + 1
-    kind = rng.random()
+    kind, events = rng.random(), []
     if kind < 0.1:
         values = solar(rng, day, phase, per_day)
     elif kind < 0.32:
@@ -115,6 +116,9 @@ def routine(rng: Generator) -> Series:
         if rng.random() < 0.3:  # the routine itself changes
             change = 1 / (1 + np.exp(-2 * drift(rng, n, per_day * spread(rng, 5, 60), smooth=per_day)))
             shape = shape + rng.uniform(0.1, 0.7) * change * cycle(rng, phase, 1)
+        if per_day > horizon:  # few forecasts would otherwise reach over the steepest part of a day
+            steepest = np.argsort(-np.abs(np.diff(shape[: n - horizon])))[: max(int(days), 4)]
+            events = (rng.choice(steepest, 4) - rng.integers(horizon, size=4)).tolist()
         jobs = 0.0
         if per_day >= 96 and rng.random() < 0.3:  # a job that runs every hour or so
             job = np.arange(n) % (per_day // rng.choice([24, 24, 12, 8])) < rng.integers(1, 3)
@@ -129,7 +133,7 @@ def routine(rng: Generator) -> Series:
         if rng.random() < 0.08:  # with panels behind the meter
             panels = solar(rng, day, phase, per_day)
             values = values - spread(rng, 1, 6) * values.std() * panels / (panels.std() + 1e-9)
-    return Series(values, times if rng.random() < 0.85 else None, horizon)
+    return Series(values, times if rng.random() < 0.85 else None, horizon, tuple(events))
 
 
 def demand(rng: Generator, shape: Floats, day: NDArray[np.int_], per_day: float) -> Floats:
@@ -303,6 +307,18 @@ def trending(rng: Generator) -> Series:
     return Series(path + rng.choice([0, 0, 500]), maybe_times(rng, n), horizon)
 
 
+def flow(rng: Generator, n: int) -> Floats:
+    """A variable of Rössler's system, with no noise: its errors are smooth, and vary along the orbit."""
+    step, c, path = spread(rng, 0.04, 0.4) / 8, rng.uniform(4, 9), np.empty((n + 100, 3))
+    x, y, z = rng.normal(size=3) * [3, 3, 0]
+    for t in range(len(path)):
+        for _ in range(8):
+            x -= step * (y + z)
+            y, z = y + step * (x + 0.2 * y), z * math.exp(step * (x - c)) + step * 0.2
+        path[t] = x, y, z
+    return path[100:, rng.integers(3)]
+
+
 def oscillating(rng: Generator) -> Series:
     """Machines, thermostats, pulses and chaos, whose periods are not the clock's."""
     n, horizon = frame(rng)
@@ -311,17 +327,19 @@ def oscillating(rng: Generator) -> Series:
     phase = (
         np.cumsum(1 + (rng.random() < 0.4) * spread(rng, 0.005, 0.15) * drift(rng, n, 2 * period)) / period
     )
-    if kind < 0.5:
+    if kind < 0.4:
         values = cycle(rng, phase % 1, int(rng.integers(4)))
         values = values * (
             1 + (rng.random() < 0.5) * spread(rng, 0.03, 0.4) * drift(rng, n, period * spread(rng, 0.5, 8))
         )
+    elif kind < 0.5:
+        return Series(flow(rng, n), maybe_times(rng, n), horizon)
     elif kind < 0.65:
         values = np.sin(2 * np.pi * phase) + rng.random() * np.sin(np.arange(n) / spread(rng, 1, 60))
     elif kind < 0.85:
         radius = np.exp(-1 / (period * spread(rng, 0.2, 6)))
         values = lfilter([1], [1, -2 * radius * np.cos(2 * np.pi / period), radius**2], shocks(rng, n))
-    elif kind < 0.93:
+    elif kind < 0.9:
         values = (phase % 1 < rng.uniform(0.2, 0.8)).astype(float)
     else:
         values, rate = np.full(n, rng.uniform(0.1, 0.9)), rng.uniform(3.6, 4)
@@ -371,7 +389,7 @@ def activity(rng: Generator) -> Series:
 
 def disturb(rng: Generator, series: Series) -> Series:
     """Perhaps add what happens to sensors: a spike, a new level, a lull, an outage, more noise, a failure."""
-    values, n, events = series.values.copy(), len(series.values), []
+    values, n, events = series.values.copy(), len(series.values), [*series.events]
     size, positive = np.std(values[: max(n // 3, 8)]) + 1e-9, values.min() >= 0
     for _ in range(rng.poisson(0.7 if n > 80 else 0.15)):
         at, kind = (

@@ -27,6 +27,9 @@ def loss(network: nn.Module, rows: torch.Tensor, prior: SimpleNamespace) -> torc
     median = (weights * changes).sum(1, keepdim=True)
     discord = (weights * (changes - median).abs()).sum(1, keepdim=True).detach()
     scale = (prior.CONCORD + discord) ** torch.sigmoid(outputs[:, prior.DISCORD, None] * np.log(2))
+    for _ in range(prior.ROUNDS):
+        near = weights / (1 + (changes - median.detach()).abs())
+        median = (near * changes).sum(1, keepdim=True) / near.sum(1, keepdim=True)
     limited = median.clamp(rows[:, -4:-3], rows[:, -3:-2])
     median = limited + 0.02 * (median - limited)  # leaks, so that a median beyond a limit can come back
     gaps = scale * 2 ** outputs[:, prior.GAPS : prior.PREFERENCES].clamp(-14, 8)

@@ -1,8 +1,10 @@
 """Turns a channel's median and knots into what was asked for, in its own units and within its limits."""
 
+import math
+
 from ..numerics.arrays import Floats, Record
 from ..numerics.compile import inlined
-from ..numerics.simd import WIDTH, Lanes, load, on_stack, repeat, root, within
+from ..numerics.simd import WIDTH, Lanes, exceeds, load, on_stack, repeat, root, within
 from ..numerics.vectors import fill
 from . import forecast, transform
 from .scoring import edge, quantiles
@@ -15,6 +17,7 @@ from .window import is_slow
 from .window.gate import SETTLING, other_level
 from .window.history import past
 
+_ON_A_LIMIT = 0.02  # of the usual error
 _NOT_A_TIME = float("nan")
 
 
@@ -36,7 +39,14 @@ def write_group(state: State, steps: Steps, entry: Record, report: Floats) -> No
     else:
         quantiles.lay_out(entry.offsets, median, other, points)
     ahead = load(steps.scale.ahead, 0) + float(own.gap)
-    units = c < state.logged, ahead, own.highest, limits.floor, limits.ceiling
+    units = (
+        c < state.logged,
+        ahead,
+        own.highest,
+        limits.floor,
+        limits.ceiling,
+        _ON_A_LIMIT * load(entry.scale, 0),
+    )
     value = _in_units(median, units)
     forecast.write_steps(report, horizon, forecast.VALUE, first, value)
     for k in range(len(asked.below)):
@@ -59,7 +69,11 @@ def write_group(state: State, steps: Steps, entry: Record, report: Floats) -> No
         share = state.scoring.volatility.channels[c].share
         if share:
             mean = past(window.history, c)[0] + moved + edge.change(state.scoring.edges, c, first)
-            convexity = 0.5 * spread * (spread / value) if units[0] else repeat(0.0)
+            convexity = (
+                0.8 * value * min(load(entry.scale, 0) * load(entry.scale, 0), 1.0)
+                if units[0]
+                else repeat(0.0)
+            )
             skew = skew + share * (_in_units(mean, units) + convexity - value - skew)
         forecast.write_steps(report, horizon, run, first, within(value + skew, limits.floor, limits.ceiling))
         forecast.write_steps(report, horizon, run + 1, first, spread)
@@ -70,9 +84,17 @@ def write_group(state: State, steps: Steps, entry: Record, report: Floats) -> No
 
 
 @inlined
-def _in_units(steps: Lanes, units: tuple[bool, Lanes, float, float, float]) -> Lanes:
-    logged, ahead, highest, floor, ceiling = units
-    return within(transform.invert_steps(steps, ahead, highest) if logged else steps, floor, ceiling)
+def _in_units(steps: Lanes, units: tuple[bool, Lanes, float, float, float, Lanes]) -> Lanes:
+    logged, ahead, highest, floor, ceiling, near = units
+    if logged:
+        return within(transform.invert_steps(steps, ahead, highest), floor, ceiling)
+    held = within(steps, floor, ceiling)
+    if (
+        floor > -math.inf
+    ):  # outcomes pile up on a limit, so a bound that stopped just short would miss them all
+        apart = exceeds(held - floor, near)
+        return apart * held + (1.0 - apart) * floor
+    return held
 
 
 @inlined

@@ -14,7 +14,7 @@ from .compile import inlined, kernel
 from .simd import WIDTH, Lanes, exceeds, load, on_stack, repeat, store
 from .vectors import TINY, padded
 
-MOST_FEATURES = 16
+MOST_FEATURES = 19
 ROW = MOST_FEATURES + 1
 _TRIANGLE = ROW * (ROW + 1) // 2
 

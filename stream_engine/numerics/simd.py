@@ -299,6 +299,20 @@ def total(_: Any, lanes: Any) -> Any:
 
 
 @primitive
+def least(_: Any, lanes: Any) -> Any:
+    """The smallest of the eight."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        for half in (4, 2, 1):
+            other = _shuffle(builder, vector, [i ^ half for i in range(WIDTH)])
+            vector = builder.select(builder.fcmp_ordered("<", vector, other), vector, other)
+        return builder.extract_element(vector, cgutils.int32_t(0))
+
+    return types.float64(_LANES), build
+
+
+@primitive
 def least_of_sixteen(_: Any, array: Any, index: Any) -> Any:
     """The least of 16 positive float32s, as its bits with the last four replaced by its place.
 

@@ -143,3 +143,19 @@ def test_volume_is_forecast_nearly_as_well_as_by_its_own_law():
     ours = Forecaster(1).update_many(volume, times=clock(3000, 3600)).value[:, 0]
     errors = [np.abs(each[500:-1] - volume[501:]).mean() for each in (ours, truth)]
     assert errors[0] < 1.03 * errors[1]
+
+
+@pytest.mark.parametrize("transform", [None, "log"])
+def test_a_price_that_halves_is_not_expected_back(transform):
+    prices = price_with(np.full(700, 0.01)) * np.where(np.arange(700) < 600, 1, 0.5)
+    forecast = Forecaster(10, moments=True, transform=transform).update_many(prices)
+    assert forecast.value[600] == pytest.approx(prices[600], rel=0.03)
+    assert forecast.mean[602] == pytest.approx(prices[602], rel=0.06)
+
+
+def test_a_leader_may_be_given_as_returns():
+    leader, own = np.random.default_rng(7).normal(size=(2, 5000))
+    price = 100 + 0.01 * np.cumsum(0.3 * np.roll(leader, 7) + 0.95 * own)
+    forecaster = Forecaster(moments=True)
+    assert kept(price, forecaster.update_many(price, inputs=leader).mean[:, 0], np.roll(leader, 6)) > 0.8
+    assert forecaster.explain(["price", "returns"]).channels[0].leads == {"returns": 7}

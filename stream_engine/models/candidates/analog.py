@@ -11,7 +11,7 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Ints, Records, Singles, records, zeros
 from ...numerics.compile import inlined, kernel
-from ...numerics.simd import WIDTH, Lanes, least_of_sixteen, load, repeat, reverse, store
+from ...numerics.simd import WIDTH, Lanes, least, least_of_sixteen, load, repeat, reverse, store
 from ...numerics.vectors import add_product, clip, median_of_five, padded, scale
 from ..window import Window
 from ..window.history import History, mean_offset, past
@@ -25,6 +25,7 @@ _GROUP = 16  # at most one neighbour comes from this many adjacent lags, which w
 _KEEP = np.float32(1 - 1 / 14)
 _LOCAL, _LOCAL_SHARE = 24, 0.85  # shapes are compared with most of their local mean removed
 _SEARCH_EVERY, _AVERAGE_EVERY, _SEASONS_EVERY = 4, 8, 64
+_LAG_BITS = 25  # with a distance's 28, they fit a double exactly
 _SEASON_SAMPLES = 50
 _FLOOR = np.float32(1e-20)  # keeps distances clear of denormals
 
@@ -35,7 +36,7 @@ class Analog(NamedTuple):
     lasting: Singles  # (channels, window) its root's long average
     match: Records  # (channels,)
     scores: Singles  # (window,)
-    groups: Ints  # (window / _GROUP,)
+    groups: Floats  # (window / _GROUP and a lane more,) each one's least distance and its lag, as one number
     blend: Floats  # (OWN,)
     horizon: int  # rounded up to whole lanes
 
@@ -52,7 +53,7 @@ def _allocate(shape: Shape, window: Window) -> Analog:
         zeros((channels, length), np.float32),
         match,
         np.zeros(length, np.float32),
-        np.zeros(length // _GROUP, np.int64),
+        zeros((length // _GROUP + WIDTH,)),
         zeros((OWN,)),
         -(-horizon // WIDTH) * WIDTH,
     )
@@ -135,22 +136,22 @@ def _average(recent: Singles, lasting: Singles, ticks: int, scores: Singles) -> 
 
 
 @kernel
-def _nearest(distances: Singles, shortest: int, groups: Ints, lags: Ints) -> None:
+def _nearest(distances: Singles, shortest: int, groups: Floats, lags: Ints) -> None:
     """The lags from `shortest` on with the least distance, best first. Too few are repeated in turn."""
     distances = distances[shortest:]
-    groups = groups[: len(distances) // _GROUP]
-    for group in range(len(groups)):
-        least = least_of_sixteen(distances, group * _GROUP)
-        groups[group] = least // _GROUP << 32 | group * _GROUP + least % _GROUP
-    for k in range(min(len(lags), len(groups))):
-        best = groups[0]
-        for group in range(len(groups)):
-            best = min(best, groups[group])
-        lag = best & 0xFFFFFFFF
-        lags[k], groups[lag // _GROUP] = shortest + lag, 1 << 62
-    if len(groups):
-        for k in range(len(groups), len(lags)):
-            lags[k] = lags[k - len(groups)]
+    count = len(distances) // _GROUP
+    for group in range(count):
+        bits = least_of_sixteen(distances, group * _GROUP)
+        groups[group] = bits // _GROUP << _LAG_BITS | group * _GROUP + bits % _GROUP
+    store(groups, count, repeat(np.inf))
+    for k in range(min(len(lags), count)):
+        best = repeat(np.inf)
+        for first in range(0, count, WIDTH):
+            best = min(best, load(groups, first))
+        lag = int(least(best)) & (1 << _LAG_BITS) - 1
+        lags[k], groups[lag // _GROUP] = shortest + lag, np.inf
+    for k in range(count, len(lags) if count else 0):
+        lags[k] = lags[k - count]
 
 
 @inlined

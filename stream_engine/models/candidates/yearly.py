@@ -54,16 +54,25 @@ def _growth(own: Record, cells: Singles, now: int, back: int, offset: float) -> 
     return gain, median(gains[:count])
 
 
-@kernel
+@inlined
 def _propose(_: int, profiles: Profiles, context: Context, c: int, slot: int) -> None:
+    own = profiles.channels[c]
+    if (
+        own.scheme == DAY
+        and own.tick == context.window.history.clock[0].ticks
+        and own.newest - own.first >= _YEAR
+    ):
+        _look_back(profiles, context, c, slot)
+
+
+@kernel
+def _look_back(profiles: Profiles, context: Context, c: int, slot: int) -> None:
     own, cells, window = profiles.channels[c], profiles.cells[c], context.window
     season, ticks, extent = (
         window.seasons.channels[c],
         window.history.clock[0].ticks,
         window.history.extent[c],
     )
-    if own.scheme != DAY or own.tick != ticks or own.newest - own.first < _YEAR:
-        return
     offset = 0.02 * extent.high if extent.low >= 0 and not context.proposals.offers[0].logged else 0.0
     now, room, paths = cell_at(season, window.calendar, ticks, 0), on_stack(1), context.proposals.paths
     for year in range(_YEARS):

@@ -225,7 +225,7 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     wandering = scoring.volatility.channels[c]
     if own.seen >= SETTLING and not mixer.imposed:
         usual, factor = scoring.scales.groups[c, 0].error[0], scoring.scales.channels[c].factor
-        volatility.update(scoring.volatility, window, c, mixer.skill[c], usual, factor)
+        volatility.update(scoring.volatility, window, c, offers.logged, mixer.skill[c], usual, factor)
     if wandering.used:
         volatility.project(scoring.volatility, window, c, offers.steps)
     if wandering.share and len(scoring.edges.channels):

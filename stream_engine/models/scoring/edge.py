@@ -2,8 +2,8 @@
 
 The candidates aim at the median, which for a price that seldom moves is "no change", however well an order
 book foretells the moves. This regresses the change on the channel's last change and distance from its mean,
-and on each leading column's distance from its mean, recent changes, and changes that are yet to be followed.
-A feature with t² under a threshold gets no coefficient. One above it keeps about 1 − threshold / t² of it.
+and on each leader's distance from its mean, recent changes, and the changes or values that are yet to
+act. A feature with t² under a threshold gets no coefficient. One above keeps about 1 − threshold / t² of it.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from ...numerics.vectors import TINY
 from ..window.history import LONGEST_MEAN, History, mean_offset, past, past_observed, usable_ticks
 
 MOST_LEADERS = 4
-_OWN, _PER_LEADER = 3, 3
+_OWN, _PER_LEADER = 3, 4
 _MOST = _OWN + MOST_LEADERS * _PER_LEADER
 _MEMORY, _RELEARNT, _SOLVE_EVERY = 4096, 1024, 16  # ticks
 _THRESHOLD = 7.0  # a random walk's pull toward its own mean passes this one time in twelve
@@ -66,7 +66,10 @@ def _describe(
                 mean_offset(history, column, at, span),
                 mean_offset(history, column, at, 6),
             )
-            row[first + 2 * WIDTH] = other[at + max(lead - knots.steps[lane], 0)] - other[at + lead]
+            newest = at + max(lead - knots.steps[lane], 0)
+            row[first + 2 * WIDTH], count = other[newest] - other[at + lead], at + lead - newest
+            surplus = other[newest] + mean_offset(history, column, newest, count) - other[at] - row[first]
+            row[first + 3 * WIDTH] = count * surplus * (lead > 1)
 
 
 @inlined

@@ -29,7 +29,7 @@ from ...numerics.simd import (
     with_sign,
     within,
 )
-from ...numerics.vectors import clip
+from ...numerics.vectors import TINY, clip
 from ..window import Window
 from ..window.calendar import DAY
 from ..window.history import mean_offset, past
@@ -43,6 +43,7 @@ SHARPNESS, DISCORD, GAPS = range(3)  # outputs; each slot's preference follows t
 PREFERENCES = GAPS + KNOTS
 VETO = 6.0  # in calm times, no preference outweighs an error of several times the least
 CONCORD = 0.3  # scales: disagreement under this says little more
+ROUNDS = 2  # of reweighting
 MOST_UNITS = 176  # inputs or outputs: enough for 62 slots
 
 
@@ -213,10 +214,19 @@ def refine(prior: Prior, outputs: Floats, steps: Steps, entry: Record, scale: La
         whole, mixed = whole + weight, mixed + weight * load(changes, k * WIDTH)
         store(outputs, (PREFERENCES + k) * WIDTH, weight)
     mixed, discord = mixed / whole, repeat(0.0)
-    store(entry.refined, 0, mixed)
     # The band widens where the candidates that it has chosen disagree, as far as it says.
     for k in set_bits(entry.active):
         discord = discord + load(outputs, (PREFERENCES + k) * WIDTH) * abs(load(changes, k * WIDTH) - mixed)
+    # Where they fall into two camps, a median is with the larger one, and not between them.
+    middle = mixed
+    for _ in range(ROUNDS):
+        mass, moved = repeat(0.0), repeat(0.0)
+        for k in set_bits(entry.active):
+            apart = load(changes, k * WIDTH) - middle
+            weight = load(outputs, (PREFERENCES + k) * WIDTH) * scale / (scale + abs(apart))
+            mass, moved = mass + weight, moved + weight * apart
+        middle = middle + moved / (mass + TINY)
+    store(entry.refined, 0, middle)
     power = 1.0 / (1.0 + exp2(0.0 - load(outputs, DISCORD * WIDTH)))
     scale = scale * exp2(power * log2(CONCORD + min(discord / (whole * scale), 1e4)))
     distance = repeat(0.0)

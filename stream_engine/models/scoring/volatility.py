@@ -40,7 +40,7 @@ _HOURS, _HOUR_PRIOR, _HOUR_MEMORY = 24, 30.0, 4000.0  # one more is for the firs
 _FOLLOWED, _WANDERS, _SURELY = 0.25, 0.09, 0.05  # skills below which it is followed, used, and used alone
 _STEPS = np.arange(float(WIDTH))
 _YOUTH = 128  # changes before it is used, and as many again before it is used alone
-_PLAUSIBLE = 0.4  # of a price: a larger jump is more likely a fault than a crash
+_PLAUSIBLE = 3.0  # a price that jumps by a larger factor is more likely a fault than a crash
 # Student's t with six degrees of freedom at the knots, in mean absolute values.
 _SHAPE = np.array([0.602, 1.568, 2.115, 3.42] * 2)
 _LEAN = 0.3 * np.array([0.2, 0.55, 0.7, 1, -0.2, -0.55, -0.7, -1])
@@ -196,8 +196,17 @@ def _describe(own: Record, window: Window, size: int) -> None:
     own.anchor, own.expected = sizes[0], sizes[1]
 
 
+@inlined
+def _is_plausible(extent: Record, logged: bool, last: float, value: float) -> bool:
+    if logged:
+        return abs(value - last) < math.log(_PLAUSIBLE)
+    if extent.low > 0:
+        return last / _PLAUSIBLE < value < last * _PLAUSIBLE
+    return bool(abs(value - last) < extent.high - extent.low)
+
+
 @kernel
-def _follow(own: Record, window: Window, c: int, usual: float, factor: float) -> None:
+def _follow(own: Record, window: Window, c: int, logged: bool, usual: float, factor: float) -> None:
     gate, extent, size = (
         window.gates[c],
         window.history.extent[c],
@@ -211,14 +220,13 @@ def _follow(own: Record, window: Window, c: int, usual: float, factor: float) ->
         own.misled, own.jumped = gate.verdict == LEARNT, False
     if gate.verdict == OUTLIER:
         own.jumped = True
-        reach = _PLAUSIBLE * abs(gate.last) if extent.low > 0 else extent.high - extent.low
-        if own.misled or not own.count or abs(value - gate.last) > reach:
+        if own.misled or not own.count or not _is_plausible(extent, logged, gate.last, value):
             return
         gate.lasting |= own.share > 0.5
     if own.count:
         _take(own, (value - before) / math.sqrt(own.waited), _hour(window, 0), factor, size)
         # A price moves by a share of itself.
-        if extent.low > 0 and min(value, before) > 10 * own.anchor:
+        if not logged and extent.low > 0 and min(value, before) > 10 * own.anchor:
             growth = clip(value / before, 0.5, 2.0)
             for k in range(4):
                 own.means[k] *= growth * math.sqrt(growth)
@@ -230,13 +238,15 @@ def _follow(own: Record, window: Window, c: int, usual: float, factor: float) ->
 
 
 @inlined
-def update(volatility: Volatility, window: Window, c: int, skill: float, usual: float, factor: float) -> None:
+def update(
+    volatility: Volatility, window: Window, c: int, logged: bool, skill: float, usual: float, factor: float
+) -> None:
     """Take in the newest tick. `usual` is the mean error a step ahead, and `factor` its phase's."""
     own = volatility.channels[c]
     if skill > _FOLLOWED or usual < 1e-100:
         own.count, own.share, own.used = 0, 0.0, 0.0
         return
-    _follow(own, window, c, usual, factor)
+    _follow(own, window, c, logged, usual, factor)
     own.share = clip((_WANDERS - skill) / (_WANDERS - _SURELY), 0.0, 1.0) * clip(
         own.count / _YOUTH - 1, 0.0, 1.0
     )

@@ -99,12 +99,13 @@ def _one_step_errors(readout: Readout, history: History, c: int, errors: Floats)
 
 @kernel
 def _correlate(errors: Floats, values: Floats, steps: Floats, strengths: Floats) -> None:
-    """For each lag, the squared z-score of the correlation between the errors and a channel's steps."""
+    """For each lag, the squared z-score of the errors' correlation with a channel's steps, with its sign."""
     for age in range(len(steps)):
         steps[age] = values[age] - values[age + 1]
     _normalise(steps)
     for lag in range(len(strengths)):
-        strengths[lag] = len(steps) * dot(errors, steps[lag:]) ** 2
+        correlation = dot(errors, steps[lag:])
+        strengths[lag] = len(steps) * correlation * abs(correlation)
 
 
 @kernel
@@ -119,13 +120,25 @@ def _normalise(series: Floats) -> None:
 
 @kernel
 def _strongest_stretch(strengths: Floats) -> tuple[float, int, int]:
-    """The evidence in the best run of lags; its first lag (later steps need newer ones); and the lead."""
+    """The evidence in the best run of lags; its first lag (later steps need newer ones); and the lead.
+
+    It takes the signs off `strengths`.
+    """
     peak = 0
     for lag in range(len(strengths)):
-        if strengths[lag] > strengths[peak]:
+        if abs(strengths[lag]) > abs(strengths[peak]):
             peak = lag
+    # An effect that lingers begins at its newest lag. If a value acts, and not a change, the steps into it
+    # and out of it both show, with opposite signs.
+    onset = peak
+    while onset and strengths[onset - 1] * strengths[peak] > 0.4 * strengths[peak] ** 2:
+        onset -= 1
+    if peak + 1 < len(strengths) and strengths[peak + 1] * strengths[peak] < -0.4 * strengths[peak] ** 2:
+        onset = peak + 1
+    for lag in range(len(strengths)):
+        strengths[lag] = abs(strengths[lag])
     lead = max(0, min(peak + 3, len(strengths)) - LEADER_STEPS)
-    return strengths[lead : lead + LEADER_STEPS].sum(), lead, peak + 1
+    return strengths[lead : lead + LEADER_STEPS].sum(), lead, onset + 1
 
 
 @kernel
