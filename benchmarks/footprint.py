@@ -20,7 +20,6 @@ atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text(), fil
 from stream_engine.cli.main import main
 main()
 """
-LIVE = "from stream_engine.adapters.stdio import StdinSource; StdinSource.live = True"
 LIMITED = "resource.setrlimit(resource.RLIMIT_AS, (1 << 40, 1 << 40))"
 
 
@@ -52,9 +51,9 @@ def main(folder: Path) -> None:
         folder, "  with the usual garbage collection", "short.csv", without("gc.set_threshold", "gc.freeze")
     )
     measure(folder, "  under ulimit -v", "short.csv", LIMITED)
-    measure(folder, "a live backlog of 100,000 ticks", "-", LIVE)
-    measure(folder, "  without skip_blas_probe", "-", without("footprint.skip_blas_probe"), LIVE)
-    measure(folder, "  without share_heap", "-", without("footprint.share_heap"), LIVE)
+    measure(folder, "a piped backlog of 100,000 ticks", "-")
+    measure(folder, "  without skip_blas_probe", "-", without("footprint.skip_blas_probe"))
+    measure(folder, "  without share_heap", "-", without("footprint.share_heap"))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ __all__ = ["Decoder", "Message"]
 
 _CACHED_CHARACTERS = 1 << 20
 _FEW_MESSAGES = 32
+_TICKS_PER_KEY, _ENOUGH_MESSAGES = 64, 4096
 _BACKLOG_BYTES = 1 << 18
 _MOST_KEYS = 10_000  # in a batch, where each costs about a kilobyte however few its ticks
 
@@ -59,6 +60,8 @@ class Decoder:
         self._shapes: dict[tuple[str, ...], Shape] = {}
         self._cached_characters = 0
         self._described = False
+        # Those of the last batch. A file's first must be full, since it is also the sample of its spacing.
+        self._keys = 0 if remembers else _MOST_KEYS
         # A record has every channel of its key, however few its message had, so a tick counts as them all.
         self._names: set[str] = set()
         self._start_batch()
@@ -70,13 +73,19 @@ class Decoder:
     def counted(self, messages: Iterable[Message]) -> Iterator[tuple[Batch, int]]:
         """Each batch with the number of messages that went into it, for a source that keeps a cursor."""
         rest = iter(messages)
-        while part := list(islice(rest, max(self._reading.batch_values // (len(self._names) or 1), 1))):
+        while part := list(islice(rest, self._room)):
             if len(part) > _FEW_MESSAGES and (batch := self._alike(part)):
                 yield batch, len(part)
                 continue
             unread = iter(part)
             while left := length_hint(unread):
                 yield self.batch(unread), left - length_hint(unread)
+
+    @property
+    def _room(self) -> int:
+        """For messages in a batch. It need only be large enough to share out what each key costs."""
+        enough = max(_TICKS_PER_KEY * self._keys, _ENOUGH_MESSAGES)
+        return max(min(self._reading.batch_values // (len(self._names) or 1), enough), 1)
 
     def batch(self, messages: Iterator[Message]) -> Batch:
         """One batch of whole messages. Those that it has no room for stay in the iterator."""
@@ -91,7 +100,7 @@ class Decoder:
         if not self._names:
             return self.batch(messages)
         part, size = [], 0
-        for message in islice(messages, max(self._reading.batch_values // len(self._names), 1)):
+        for message in islice(messages, self._room):
             part.append(message)
             if (size := size + len(message.payload)) > _BACKLOG_BYTES:
                 break
@@ -145,7 +154,7 @@ class Decoder:
         if self.series.news:
             batch.remarks.note("series", self.series.news)
             self.series.news = ""
-        batch.cursor = self.series.changes()
+        batch.cursor, self._keys = self.series.changes(), len(batch.ticks)
         return batch
 
     def _shape(self, fields: tuple[str, ...]) -> Shape:

@@ -14,6 +14,7 @@ from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.ports import Sink, Writing
 from stream_engine.engine.records import Records, count
 from stream_engine.errors import StreamEngineError, UsageError
+from stream_engine.runtime.waiting import Changes
 
 from ..formats.text import Encoder
 from ..network import PATIENCE, Refusals
@@ -76,7 +77,7 @@ class MqttSink(MqttPort, Sink):
         self._dots = True  # are sent as they are
         self._trying_without_dots = False
         self._refusals = Refusals(str(self._address))
-        self._done = asyncio.Event()
+        self._done, self._changes = asyncio.Event(), Changes()
         self._devices = _devices(self._address, writing)
         options = self._address.options
         self._retain = bool(self._devices) if options.retain is None else options.retain
@@ -93,6 +94,10 @@ class MqttSink(MqttPort, Sink):
         if self._devices:
             self._available = True
             await self._publish([])
+
+    def stop(self) -> None:
+        super().stop()
+        self._changes.announce()
 
     async def close(self) -> None:
         try:
@@ -131,6 +136,7 @@ class MqttSink(MqttPort, Sink):
         return [*records, *self._devices.of_records(batch, self.alerts)] if self._devices else records
 
     async def _delivered(self) -> None:
+        await self._changes.until(lambda: self._done.is_set() or self.stopping)
         stalled = 0.0
         while not self._done.is_set():
             left = len(self._waiting) + len(self._sent)
@@ -138,7 +144,7 @@ class MqttSink(MqttPort, Sink):
                 async with asyncio.timeout(_POLL_SECONDS):
                     await self._done.wait()
             except TimeoutError:
-                stuck = self.stopping and left == len(self._waiting) + len(self._sent)
+                stuck = left == len(self._waiting) + len(self._sent)
                 if (stalled := stalled + _POLL_SECONDS if stuck else 0.0) >= PATIENCE:
                     raise StreamEngineError(f"Stopped while {self._address} was not answering.") from None
 
@@ -165,6 +171,7 @@ class MqttSink(MqttPort, Sink):
                 self._notice(link)
             else:
                 self._done.set()
+                self._changes.announce()
 
     def _listen(self, link: Link, devices: Devices) -> None:
         """For Home Assistant's restart, and for the will of an earlier link that the broker noticed late."""

@@ -48,7 +48,7 @@ def run_job(addresses: Sequence[str], options: RunOptions) -> None:
     elif sys.stderr.isatty() and screen is None:
         display = show(stats)
     skip_blas_probe()
-    if job.live:
+    if not any(source.files for source in sources):
         share_heap()
     with ExitStack() as resources:
         pipeline = job.open(resources, notify_ready, lambda: _check_used(job))

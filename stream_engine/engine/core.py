@@ -21,7 +21,7 @@ from .keys.series import FORECASTS_AT_ONCE, Series, note_columns
 from .learner import own_family
 from .limits import Capacity
 from .plan import Plan, spellings
-from .records import Records
+from .records import Records, count
 from .timing.bars import Timers
 from .timing.joins import join
 
@@ -51,6 +51,8 @@ class Engine:
         self._events: list[Event] = []
         self._placed: list[Placed] = []  # those of the batch in hand
         self._muted = False
+        self.skims = False  # of a key's records in one batch, all but the last may be left out
+        self.skimmed = 0  # how many have been
         self._sessions = any(rule.session for rule in plan.rules)
         # Alerts, stages and known inputs have kernels and replays of their own, which may start at any tick.
         self._predictable = not (plan.alerts or plan.options.future) and all(
@@ -130,7 +132,12 @@ class Engine:
         watched = [model.alerts for model, _ in updates if model.alerts]
         for alerts in watched:
             alerts.muted = self._muted
+        skims = self.skims or self._muted
+        for model, _ in updates:
+            model.skims = skims
         records = learn_all(updates)
+        if skims:
+            self.skimmed += sum(len(update.steps.values) for _, update in updates) - count(records)
         for alerts in watched:
             if alerts.events:
                 self._placed += alerts.events

@@ -30,6 +30,15 @@ class Learner(Protocol):
         filled: "Flags | None" = None,
     ) -> "Forecast": ...
 
+    def learn(
+        self,
+        values: "Floats",
+        inputs: "Floats | None" = None,
+        times: "Floats | None" = None,
+        *,
+        filled: "Flags | None" = None,
+    ) -> object: ...
+
     def history(self) -> "Floats": ...
 
     def skip(self, steps: int) -> None: ...

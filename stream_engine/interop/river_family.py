@@ -73,6 +73,8 @@ class RiverLearner:
         stream = self._stream or self._open(channels, ticks.shape[1] - channels)
         return stream.run(mark(ticks, channels, times, filled), slice(None), slice(None), times is not None)
 
+    learn = update_many  # river's own work is nearly all of either
+
     def history(self) -> Floats:
         return self._stream.window()[:, : self._stream.width] if self._stream else np.empty((0, 0))
 

@@ -159,6 +159,7 @@ class Outlets:
         self.sent = 0  # the index of the last entry whose records have all been given to `send`
         self._all = [_OUTLETS[publish.get(sink, "every")](sink) for sink in sinks]
         self._all += [EventOutlet(sink) for sink in routes if sink not in sinks]
+        self.want_all = any(publish.get(sink, "every") == "every" for sink in sinks)  # of the records
         self._routes, self._notified = routes, notified
         labels = [sink.label for sink in routes]
         self._names = {sink: f"{sink.label} {labels[:n].count(sink.label)}" for n, sink in enumerate(routes)}

@@ -45,6 +45,8 @@ LOST = "tick lost: its source cannot wait, and the backlog is full; see --spill"
 CONFIRM_EVERY = 5.0  # seconds; about this much is published twice after a crash
 _RECALLED_AT_ONCE = 256  # keys
 _FEW_BATCHES = 8
+_BEHIND, _GATHERING = 2048, 0.02  # ticks; and seconds, about as long as they take
+_WIDE_WINDOW = 256  # a broker that sends this many unacknowledged does not stall on a short pause
 _WAKING = 0.0005  # seconds that a lone small batch costs, and one of many merged ones does not
 
 
@@ -183,6 +185,8 @@ class Pipeline:
         queue.put(source, entry)
         if self._acknowledge_at_once:
             await source.acknowledge(batch)
+        elif stats.waiting > _BEHIND and source.unacknowledged > _WIDE_WINDOW and not source.holding:
+            await asyncio.sleep(_GATHERING)  # the engine has enough to do, and larger batches cost far less
 
     # Steps 3 and 4: forecast, and send.
 
@@ -237,13 +241,10 @@ class Pipeline:
     async def _forecast(self, group: Sequence[Entry]) -> None:
         stats, fresh = self._stats, not group[0].published
         stats.waiting_since = group[0].taken
-        parts = self._parts(group)
+        engine, parts = self._engine, self._parts(group)
+        engine.skims, engine.skimmed = not (fresh and self._outlets.want_all), 0
         # Waking the worker costs more than a lone tick does. A recording may have to wait for its disk.
-        if (
-            len(group) <= _FEW_BATCHES
-            and not self._recorder
-            and all(self._engine.is_brief(e.batch) for e in group)
-        ):
+        if len(group) <= _FEW_BATCHES and not self._recorder and all(engine.is_brief(e.batch) for e in group):
             records, ahead = next(parts, []), next(parts, None)
         else:
             records, ahead = await self._worker.run(self._advance, parts, None)
@@ -258,6 +259,7 @@ class Pipeline:
             stats.progress = stats.progress if entry.batch.progress is None else entry.batch.progress
         self._processed = group[-1].index
         if fresh:
+            stats.records += engine.skimmed
             stats.add(group[0].batch.remarks)
         events = self._engine.take_events()
         await self._outlets.send(records, group, events if fresh else [])

@@ -171,6 +171,19 @@ def test_only_a_few_ticks_of_grown_keys_are_brief_enough_for_the_event_loop():
     assert not watched.is_brief(lone)
 
 
+@pytest.mark.parametrize("options", [{}, {"every": "2m"}, {"total": "1h"}])
+def test_skimming_changes_neither_the_last_record_nor_what_is_learnt(options):
+    ticks = [tick | {"other": i % 7} if i < 250 else tick for i, tick in enumerate(sine_ticks(600, keys="a"))]
+    whole, skimming = engine_for(horizon=24, **options), engine_for(horizon=24, **options)
+    skimming.skims = True
+    every, some = (as_json(processed(engine, *batches_of(ticks))) for engine in (whole, skimming))
+    assert some[-1] == every[-1]
+    assert all(record == every[record["seq"] - 1] for record in some)
+    assert len(some) + skimming.skimmed == len(every)
+    assert (skimming.skimmed > 200) == ("total" not in options)
+    assert dict(skimming.changes()) == dict(whole.changes())
+
+
 async def test_the_event_loop_runs_while_the_engine_works():
     free = threading.Event()
 

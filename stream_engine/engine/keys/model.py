@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count, pairwise
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec.structs import force_setattr
@@ -29,11 +29,13 @@ STALE_STEPS = 100  # a channel that has been missing for longer has no forecast
 _RELEARNT_AT_ONCE = 100_000  # steps x channels x horizon
 _LEAST_CLOCK_CHANGE, _LAST_SECOND = 1800, 9.2e9  # a datetime64[ns] ends in 2262
 _FEW_RECORDS = 16  # are cheaper to hold until the next checkpoint than to copy the last of
+_WORTH_SKIMMING = 2000  # steps x channels x horizon
 _WIDE = 16  # channels; a wider key that grows keeps spare ones, or each new field would cost a rebuild
 
 # In values learnt. The kernels release the GIL, but below these, waking a thread costs more than it saves.
 _LEAST_PER_THREAD, _LEAST_PER_KEY = 2000, 16
 
+Result = TypeVar("Result")
 Foresee = Callable[[Any, Records], None]  # amends a lone record, given the learner that has just made it
 
 
@@ -81,6 +83,7 @@ class KeyModel:
         # Its last record, as it was made or as it was stored. Only a run that stores keys has a use for it.
         self.last: Records | bytes | None = (saved.last or None) if saved else None
         self.keeps_last = False
+        self.skims = False  # of many steps, only the last one's record is wanted
         self._key = key
         self._naming = Lock()  # held while the names are not the learner's, as `explain` is for any thread
         self._rule = rule
@@ -164,7 +167,7 @@ class KeyModel:
         for gap, part in history:
             self._bridge(gap, step)
             for start in range(0, len(part.values), most):
-                self._update(*part.rows(slice(start, start + most)))
+                self._feed(self.learner.learn, *part.rows(slice(start, start + most)))
         if self.channels and not len(self.learner.history()):  # `arrange` needs it to have its columns
             self.learner.rearrange([None] * (width + self.spare), [None] * len(self.inputs))
 
@@ -202,27 +205,44 @@ class KeyModel:
     def _columns(self) -> Names:
         return self.channels + ("",) * self.spare + self.inputs
 
-    def _update(self, values: Floats, seconds: Floats | None, held: Flags | None) -> Forecast:
+    def _feed(
+        self, call: Callable[..., Result], values: Floats, seconds: Floats | None, held: Flags | None
+    ) -> Result:
+        """`call` is the learner's `learn` or `update_many`."""
         width, related = len(self.channels), None
         if self.inputs:
             values, related = values[:, :width], values[:, width:]
             held = None if held is None else held[:, :width]
-        if not self.spare:
-            return self.learner.update_many(values, related, seconds, filled=held)
-        padding = (0, 0), (0, self.spare)
-        values = np.pad(values, padding, constant_values=np.nan)
-        forecast = self.learner.update_many(
-            values, related, seconds, filled=None if held is None else np.pad(held, padding)
-        )
-        return forecast.cut(slice(None), slice(width))
+        if self.spare:
+            padding = (0, 0), (0, self.spare)
+            values = np.pad(values, padding, constant_values=np.nan)
+            held = None if held is None else np.pad(held, padding)
+        return call(values, related, seconds, filled=held)
+
+    def _skim(self, steps: Steps) -> int:
+        """Learn all steps but the last without their forecasts, if nothing needs those. Returns how many."""
+        if self.stages or self.alerts or steps.values.size * self._settings.horizon < _WORTH_SKIMMING:
+            return 0
+        if skimmed := len(steps.values) - 1:
+            past = steps.cut(0, skimmed)
+            self._feed(self.learner.learn, past.values, past.seconds, past.held)
+            if len(self.channels) > 1:
+                self._stale(past.values[:, : len(self.channels)])
+        return skimmed
 
     def _records(self, steps: Steps, first_seq: int, foresee: Foresee | None) -> Records:
+        if self.skims and not foresee and (skimmed := self._skim(steps)):
+            steps, first_seq = steps.cut(skimmed, skimmed + 1), first_seq + skimmed
         times, values, last_seen, filled = steps.times, steps.values, steps.last_seen, steps.filled
-        forecast, channels = self._update(values, steps.seconds, steps.held), self.channels
+        forecast, channels = (
+            self._feed(self.learner.update_many, values, steps.seconds, steps.held),
+            self.channels,
+        )
+        forecast = forecast.cut(slice(None), slice(len(channels))) if self.spare else forecast
         forecast.origin = None  # or a record that waits for a sink would keep its key's model in memory
         observed = values[:, : len(channels)] if self.inputs else values
-        if len(channels) > 1:
-            self._blank_stale(observed, forecast)
+        if len(channels) > 1 and (stale := self._stale(observed)) is not None:
+            forecast.blank(stale)
         records = Records(
             self._key,
             steps.positions,
@@ -250,15 +270,15 @@ class KeyModel:
             self.last = records if len(times) < _FEW_RECORDS else newest(records, 0)
         return records
 
-    def _blank_stale(self, observed: Floats, forecast: Forecast) -> None:
+    def _stale(self, observed: Floats) -> Flags | None:
+        """Count these steps in `unseen`. Returns where a channel has been missing too long, if one has."""
         if not (missing := np.isnan(observed)).any():
             self.unseen = []
-            return
+            return None
         rows = np.arange(1, len(observed) + 1)[:, None]
         unseen = rows - np.maximum.accumulate(np.where(missing, -np.array(self.unseen or 0), rows))
         self.unseen = unseen[-1].tolist()
-        if (stale := unseen > STALE_STEPS).any():
-            forecast.blank(stale)
+        return stale if (stale := unseen > STALE_STEPS).any() else None
 
 
 def _target_times(steps: Steps, forecast: Forecast) -> Times | None:
