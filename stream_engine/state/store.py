@@ -83,7 +83,8 @@ class Store:
         self.directory = directory
         with explained(directory):
             self._recent = _scratch_contents(directory)  # first, so that it is no newer than the commits
-            self._tail = _tail_contents(directory)  # and these no newer than the database
+            # A live run may write behind the first reading. A gap that the second does not fill is damage.
+            self._tails = _tail_contents(directory), _tail_contents(directory)
             self.database = resources.enter_context(closing(database.connect(directory)))
 
     @classmethod
@@ -117,7 +118,9 @@ class Store:
     def published(self) -> int:
         """The index of a batch up to which all forecasts are known to have been delivered."""
         rows = list(self._rows("SELECT published FROM journal ORDER BY name DESC LIMIT 1"))
-        return max([int(rows[0][0]) if rows else 0, *(published for published, _ in self._tail)])
+        lineage = self.head().lineage
+        later = (published for published, framed in self._tails[0] if _by_index(framed, 0, lineage))
+        return max([int(rows[0][0]) if rows else 0, *later])
 
     def group(self, after: int) -> list[tuple[Logged, int]]:
         """The batches after this index that were committed together, and their sizes."""
@@ -139,9 +142,9 @@ class Store:
         """The batches that follow the database's with no gap: the tail's, and then the scratch files'."""
         ((last,),) = self._rows("SELECT max(name) FROM journal")
         stored = max(last or 0, head.through)
-        found = _by_index(b"".join(framed for _, framed in self._tail), 0, head.lineage)
+        first, second = (_by_index(b"".join(f for _, f in tail), 0, head.lineage) for tail in self._tails)
+        found, claimed = first | second, max(first, default=0)
         committed = stored + len(_following(found, stored))
-        claimed = max(found, default=0)
         for data in self._recent:
             header, start = next(frames(data), (b"", len(data)))
             if own := _by_index(data, start, head.lineage):

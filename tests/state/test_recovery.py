@@ -93,6 +93,20 @@ async def test_lone_ticks_that_were_acknowledged_outlast_a_power_cut(monkeypatch
         assert await again.finish() == forecasts(TICKS[:30])
 
 
+@pytest.mark.usefixtures("eager")
+async def test_the_tail_of_a_deleted_state_hides_no_forecast():
+    async with running(Feed([])) as run:
+        await one_by_one(run, TICKS[:11])
+        await run.until(lambda: run._pipeline._journal.published)
+        await one_by_one(run, TICKS[11:12])
+    assert any(published for published, _ in store._tail_contents(STATE))
+    for path in STATE.glob("state.db*"):
+        path.unlink()
+    async with running(Feed(TICKS[:12]), commit_interval="0") as again:
+        assert again._pipeline._journal.published == 0
+        assert await again.finish() == forecasts(TICKS[:12])
+
+
 async def test_a_damaged_commit_in_the_tail_is_noticed():
     async with running(Feed([]), commit_interval="1ms") as run:
         await one_by_one(run, TICKS[:3])
