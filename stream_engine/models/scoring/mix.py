@@ -167,7 +167,7 @@ def reweigh(mixer: Mixer, c: int, local: int, period: int) -> None:
     favoured = local if earned > 0.3 else 0
     for k in range(len(channel.share)):
         channel.share[k] = channel.carry[k] = 0.0
-    steps = error = naive = trusted = 0.0
+    steps = error = naive = trusted = walks = 0.0
     guarded = 1.0
     for g in range(mixer.groups.shape[1]):
         group = mixer.groups[c, g]
@@ -193,7 +193,12 @@ def reweigh(mixer: Mixer, c: int, local: int, period: int) -> None:
         trust, trusted = smooth(group, max(within(gain * (1 / _FULL_TRUST), 0.0, 1.0), unproven), trusted)
         margin = _DOUBT * root(overlap) + _PRIOR_CREDIT * trust - _PRIOR_DEBT * (1.0 - trust)
         excess = load(group.refined, 0) / load(group.plain, 0) - 1.0
-        most = 1.0 - _HEDGE * trust * scored / (scored + float(_FEWEST_ERRORS))
+        # If even the near steps have never beaten the last value, a drift is more likely luck.
+        if g == 0:
+            walks = (
+                (1 - total(trust * used) / total(used)) * group.scored[0] / (group.scored[0] + _FEWEST_ERRORS)
+            )
+        most = 1.0 - _HEDGE * max(trust * scored / (scored + float(_FEWEST_ERRORS)), walks)
         guard, guarded = smooth(
             group, within(0.5 + (margin - excess) * (1 / _PRIOR_RANGE), 0.0, most), guarded
         )

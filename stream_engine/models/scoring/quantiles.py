@@ -34,6 +34,7 @@ NORMAL = np.array([NormalDist().inv_cdf(1 - tail) for tail in TAILS])
 _PACE, _OVERLAP = 0.01, 0.4
 _PACES = 1 / np.sqrt(TAILS * (1 - TAILS))
 _SURE = 0.6
+_NARROW = 16.0  # times narrower than usual, from which a distribution counts for less
 _HELD_OPEN = 0.95
 _HEAVIER = 0.35  # beyond the last knot, tails are taken to be heavier than they have been so far
 NODES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the moments are summed
@@ -108,7 +109,7 @@ def score(
         group.width, 0, load(group.width, 0) + known * (min(width, 20.0) - load(group.width, 0)) * (1 / 256)
     )
     # A channel that has never moved says nothing of how it will.
-    weight = min(4.0 * width / (load(group.width, 0) + TINY), 1.0) * exceeds(usual, 1e-150)
+    weight = min(_NARROW * width / (load(group.width, 0) + TINY), 1.0) * exceeds(usual, 1e-150)
     pace, alone = load(group.pace, 0) * (1 - _SURE * sure) * known * weight * weight, load(record.alone, 0)
     lopsided = 0.6 / load(group.run, 0)
     for k in range(SIDE):
