@@ -253,6 +253,8 @@ class Scratch:
             resources.enter_context((directory / name).open("wb", 0)).fileno() for name in SCRATCH_FILES
         ]
         for file in self._files:
+            with suppress(OSError):  # Linux caches, and writes back, in units as large as the first write
+                os.pwrite(file, b"\0", 0)
             os.fsync(file)  # or a power cut could bring back batches whose indices have been used again
         sync_directory(directory)
         self._offset = 0
