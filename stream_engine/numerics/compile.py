@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite.binding import parse_assembly
 from numba.core import cgutils, types
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 from numba.core.codegen import JITCodeLibrary
@@ -244,4 +245,8 @@ def bind(function: Callable[..., Any], handle: Any, *axes: int) -> Any:
 
 @functools.cache
 def _bound(function: Any, handle_type: Any, axes: tuple[int, ...]) -> Any:
-    return function.compile((handle_type, *(types.Array(types.float64, count, "C") for count in axes)))
+    signature = (handle_type, *(types.Array(types.float64, count, "C") for count in axes))
+    compiled = function.compile(signature)
+    # numba keeps some 20 MB of LLVM code for linking into compiled callers, and a bound entry has none.
+    function.overloads[signature].library._shared_module = parse_assembly("")
+    return compiled

@@ -81,7 +81,7 @@ async def test_quotes_give_mid_spread_and_imbalance(market):
     again = quotes[:2] if market != KRAKEN else []  # whose quotes have no ids
     with Venue([*quotes[:2], *market.trades(5), *again, quotes[2]]) as server:
         async with Follower(market.address(server) + "&channel=quotes", inputs=("ask_size",)) as feed:
-            await feed.up_to(100)
+            await until(lambda: len(feed.rows) >= 3)
     first, one_sided, _ = (fields for _, _, fields in feed.rows)
     assert first == {"mid": 63551.025, "spread": 0.01, "imbalance": 0.5, "ask_size": 1}
     assert {name: value for name, value in one_sided.items() if value and value == value} == {

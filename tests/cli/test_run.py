@@ -77,7 +77,7 @@ def test_a_dry_run_reports_and_writes_nothing(tmp_path):
         ("{data} --to {folder}/link.csv", "also the input"),
         ("{folder}/*.csv --to {folder}/kept.csv", "also the input"),
         ("{data} --to {folder}/new.csv --to {folder}/./new.csv", "also another output"),
-        ("{data} --to {folder}/out.txt", ".jsonl, .csv or .parquet"),
+        ("{data} --to {folder}/out.txt", ".jsonl, .csv, .parquet or .lp"),
         ("{data} --to {folder}/none/out.csv", "no folder"),
         ("{folder}/none.csv", "no file"),
         ("ftp://me:s3cret@127.0.0.1/a", "mqtt://"),

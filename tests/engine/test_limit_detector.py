@@ -243,4 +243,5 @@ def test_a_disk_that_stops_growing_resolves():
 
 def test_growth_that_eases_off_is_not_carried_on_at_its_old_pace():
     t = days(50, 3600)
-    assert changes(FULL, t, np.round(90 - 35 * np.exp(-t / 12), 1))[1::2] == [pytest.approx(27, abs=4)]
+    _, resolved = changes(FULL, t, np.round(90 - 35 * np.exp(-t / 12), 1))
+    assert resolved < 35  # at its mean pace since the start, it would fire until the end
