@@ -352,7 +352,7 @@ def combine(scoring: Scoring, window: Window, proposals: Proposals, steps: Steps
             store(tracked.shape, k * WIDTH, shape + (seen - shape) * (1 / _SHAPE_MEMORY))
     share = _wandering(scoring, c)
     for k in range(KNOTS if share else 0):
-        offset = volatility.shape(scoring.volatility.channels[c], ahead, k) * size * factor
+        offset = volatility.offset(scoring.volatility.channels[c], size * factor, ahead, k)
         store(entry.offsets, k * WIDTH, share * offset + (1 - share) * load(entry.offsets, k * WIDTH))
     store(entry.issued, 0, issued)
     store(entry.scale, 0, size)

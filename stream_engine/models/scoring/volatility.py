@@ -71,6 +71,7 @@ def new_volatility(channels: int, horizon: int) -> Volatility:
         count=int,
         share=float,  # how far the channel is taken to wander
         used=float,  # and this model to describe it, which it does not if most changes are zero
+        relative=bool,
         misled=bool,  # the last jump was undone at once
         jumped=bool,
     )
@@ -226,7 +227,8 @@ def _follow(own: Record, window: Window, c: int, logged: bool, usual: float, fac
     if own.count:
         _take(own, (value - before) / math.sqrt(own.waited), _hour(window, 0), factor, size)
         # A price moves by a share of itself.
-        if not logged and extent.low > 0 and min(value, before) > 10 * own.anchor:
+        own.relative = not logged and extent.low > 0 and min(value, before) > 10 * own.anchor
+        if own.relative:
             growth = clip(value / before, 0.5, 2.0)
             for k in range(4):
                 own.means[k] *= growth * math.sqrt(growth)
@@ -269,7 +271,10 @@ def project(volatility: Volatility, window: Window, c: int, horizon: int) -> Non
 
 
 @inlined
-def shape(own: Record, ahead: Lanes, k: int) -> Lanes:
+def offset(own: Record, size: Lanes, ahead: Lanes, k: int) -> Lanes:
     """A knot's distance from the median. If falls raise volatility, runs of them lengthen the lower tail."""
     leverage = clip(own.weights[4] + own.weights[5], -1.0, 1.0)
-    return _SHAPE[k] * (1.0 + (leverage * _LEAN[k]) * (1.0 - 1.0 / ahead))
+    distance = _SHAPE[k] * size * (1.0 + (leverage * _LEAN[k]) * (1.0 - 1.0 / ahead))
+    if own.relative:  # changes compound, so it can rise further than it can fall
+        return distance * (1.0 + math.copysign(0.5, _LEAN[k]) * min(distance * (1 / own.previous), 0.5))
+    return distance
