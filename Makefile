@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: prior demo test kernels lint wheel lowest homeassistant
+.PHONY: prior demo test kernels lint wheel lowest homeassistant arm64
 
 demo: .venv/demo/installed
 	.venv/demo/bin/stream-engine demo
@@ -31,6 +31,10 @@ homeassistant: kernels .venv/homeassistant/installed
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.14 pip
 	$(@D)/bin/pip install --quiet --disable-pip-version-check homeassistant==2026.12.4 paho-mqtt==2.1.0
 	touch $@
+
+# Runs the kernels' and models' tests and the demo under qemu, and carries on there from what x86 saved.
+arm64: .venv/dev/installed
+	.ci/arm64
 
 # Trains the prior anew, from the seeded generator alone.
 prior: .venv/training/installed
