@@ -13,7 +13,8 @@ from stream_engine.engine.records import Records
 from stream_engine.errors import UsageError
 
 from ..formats.json import event_text
-from .sinks import ByteSink, is_zeroed, text_cell
+from ..formats.rows import text_cell
+from .sinks import ByteSink, is_zeroed
 
 _HEADER = ",".join(Event.__struct_fields__).encode() + b"\n"
 _OPENING = b'{"alert":"'

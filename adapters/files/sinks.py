@@ -7,10 +7,9 @@ import os
 import re
 import stat
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import lru_cache, partial
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -23,24 +22,21 @@ from stream_engine.errors import UsageError, quoted
 from stream_engine.state.output import FullDiskRetry, OutputFile, lock
 
 from ..blocking import BlockingSink
-from ..formats.flat import LONG, extras_in, horizon_of, layout, python_rows
+from ..formats.flat import LONG, extras_in, horizon_of, layout
 from ..formats.influx import OPENING
 from ..formats.json import is_record
+from ..formats.lines import lines
+from ..formats.rows import row_speller
 from ..formats.text import Encoder
 
 log = logging.getLogger(__name__)
 
 _LONGEST_LINE = 1 << 28  # bytes; no more of a first line is read
 
-_BYTES_AT_ONCE = 1 << 20  # a larger buffer would be fresh memory each time, which costs more than the write
 _KEY = re.compile(rb'^(\{"key":")(?:[^"\\]|\\.?)*+')
 _OPENING = b'{"key":"","seq":'  # of every record, without its key
 
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
-_ESCAPES = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t", '"': '""'})
 _QUOTED = re.compile(rb'"[^"]*"')
-
-_encode = msgspec.json.Encoder().encode
 
 
 class FileSink(BlockingSink):
@@ -186,12 +182,8 @@ class ByteSink(FileSink):
         if self._on_disk:
             os.fsync(self._descriptor)
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | memoryview) -> None:
         self._retrying.write(partial(os.write, self._descriptor), data)
-
-    def send_lines(self, lines: Iterator[bytes]) -> None:
-        for first in lines:
-            self.send(b"\n".join([first, *islice(lines, _BYTES_AT_ONCE // len(first)), b""]))
 
 
 def is_zeroed(line: bytes) -> bool:
@@ -217,11 +209,12 @@ class JsonLinesSink(ByteSink):
         return is_zeroed(line) or (opens and _decoded(line) is None)
 
     def add(self, batch: Sequence[Records]) -> None:
-        self.send_lines(self._encoder.texts(batch))
+        for block in self._encoder.blocks(batch):
+            self.send(block)
 
     def put_events(self, events: Sequence[Event]) -> None:
         self.put([])
-        self.send_lines(map(self._encoder.event_text, events))
+        self.send(b"".join(self._encoder.event_text(event) + b"\n" for event in events))
 
 
 class LineProtocolSink(JsonLinesSink):
@@ -281,14 +274,6 @@ class CsvSink(ByteSink):
         return True  # a number that was cut short looks like any other
 
     def add(self, batch: Sequence[Records]) -> None:
-        """A JSON array without its brackets is a row, and msgspec spells numbers faster than CSV writers."""
-        writing = self.writing
-        rows = python_rows(batch, writing.horizon, self._names, writing.digits, text_cell, msgspec.Raw(b""))
-        self.send_lines(_encode(row)[1:-1] for row in rows)
-
-
-@lru_cache(maxsize=4096)
-def text_cell(name: str) -> msgspec.Raw:
-    """On one line. A leading apostrophe makes a spreadsheet show the text instead of running it."""
-    mark = "'" if name.lstrip().startswith(_FORMULA_STARTS) else ""
-    return msgspec.Raw(f'"{mark}{name.translate(_ESCAPES)}"'.encode())
+        speller = partial(row_speller, self.writing.horizon, self._names, csv=True)
+        for piece in lines(batch, self.writing.digits, speller):
+            self.send(piece.text)

@@ -1,11 +1,12 @@
 """The fields of a record. `Record` and `Channel` are the one table of them, from which every format is made.
 
 To add a field, give `Records` or `Forecast` its array, and add a line at the end of one of the two classes.
-Those with a default are left out of a record that has none: see `extras`, `Total` and `Group.times`.
+Those with a default are left out of a record that has none: see `extras`, `Total` and `Group.listed`.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from copy import copy
 from itertools import chain, islice, repeat
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
@@ -15,10 +16,10 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 from numpy.typing import NDArray
 
-from stream_engine.engine.batch import Times
+from stream_engine.engine.batch import Positions, Times
 from stream_engine.engine.durations import SECOND
 from stream_engine.engine.ports import Digits, extra_names
-from stream_engine.engine.records import PERIODS, Records, concatenated, source_order
+from stream_engine.engine.records import PERIODS, Records, Totals, concatenated, source_order
 from stream_engine.models.candidates import METHODS
 from stream_engine.models.forecast import Forecast
 
@@ -161,26 +162,29 @@ class Group:
         self.whole = rounded(concatenated(parts), digits)
         _, self.horizon, self.width = self.whole.forecast.value.shape
         self.layout = self.whole.forecast.layout
-        self._texts: dict[bytes, Column] = {}  # a tick's `last_seen` is its `time`, which is spelt only once
+        # For each record: its row in the group, the index of its part, its place in the batch, and its seq.
+        self.rows = np.arange(len(self.whole.times))
+        self.owners = np.arange(len(parts)).repeat(self.lengths)
+        self.positions = np.concatenate([records.positions for records in parts])
+        offsets = np.array([records.first_seq for records in parts]) - starts(self.lengths)
+        self.seqs = offsets[self.owners] + self.rows
+
+    def piece(self, rows: Positions) -> "Group":
+        """Only these records, in this order. `parts` and `lengths` stay those of the whole group."""
+        if len(rows) == len(self.rows) and (rows == self.rows).all():
+            return self
+        piece = copy(self)
+        piece.whole, piece.rows = _taken(self.whole, rows), rows
+        piece.owners, piece.positions, piece.seqs = self.owners[rows], self.positions[rows], self.seqs[rows]
+        return piece
 
     def array(self, field: Field) -> Column:
         """A field that is not shared."""
-        if field.name != "seq":
-            return field.read(self.whole)  # type: ignore[no-any-return]
-        if len(self.parts) == 1:
-            return np.arange(self.whole.first_seq, self.whole.first_seq + self.lengths[0])
-        offsets = np.array([records.first_seq for records in self.parts]) - starts(self.lengths)
-        return offsets.repeat(self.lengths) + self.whole.positions  # type: ignore[no-any-return]
+        return self.seqs if field.name == "seq" else field.read(self.whole)  # type: ignore[no-any-return]
 
     def plain(self, field: Field) -> Column:
-        """With times and labels as text, and with the steps as the last axis."""
-        array = self.array(field)
-        if field.kind is Time:
-            if (bits := array.tobytes()) not in self._texts:
-                self._texts[bits] = time_text(array)
-            array = self._texts[bits]
-        elif field.labels is not None:
-            array = field.labels[array]
+        """With labels as text, and with the steps as the last axis."""
+        array = self.array(field) if field.labels is None else field.labels[self.array(field)]
         return array.swapaxes(1, 2) if field.per == "step" else array
 
     def extras(self) -> Column | None:
@@ -190,37 +194,44 @@ class Group:
         return np.stack([array.swapaxes(1, 2) for array in extras(self.whole.forecast).values()], axis=2)
 
     def totals(self) -> list[Column]:
-        """Each of `TOTAL_FIELDS` as (records, channels, periods), with times as text, if there are any."""
+        """Each of `TOTAL_FIELDS` as (records, channels, periods), if there are any."""
         if self.whole.totals is None:
             return []
         return [
-            time_text(self.array(field))[:, None].repeat(self.width, axis=1)
+            self.array(field)[:, None].repeat(self.width, axis=1)
             if field.kind is Time
             else self.array(field).swapaxes(1, 2)
             for field in TOTAL_FIELDS.values()
         ]
 
-    def times(self) -> Iterable[tuple[int, list[Time]]]:
-        """Each record that must list its targets' times, by its row, and those times as text."""
+    def listed(self) -> tuple[Positions, Times]:
+        """The rows of the records that must list their targets' times, and those times."""
         if (times := self.whole.target_times) is None:
-            return ()
+            return self.rows[:0], np.empty((0, self.horizon), "M8[ns]")
         rows = np.flatnonzero(~np.isnat(times[:, 0]))
-        return zip(rows.tolist(), time_text(times[rows]).tolist(), strict=True)
+        return rows, times[rows]
 
 
-def groups(batch: Sequence[Records], digits: Digits = "all", most: float = np.inf) -> list[Group]:
-    """A group takes no more keys once it holds `most` forecasts."""
-    found: dict[object, list[list[Records]]] = defaultdict(lambda: [[]])
-    sizes: dict[object, int] = defaultdict(int)
+def _taken(records: Records, rows: Positions) -> Records:
+    forecast, totals = records.forecast, records.totals
+    return replace(
+        records,
+        forecast=Forecast(forecast.reports.take(rows, 0), forecast.layout, slice(None), slice(None)),
+        totals=totals and Totals(*(array[rows] for array in totals)),
+        **{
+            name: array[rows]
+            for name in Records.__struct_fields__
+            if isinstance(array := getattr(records, name), np.ndarray)
+        },
+    )
+
+
+def groups(batch: Sequence[Records], digits: Digits = "all") -> list[Group]:
+    found: dict[object, list[Records]] = defaultdict(list)
     for records in batch:
-        value = records.forecast.value
-        kind = value.shape[2], records.forecast.layout, records.times.dtype.kind, records.totals is None
-        if sizes[kind] > most:
-            found[kind].append([])
-            sizes[kind] = 0
-        found[kind][-1].append(records)
-        sizes[kind] += value.size
-    return [Group(parts, digits) for alike in found.values() for parts in alike]
+        kind = len(records.channels), records.forecast.layout, records.times.dtype, records.totals is None
+        found[kind].append(records)
+    return [Group(parts, digits) for parts in found.values()]
 
 
 def starts(lengths: Sequence[int]) -> Column:
@@ -277,17 +288,27 @@ def _objects(group: Group) -> list[Record]:
             return map(dict, map(zip, names, zip(*[channels] * group.width, strict=True)))
         if (field := FIELDS[name]).per == "key":
             return each(list(map(field.read, group.parts)))
-        return group.plain(field).reshape((-1, group.horizon) if field.per == "step" else -1).tolist()
+        return (
+            _with_text(group.plain(field), field)
+            .reshape((-1, group.horizon) if field.per == "step" else -1)
+            .tolist()
+        )
 
     records = list(map(Record, *map(cells, _ALWAYS[Record])))
-    for row, times in group.times():
+    rows, listed = group.listed()
+    for row, times in zip(rows.tolist(), time_text(listed).tolist(), strict=True):
         records[row].times = times
     if columns := group.totals():
-        totals = map(Total, *(column.ravel().tolist() for column in columns))
+        texts = map(_with_text, columns, TOTAL_FIELDS.values())
+        totals = map(Total, *(column.ravel().tolist() for column in texts))
         for record in records:
             for channel in record.channels.values():
                 channel.totals = list(islice(totals, PERIODS))
     return records
+
+
+def _with_text(array: Column, field: Field) -> Column:
+    return time_text(array) if field.kind is Time else array
 
 
 def _extra_cells(group: Group) -> list[Iterable[Any]]:

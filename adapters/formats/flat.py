@@ -4,18 +4,16 @@ Long ones have a row for each step too. Their columns are the same for any horiz
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_engine.engine.batch import Positions, Times
-from stream_engine.engine.ports import Digits
 from stream_engine.engine.records import PERIODS, Records
 
-from .fields import FIELDS, TOTAL_FIELDS, Column, Group, Time, extras, groups, starts, time_text
+from .fields import FIELDS, TOTAL_FIELDS, Column, Group, Time, extras, groups, starts
 
 LONG = -1
 
@@ -24,7 +22,6 @@ LONG = -1
 _FIRST = ("key", "seq", "time", "step", "level", "ready", "channel", "observed", "skill", "surprise", "model")
 _FIRST_AHEAD = ("time", "value", "lower", "upper")
 _FIRST_EXTRA = re.compile(r"(q\d[\d.e-]*|mean|std|total(?=_value))(?:_value)?(?:_1)?")
-_ROWS_AT_ONCE = 2048  # are Python objects, which take several times the memory
 _LAST_NANOSECOND = 9.22337e18  # datetime64[ns] ends in 2262
 
 
@@ -79,16 +76,15 @@ def columns(
     horizon: int,
     names: Sequence[str],
     convert: Callable[[Times], Column],
-    digits: Digits = "all",
 ) -> list[Column | Labels]:
     """The batch in the order of its ticks. Steps past a key's horizon, and extras that it lacks, are empty.
 
     `convert` gives times of either kind as the format holds them.
     """
-    alike, wanted = groups(batch, digits), extras_in(tuple(names))
+    alike, wanted = groups(batch), extras_in(tuple(names))
     parts = [records for group in alike for records in group.parts]
     reach = max(group.horizon for group in alike) if horizon == LONG else horizon
-    blocks = [_block(group, reach, wanted, convert) for group in alike]
+    blocks = [block_of(group, reach, wanted, convert) for group in alike]
     lengths, widths = [len(part.times) for part in parts], [len(part.channels) for part in parts]
     sizes = np.multiply(lengths, widths)
     owner = np.arange(len(parts)).repeat(sizes)
@@ -128,7 +124,7 @@ def columns(
     return [column(*places[name]) for name in names]
 
 
-def _block(
+def block_of(
     group: Group, horizon: int, wanted: Sequence[str], convert: Callable[[Times], Column]
 ) -> dict[str, Column]:
     """A group's fields, as (rows) or (horizon, rows), and the times of its `targets`."""
@@ -187,31 +183,3 @@ def targets(records: Records, horizon: int, reach: int) -> Times:
     if (listed := records.target_times) is not None:
         np.copyto(targets[:reach], listed.T[:reach], where=~np.isnat(listed[:, 0]))
     return targets
-
-
-def python_rows(
-    batch: Sequence[Records],
-    horizon: int,
-    names: Sequence[str],
-    digits: Digits,
-    label: Callable[[str], object] = str,
-    empty: object = None,
-) -> Iterator[tuple[Any, ...]]:
-    """The rows for a text format, with `empty` wherever nothing is known."""
-    arrays = [
-        np.fromiter(map(label, column.texts), object)[column.codes] if isinstance(column, Labels) else column
-        for column in columns(batch, horizon, names, time_text, digits)
-    ]
-
-    def cells(column: Column) -> list[Any]:
-        found: list[Any] = column.tolist()
-        if empty is not None and column.dtype.kind in "fO":
-            unknown = ~np.isfinite(column) if column.dtype.kind == "f" else np.equal(column, np.array(None))
-            for row in np.flatnonzero(unknown).tolist():
-                found[row] = empty
-        return found
-
-    return chain.from_iterable(
-        zip(*(cells(array[start : start + _ROWS_AT_ONCE]) for array in arrays), strict=True)
-        for start in range(0, len(arrays[0]), _ROWS_AT_ONCE)
-    )

@@ -7,11 +7,11 @@ forecast overwrites an older one.
 import logging
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache, partial
 
 import numpy as np
-import orjson
 
 from stream_engine.engine.alerts.events import Event, Standing
 from stream_engine.engine.batch import NO_TIME, in_seconds
@@ -20,9 +20,9 @@ from stream_engine.engine.ports import Digits, extra_names
 from stream_engine.engine.records import Records
 from stream_engine.models.forecast import Layout
 
-from .fields import FIELDS, TOTAL_FIELDS, Column, Group, Time, extras, groups, in_order, shortened
+from .fields import FIELDS, TOTAL_FIELDS, Column, Group, Time, extras, shortened, starts
 from .flat import targets
-from .json import NUMBERS_AT_ONCE, fill
+from .templates import Items, Lines, Templates, slot, spelt
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ PERIOD_NAMES = ("current", "next")
 _AHEAD = [field for field in FIELDS.values() if field.per == "step"]
 _NOW = [field for field in FIELDS.values() if field.per == "channel" and field.kind is float]
 _SUMS = [field for field in TOTAL_FIELDS.values() if field.kind is not Time]
+_NUMBER, _TIME, _STEP = map(slot, range(3))
 
 CROSSING = ("expected", "earliest", "latest")
 _FURTHEST_SHIFT = 15 * MINUTE  # more is no jitter, but a change of the clocks
@@ -56,54 +57,65 @@ class LineProtocol:
         self._phases: dict[tuple[str, int], int] = {}  # by key and step, the first time that was seen
         self._warned = False
 
-    def texts(self, batch: Sequence[Records]) -> list[bytes]:
-        """Each record's lines, in the order of the ticks. A record with no date has none."""
-        alike = groups(batch, self._digits, NUMBERS_AT_ONCE)
-        texts = [text for group in alike for text in self._spell(group)]
-        return in_order(texts, [records for group in alike for records in group.parts])
-
-    def _spell(self, group: Group) -> list[bytes]:
-        whole, count = group.whole, len(group.whole.times)
+    def speller(self, group: Group) -> Callable[[Group], Lines]:
+        """A record's lines count as one. A record with no date has none."""
+        whole, standings = group.whole, defaultdict(list)
         if whole.times.dtype.kind != "M":
             self._warn(whole.key, "its clock is a plain number", "give its ticks dates")
-            return [b""] * count
-        times = np.vstack([whole.times, targets(whole, group.horizon, group.horizon)]).view(np.int64).T
+            return lambda piece: Lines.of([b""] * len(piece.rows))
+        for part, start in zip(group.parts, starts(group.lengths).tolist(), strict=True):
+            for row, line in self._standings(part):
+                standings[start + row].append(line)
+        heads = [head for part in group.parts for name in part.channels for head in _heads(part.key, name)]
+        templates = Templates([*heads, *_endings(group.layout)])
+        # A channel's lines, each as its head and its ending.
+        kinds = [(0, 0), *[(0, 1)] * group.horizon, *[(1, 2), (1, 3)] * bool(whole.totals)]
+        pattern = np.array(kinds) + np.array([0, len(heads)])
+        return partial(self._spell, templates, pattern, self._jitter(group), standings)
+
+    def _spell(
+        self,
+        templates: Templates,
+        pattern: Column,
+        jitter: Column,
+        standings: dict[int, list[bytes]],
+        piece: Group,
+    ) -> Lines:
+        whole, count = piece.whole, len(piece.rows)
+        times = np.vstack([whole.times, targets(whole, piece.horizon, piece.horizon)]).view(np.int64).T
         if (lacking := (times[:, 1] == NO_TIME) & (whole.forecast.ready | (times[:, 0] == NO_TIME))).any():
-            key = group.parts[np.searchsorted(np.cumsum(group.lengths), lacking.argmax(), "right")].key
+            key = piece.parts[piece.owners[lacking.argmax()]].key
             self._warn(key, "the times of its steps are unknown", "add --every, such as --every 1m")
-        times = np.where(times == NO_TIME, NO_TIME, times - self._jitter(group)[:, None])
+        times = np.where(times == NO_TIME, NO_TIME, times - jitter[piece.rows, None])
 
         # Each array has the axes (records, channels, …), as the lines do.
-        steps = [*map(group.array, _AHEAD), *extras(whole.forecast).values()]
+        steps = [*map(piece.array, _AHEAD), *extras(whole.forecast).values()]
         numbers = [
-            np.stack([group.array(field) for field in _NOW], axis=-1),
+            np.stack([piece.array(field) for field in _NOW], axis=-1),
             np.stack(steps, axis=-1).swapaxes(1, 2),
         ]
         if totals := whole.totals:
-            numbers.append(np.stack([group.array(field) for field in _SUMS], axis=-1).swapaxes(1, 2))
+            numbers.append(np.stack([piece.array(field) for field in _SUMS], axis=-1).swapaxes(1, 2))
             times = np.hstack([times, totals.end.view(np.int64)])
-        values = np.concatenate([array.reshape(count, group.width, -1) for array in numbers], axis=2)
-        ahead = np.tile(np.arange(1, group.horizon + 1), count * group.width)
-        arrays = [
-            orjson.dumps(array.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)
-            for array in (values, times.repeat(group.width, axis=0), ahead)
-        ]
+        values = np.concatenate([array.reshape(count, piece.width, -1) for array in numbers], axis=2)
+        ahead = np.tile(np.arange(1, piece.horizon + 1), count * piece.width)
+        arrays: list[bytes | memoryview] = [*map(spelt, (values, times.repeat(piece.width, axis=0), ahead))]
         gaps = np.flatnonzero(~np.isfinite(values).all(axis=(1, 2)) | (times == NO_TIME).any(axis=1))
         if len(gaps):
-            arrays = [text.replace(b"null", _UNKNOWN).replace(b"%d" % NO_TIME, _UNKNOWN) for text in arrays]
+            arrays = [bytes(a).replace(b"null", _UNKNOWN).replace(b"%d" % NO_TIME, _UNKNOWN) for a in arrays]
 
-        templates = [
-            b"\n".join([_template(part.key, name, group.layout, bool(totals)) for name in part.channels])
-            for part in group.parts
-        ]
-        texts = fill(templates, group.lengths, arrays, [1] * len(arrays))
+        chosen = np.tile(pattern, (count, piece.width, 1, 1))
+        chosen[..., 0] += 2 * (piece.owners[:, None] * piece.width + np.arange(piece.width))[..., None]
+        text, ends = templates.fill(chosen.reshape(-1, 2), [*map(Items, arrays)])
+        lines = Lines(text, ends[:: piece.width * len(pattern)])
+        if not (len(gaps) or standings):
+            return lines
+        texts = lines.split()
         for row in gaps.tolist():
             texts[row] = _without_unknowns(texts[row])
-        for part, end in zip(group.parts, np.cumsum(group.lengths).tolist(), strict=True):
-            for row, line in self._standings(part):
-                row += end - len(part.times)
-                texts[row] = b"%b\n%b" % (texts[row], line) if texts[row] else line
-        return texts
+        for place, row in enumerate(piece.rows.tolist() if standings else ()):
+            texts[place] = b"\n".join(filter(None, [texts[place], *standings.get(row, ())]))
+        return Lines.of(texts)
 
     def _jitter(self, group: Group) -> Column:
         """How far each record is off its key's steps. With that left in, no two targets would coincide."""
@@ -115,7 +127,7 @@ class LineProtocol:
         steps[times == NO_TIME] = 0
         if whole.target_times is not None:
             steps[~np.isnat(whole.target_times[:, 0])] = 0
-        owners = np.arange(len(group.parts)).repeat(group.lengths)
+        owners = group.owners
         changes = np.append(True, (np.diff(owners) != 0) | (np.diff(steps) != 0))
         if len(self._phases) > _MOST_PHASES:
             self._phases.clear()
@@ -190,26 +202,23 @@ def _tags(**tags: str) -> str:
     return "".join(f",{name}=" + _SPECIAL.sub(r"\\\g<0>", text) for name, text in spellable.items() if text)
 
 
-def _template(key: str, channel: str, layout: Layout, totals: bool) -> bytes:
-    """For `fill`: byte 0 stands for the next number, 1 for the next time, and 2 for a count of steps."""
-    tags = _series(key, channel)
-    now, ahead, sums = _endings(layout)
-    text = b"forecast%b%b" % (tags, now) + b"\nforecast%b%b" % (tags, ahead) * layout.horizon
-    for period in PERIOD_NAMES * totals:
-        text += b"\nforecast_total%b,period=%b%b" % (tags, period.encode(), sums)
-    return text
-
-
 @lru_cache(maxsize=32_768)
-def _series(key: str, channel: str) -> bytes:
-    return _tags(channel=channel, key=key).encode()
+def _heads(key: str, channel: str) -> list[bytes]:
+    """Of a forecast's line, and of a total's."""
+    return [f"{name}{_tags(channel=channel, key=key)}".encode() for name in ("forecast", "forecast_total")]
 
 
 @cache
 def _endings(layout: Layout) -> list[bytes]:
-    now, ahead, sums = ([f"{field.name}=\0" for field in fields] for fields in (_NOW, _AHEAD, _SUMS))
-    ahead += [*(f"{name}=\0" for name in extra_names(layout.quantiles, layout.moments)), "ahead=\2i"]
-    return [f" {','.join(fields)} \1".encode() for fields in (now, ahead, sums)]
+    """Of the line for now, of that for a step ahead, and of each period's total."""
+
+    def ending(names: Sequence[str], last: bytes = b"") -> bytes:
+        return b" %b%b %b" % (b",".join(name.encode() + b"=" + _NUMBER for name in names), last, _TIME)
+
+    now, ahead, sums = ([field.name for field in fields] for fields in (_NOW, _AHEAD, _SUMS))
+    ahead += extra_names(layout.quantiles, layout.moments)
+    periods = [b",period=%b%b" % (period.encode(), ending(sums)) for period in PERIOD_NAMES]
+    return [ending(now), ending(ahead, b",ahead=%bi" % _STEP), *periods]
 
 
 def _without_unknowns(text: bytes) -> bytes:

@@ -9,6 +9,7 @@ from stream_engine.engine.records import Records
 from . import json
 from .fields import keys_in_order
 from .influx import LineProtocol, event_line
+from .lines import lines
 
 
 class Encoder:
@@ -18,17 +19,22 @@ class Encoder:
         self._format, self._digits = format, digits
         self._lines = LineProtocol(digits) if format == "influx" else None
 
+    def blocks(self, batch: Sequence[Records]) -> Iterable[bytes | memoryview]:
+        """The texts in the order of the ticks, each with a line break, and many to a block."""
+        if self._lines:
+            return (piece.text for piece in lines(batch, self._digits, self._lines.speller))
+        return json.blocks(batch, self._format, self._digits)
+
     def texts(self, batch: Sequence[Records]) -> Iterator[bytes]:
         """In the order of the ticks."""
-        if self._format == "nested":
-            return iter(json.texts(batch, self._format, self._digits))
         return (text for _, text in self.keyed_texts(batch))
 
     def keyed_texts(self, batch: Sequence[Records]) -> Iterable[tuple[str, bytes]]:
         if self._lines:
-            return (
-                pair for pair in zip(keys_in_order(batch), self._lines.texts(batch), strict=True) if pair[1]
+            texts = (
+                text for piece in lines(batch, self._digits, self._lines.speller) for text in piece.split()
             )
+            return (pair for pair in zip(keys_in_order(batch), texts, strict=True) if pair[1])
         return json.keyed_texts(batch, self._format, self._digits)
 
     def event_text(self, event: Event) -> bytes:

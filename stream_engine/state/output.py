@@ -163,7 +163,7 @@ class FullDiskRetry:
                     log.info("%r can be written again.", self._label)
                 return result
 
-    def write(self, write: Callable[[memoryview], int], data: bytes) -> None:
+    def write(self, write: Callable[[memoryview], int], data: bytes | memoryview) -> None:
         """`write` returns how many bytes it took."""
         rest = memoryview(data)
         while rest:

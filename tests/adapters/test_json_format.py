@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from stream_engine.adapters.formats import json as json_format
+from stream_engine.adapters.formats import lines
 from support.streams import batches_of, engine_for, processed, stamp
 
 from stream_engine.engine.options import KeyOptions
@@ -17,7 +18,7 @@ def plain(numbers):
 
 @pytest.mark.parametrize("at_once", [1, 200, 10**6])
 def test_keys_of_any_shape_and_name_share_a_batch(monkeypatch, at_once):
-    monkeypatch.setattr(json_format, "NUMBERS_AT_ONCE", at_once)
+    monkeypatch.setattr(lines, "NUMBERS_AT_ONCE", at_once)
     kinds = [
         lambda i: {"key": '100%b "[a]",\n', "time": stamp(i), "%d": i % 7, "é],": None if i % 5 else 1e-30},
         lambda i: {"key": "short", "time": i / 2, "value": -1e20 * (i % 3)},
