@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: prior demo test kernels lint wheel lowest homeassistant arm64
+.PHONY: prior demo test kernels lint wheel lowest homeassistant arm64 docs
 
 demo: .venv/demo/installed
 	.venv/demo/bin/stream-engine demo
@@ -16,6 +16,11 @@ lint: .venv/dev/installed
 	.venv/dev/bin/ruff check .
 	.venv/dev/bin/ruff format --check .
 	.venv/dev/bin/mypy
+
+# Remakes what the manual takes from the product.
+docs: kernels
+	.venv/dev/bin/python docs/generate.py
+	.venv/dev/bin/python docs/figures/diagrams.py
 
 wheel:
 	PYTHON=$(PYTHON) .ci/install

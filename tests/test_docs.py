@@ -1,16 +1,24 @@
-"""The Python examples in the docs run, and their links lead somewhere."""
+"""The docs' examples run, their links lead somewhere, and what they take from the product is current."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from support.command import PATIENCE
+from typer.main import get_command
+
+from stream_engine.cli.commands import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = {str(page.relative_to(ROOT)): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = {
+    str(page.relative_to(ROOT)): page
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+GENERATE = runpy.run_path(str(ROOT / "docs/generate.py"))
+FENCED = GENERATE["FENCED"]
 
 
 def examples(page):
@@ -42,3 +50,30 @@ def test_relative_links_resolve(name):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_options_page_is_current():
+    assert PAGES["docs/options.md"].read_text("utf-8") == GENERATE["options_page"](), "run make docs"
+
+
+def test_every_option_that_a_page_names_exists():
+    def options(command):
+        yield from (name for parameter in command.params for name in parameter.opts)
+        for each in getattr(command, "commands", {}).values():
+            yield from options(each)
+
+    known = {"--help", *options(get_command(app))}
+    for name, page in PAGES.items():
+        text = page.read_text("utf-8").replace("\\\n", "")
+        for words in re.findall(r"`--[^`]*|stream-engine (?:run|backtest|explain|cluster) .*", text):
+            assert set(re.findall(r"--[a-z][a-z-]*", words)) <= known, name
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    def wording(page):
+        """Figures, and the candidates that lead, depend on the processor."""
+        page = re.sub(r'mix: .*|"model":"\w+"', "", page)
+        return re.sub(r"[\d.\s]+", "", page)
+
+    page = PAGES["docs/tutorial.md"].read_text("utf-8")
+    assert wording(GENERATE["followed"](page, tmp_path)) == wording(page), "run make docs"

@@ -192,7 +192,7 @@ def test_a_wrong_variable_or_path_is_named(parse):
 
 
 def test_the_example_in_the_docs_is_valid(parse):
-    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
     options, _ = parse(toml=re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert (len(options.sources), len(options.sinks), len(options.keys)) == (2, 2, 2)
 

@@ -14,7 +14,7 @@ from support.served import served
 from support.servers import influxdb, ntfy
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/recipes.md").read_text()
+MANUAL = (ROOT / "docs/home.md").read_text()
 HOUR, DAY = 3600, 86400
 
 

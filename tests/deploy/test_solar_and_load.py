@@ -10,7 +10,7 @@ from support.hub import LOAD_KWH, RECIPE, SOLAR_KWH, Hub, house, watts
 
 
 def test_the_manual_shows_the_file_as_it_is():
-    assert RECIPE.read_text() in (RECIPE.parents[1] / "docs" / "recipes.md").read_text()
+    assert RECIPE.read_text() in (RECIPE.parents[1] / "docs" / "home.md").read_text()
 
 
 def test_tomorrows_solar_and_load_are_there_before_the_first_live_tick(tmp_path):
