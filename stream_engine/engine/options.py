@@ -151,7 +151,7 @@ class SinkOptions:
     digits: int | str = _option(*_DIGITS)
     publish: Literal["every", "latest", "last"] = _option(
         "every|latest|last",
-        "Or each key's newest record alone: when the sink is behind, or at the end.",
+        "Which records a sink gets: all, each key's newest when it is behind, or one a key at the end.",
         "every",
     )
 
