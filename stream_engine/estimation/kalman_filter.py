@@ -11,6 +11,7 @@ from ..errors import StreamEngineError, UsageError
 from ..models.settings import Settings
 from ..numerics import filtering
 from ..numerics.arrays import Floats
+from ..numerics.wide_kalman import unfactored
 from . import checks
 from .noise import MAX_FIT_SIZE, Window, channel_sizes, fit_noise, spreads, state_sizes, vague_covariance
 
@@ -118,7 +119,7 @@ class KalmanFilter:
         means, covariances = np.empty((horizon, self._states)), []
         for step in range(horizon):
             _run(future, gap, means[step : step + 1])
-            covariances.append(filtering.unfactored(future.covariance))
+            covariances.append(unfactored(future.covariance))
         C = future.observation
         value, covariance = means @ C.T, C @ np.array(covariances) @ C.T + future.noise
         reach = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(np.einsum("tii->ti", covariance).clip(0))
@@ -127,12 +128,12 @@ class KalmanFilter:
     @property
     def state(self) -> Floats:
         """The state's mean, given every tick so far."""
-        return self._filter.mean.copy()
+        return self._filter.mean[0, : self._states].copy()
 
     @property
     def covariance(self) -> Floats:
         """The covariance of the error in `state`."""
-        return filtering.unfactored(self._filter.covariance)
+        return unfactored(self._filter.covariance)
 
     @property
     def Q(self) -> Floats:

@@ -69,13 +69,13 @@ class _Objective:
         self.smoother = new_smoother(len(ticks), *state.observation.shape)
 
     def covariances(self, root: Floats) -> tuple[Floats, Floats]:
-        n = len(self.state.mean)
+        n = len(self.state.transition)
         return root[:n] @ root[:n].T, root[n:] @ root[n:].T + self.floor
 
     def __call__(self, root: Floats) -> tuple[float, Floats]:
         filtering.restart(self.state, *self.start)
         filtering.set_noise(self.state, *self.covariances(root))
-        deviance, n = score(self.state, self.smoother, self.ticks), len(self.state.mean)
+        deviance, n = score(self.state, self.smoother, self.ticks), len(self.state.transition)
         halves = self.smoother.process_gradient @ root[:n], self.smoother.noise_gradient @ root[n:]
         return deviance, 2 * np.concatenate(halves)
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import kalman
+from . import wide_kalman as kalman
 from .arrays import Flags, Floats, Records, records
 from .compile import entry, inlined, kernel
+from .simd import WIDTH, load, store
 from .vectors import add_scaled, copy, fill
 
 LARGEST = 1e100  # a value beyond this counts as missing, since sums of its square would overflow
@@ -19,72 +20,57 @@ _STILL = 1e-14  # a relative change in the covariance that is only rounding
 
 
 class Filter(NamedTuple):
-    mean: Floats  # (n,)
-    covariance: Floats  # (n, n) factored
-    transition: Floats  # (n, n) A
-    process: Floats  # (n, n) factored Q
-    work: Floats  # (n + 1, 2n)
+    """What `wide_kalman` works on is held as its columns."""
+
+    mean: Floats  # one column
+    covariance: Floats  # factors
+    transition: Floats  # n columns of A
+    process: Floats  # factors of Q
+    work: Floats  # 2n + 1 columns
     observation: Floats  # (m, n) C
     noise: Floats  # (m, m) R
     present: Flags  # (m,) the channels that the next two are made for
     whitener: Floats  # (m, m) unit lower triangular W, which makes W R Wᵀ diagonal
-    whitened: Floats  # (m, n) W C
+    whitened: Floats  # m columns: the rows of W C
     channels: Records  # (m,) in whitened terms
-    gains: Floats  # (m, n) P c
-    previous: Floats  # (n, n) the last tick's covariance
+    gains: Floats  # m columns of P c
+    previous: Floats  # the last tick's covariance
     status: Records  # (1,)
 
 
 def new_filter(transition: Floats, observation: Floats) -> Filter:
     m, n = observation.shape
+    columns = kalman.new_columns(n, n)
+    columns[:, :n] = transition.T
     return Filter(
-        mean=np.zeros(n),
-        covariance=np.zeros((n, n)),
-        transition=transition,
-        process=np.zeros((n, n)),
-        work=np.zeros((n + 1, 2 * n)),
+        mean=kalman.new_columns(1, n),
+        covariance=kalman.new_columns(n + 1, n),
+        transition=columns,
+        process=kalman.new_columns(n + 1, n),
+        work=kalman.new_columns(2 * n + 1, n),
         observation=observation,
         noise=np.zeros((m, m)),
         present=np.zeros(m, bool),
         whitener=np.zeros((m, m)),
-        whitened=np.zeros((m, n)),
+        whitened=kalman.new_columns(m, n),
         channels=records(m, noise=float, innovation=float, variance=float, deviance=float),
-        gains=np.zeros((m, n)),
-        previous=np.zeros((n, n)),
+        gains=kalman.new_columns(m, n),
+        previous=kalman.new_columns(n + 1, n),
         status=records(1, deviance=float, settled=bool),
     )
 
 
-@kernel
-def _factorise(matrix: Floats, factors: Floats) -> None:
-    """U D Uᵀ of a positive semidefinite matrix."""
-    for j in range(len(matrix) - 1, -1, -1):
-        for i in range(j, -1, -1):
-            rest = matrix[i, j]
-            for k in range(j + 1, len(matrix)):
-                rest -= factors[i, k] * factors[k, k] * factors[j, k]
-            if i == j:
-                factors[j, j] = rest if rest > 1e-14 * matrix[j, j] else 0.0
-            else:
-                factors[i, j] = rest / factors[j, j] if factors[j, j] > 0 else 0.0
-
-
-def unfactored(factors: Floats) -> Floats:
-    upper = np.triu(factors, 1) + np.eye(len(factors))
-    return upper * np.diag(factors) @ upper.T
-
-
 @entry
 def restart(state: Filter, mean: Floats, covariance: Floats) -> None:
-    copy(state.mean, mean)
-    _factorise(covariance, state.covariance)
+    copy(state.mean[0, : len(mean)], mean)
+    kalman.factorise(covariance, state.covariance)
     state.status[0].settled = False
 
 
 @entry
 def set_noise(state: Filter, process: Floats, noise: Floats) -> None:
     """Use this Q and R from the next tick on. The diagonal of R must be positive."""
-    _factorise(process, state.process)
+    kalman.factorise(process, state.process)
     for i in range(len(noise)):
         copy(state.noise[i], noise[i])
     fill(state.present, False)
@@ -109,7 +95,7 @@ def whiten(state: Filter, tick: Floats) -> None:
         if not state.present[i]:
             continue
         whitener[i, i], left = 1.0, state.noise[i, i]
-        copy(state.whitened[i], state.observation[i])
+        copy(state.whitened[i, : len(state.transition)], state.observation[i])
         for j in range(i):
             if state.present[j]:
                 shared = 0.0
@@ -124,13 +110,14 @@ def whiten(state: Filter, tick: Floats) -> None:
 
 @inlined
 def _has_settled(state: Filter) -> bool:
-    now, before, still = state.covariance, state.previous, True
-    for j in range(len(now)):
-        still &= abs(now[j, j] - before[j, j]) <= _STILL * now[j, j]
-        before[j, j] = now[j, j]
+    now, before, n, still = state.covariance, state.previous, len(state.transition), True
+    for j in range(n):
+        still &= abs(now[n, j] - before[n, j]) <= _STILL * now[n, j]
+    for j in range(n * still):
         for i in range(j):
-            still &= (now[i, j] - before[i, j]) ** 2 * now[j, j] <= _STILL**2 * now[i, i]
-            before[i, j] = now[i, j]
+            still &= (now[j, i] - before[j, i]) ** 2 * now[n, j] <= _STILL**2 * now[n, i]
+    for first in range(0, now.size, WIDTH):
+        store(before, first, load(now, first))
     return still
 
 
@@ -142,23 +129,22 @@ def step(state: Filter, tick: Floats) -> None:
     if not same:
         whiten(state, tick)
     settled = same and status.settled
-    if settled:
-        kalman.predict_mean(state)
-    else:
-        kalman.predict(state)
+    kalman.predict_mean(state.mean, state.transition, state.work)
+    if not settled:
+        kalman.predict_covariance(state.covariance, state.transition, state.process, state.work)
     for i in range(len(tick)):
         if not state.present[i]:
             continue
-        channel, row, value = state.channels[i], state.whitened[i], tick[i]
+        channel, rows, gains, value = state.channels[i], state.whitened, state.gains, tick[i]
         for j in range(i):
             if state.present[j]:
                 value += state.whitener[i, j] * tick[j]
-        if settled:
-            channel.innovation = kalman.correct_mean(state.mean, row, state.gains[i], channel.variance, value)
-        else:
-            channel.innovation, channel.variance = kalman.correct(state, row, channel.noise, value)
+        if not settled:
+            channel.variance = kalman.correct_covariance(
+                state.covariance, rows, gains, i, channel.noise, state.work
+            )
             channel.deviance = math.log(2 * math.pi * channel.variance)
-            copy(state.gains[i], state.work[0])
+        channel.innovation = kalman.correct_mean(state.mean, rows, gains, i, channel.variance, value)
         status.deviance += channel.deviance + channel.innovation**2 / channel.variance
     if not settled:
         status.settled = _has_settled(state) and same
@@ -169,8 +155,8 @@ def run(state: Filter, ticks: Floats, means: Floats) -> bool:
     """Filter (ticks, m) into (ticks, n) `means`. Returns whether the state is still finite."""
     for t in range(len(ticks)):
         step(state, ticks[t])
-        copy(means[t], state.mean)
-    finite = True
-    for j in range(len(state.mean)):
-        finite &= math.isfinite(state.mean[j] + state.covariance[j, j])
+        copy(means[t], state.mean[0])
+    finite, n = True, len(state.transition)
+    for j in range(n):
+        finite &= math.isfinite(state.mean[0, j] + state.covariance[n, j])
     return finite

@@ -35,7 +35,7 @@ def new_smoother(ticks: int, m: int, n: int) -> Smoother:
 @entry
 def score(state: Filter, smoother: Smoother, ticks: Floats) -> float:
     """Filter `ticks` and return their deviance. Its gradients are left in `smoother`."""
-    n, m = len(state.mean), len(state.present)
+    n, m = len(state.transition), len(state.present)
     state.status[0].deviance = 0.0
     for t in range(len(ticks)):
         step(state, ticks[t])
@@ -106,7 +106,7 @@ def _undo_correction(state: Filter, smoother: Smoother, t: int, i: int) -> None:
 
 @inlined
 def _undo_prediction(transition: Floats, smoother: Smoother) -> None:
-    """Add this tick's N - r rᵀ. Then r becomes Aᵀ r, and N becomes Aᵀ N A."""
+    """Add this tick's N - r rᵀ. Then r becomes Aᵀ r, and N becomes Aᵀ N A. A is held by columns."""
     pull, information, work = smoother.pull, smoother.information, smoother.work
     n = len(pull)
     for i in range(n):
@@ -115,17 +115,17 @@ def _undo_prediction(transition: Floats, smoother: Smoother) -> None:
             smoother.process_gradient[i, j] += information[i, j] - pull[i] * pull[j]
             total = 0.0
             for k in range(n):
-                total += information[i, k] * transition[k, j]
+                total += information[i, k] * transition[j, k]
             work[i, j] = total
     for i in range(n):
         total = 0.0
         for k in range(n):
-            total += transition[k, i] * work[n, k]
+            total += transition[i, k] * work[n, k]
         pull[i] = total
         for j in range(i + 1):
             total = 0.0
             for k in range(n):
-                total += transition[k, i] * work[k, j]
+                total += transition[i, k] * work[k, j]
             information[i, j] = information[j, i] = total
 
 

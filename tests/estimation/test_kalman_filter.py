@@ -11,7 +11,7 @@ TREND = [[1, 1], [0, 1]], [1, 0]
 
 
 @pytest.mark.parametrize("missing", [0.0, 0.01, 0.4])
-@pytest.mark.parametrize("size", [(1, 1), (3, 2), (2, 5), (9, 4)])
+@pytest.mark.parametrize("size", [(1, 1), (3, 2), (2, 5), (8, 4), (9, 4), (17, 3)])
 def test_filter_matches_statsmodels_with_channels_missing_one_by_one(size, missing):
     A, C, Q, R = system = random_system(*size, seed=1)
     values = simulate(*system, 400, 1, missing)
@@ -40,6 +40,21 @@ def test_singular_noises_and_the_forecast_match_filterpy(R):
         np.testing.assert_allclose(covariance, C @ peer.P @ C.T + R, atol=1e-6)
         np.testing.assert_allclose(upper - value, 1.959964 * np.sqrt(np.diag(covariance)), rtol=1e-6)
     np.testing.assert_array_equal(kalman.state, before)
+
+
+@pytest.mark.parametrize("states", [5, 11])
+def test_states_that_are_known_exactly_match_filterpy(states):
+    A, C, Q, R = random_system(states, 2, seed=4)
+    unknown = np.arange(states) % 3 != 1
+    A[~unknown], Q = np.eye(states)[~unknown], Q * np.outer(unknown, unknown)
+    kalman = KalmanFilter(A, C, Q, R, state=np.ones(states), covariance=1.0 * unknown)
+    peer = filterpy.kalman.KalmanFilter(states, 2)
+    peer.F, peer.H, peer.Q, peer.R, peer.x, peer.P = A, C, Q, R, np.ones(states), np.diag(1.0 * unknown)
+    for tick in np.random.default_rng(4).normal(size=(40, 2)):
+        peer.predict()
+        peer.update(tick)
+        np.testing.assert_allclose(kalman.update(tick), peer.x, atol=1e-8)
+    np.testing.assert_allclose(kalman.covariance, peer.P, atol=1e-8)
 
 
 @pytest.mark.parametrize(
