@@ -3,6 +3,8 @@
 The outlook is the likeliest of three: the key's own forecast, for the steps that it reaches; a forecast of
 the highs of coarse bars, which reaches as far as the rule and knows daily and weekly cycles; and `trends`.
 The two forecasts are consulted only while the limit is `near`, so the usual tick costs a few comparisons.
+
+An alert ends only once the chance is under a quarter of the rule's and the value is clear, so it cannot flap.
 """
 
 import math

@@ -1,5 +1,8 @@
 """Tells a closure, such as a night or a weekend, from a dropout: it comes again at the same local time.
 
+It must come on two days or in two weeks running, and last from an hour to `LONGEST`. A dropout in opening
+hours is still bridged, and a closure is forgotten when ticks come in it.
+
 Times are seconds since 1970 in UTC. `own` is a clock's or bars' record, which has the `FIELDS`.
 """
 

@@ -1,5 +1,9 @@
 """`--agg increase`: how far a meter has counted since its last reading, and in which bars.
 
+A reading that falls counts as a reset if the meter could have counted up to it since, and otherwise as a new
+meter, which adds nothing. If it then jumps back, the fall was a glitch, and only the gain on the old level
+counts. A small dip adds nothing until the old level is passed. A huge jump waits for a second reading.
+
 `column` is a record from `aggregates.new_columns`, which has the `FIELDS`.
 """
 
