@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 _STDIN, _STDOUT = 0, 1
 _POLL_SECONDS = 0.1
+_PIPE_BYTES = 1 << 16
+_REFILL_SECONDS = 0.01  # a writer that filled the pipe was made to wait, and must wake before it goes on
 _PRESENT = 10 * SECOND  # how far a new tick's time may be from its arrival
 _HEAD_BYTES = 1 << 16
 _MESSAGE = re.compile(rb"^(\xef\xbb\xbf)? *([{\[]|[-+.\deE]+ *\r?\n|%b)" % POINT, re.MULTILINE)
@@ -113,12 +115,13 @@ class StdinSource(BlockingSource):
             last = self.stopping  # one more pass takes what was already in the pipe
             chunk = bytearray()
             wait = 0.0 if last else _POLL_SECONDS
-            # A pipe gives 64 KB a read; a backlog is cheaper as one large batch.
-            while len(chunk) < CHUNK_BYTES and select.select([_STDIN], [], [], 0 if chunk else wait)[0]:
+            # A backlog is cheaper as one large batch.
+            while len(chunk) < CHUNK_BYTES and select.select([_STDIN], [], [], wait)[0]:
                 if not (more := os.read(_STDIN, CHUNK_BYTES)):
                     yield from (bytes(chunk), b"")
                     return
                 chunk += more
+                wait = _REFILL_SECONDS if len(chunk) >= _PIPE_BYTES and not last else 0.0
             if chunk:
                 yield bytes(chunk)
             if last:

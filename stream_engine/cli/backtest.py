@@ -22,6 +22,7 @@ from ..state.output import OutputFile, write_all
 from ..state.recording import explained
 from .console import printable
 from .display import show
+from .footprint import skip_blas_probe
 from .process import run_until_stopped
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ def run_backtest(
 ) -> None:
     if report:
         _check_report(report, files)
+    skip_blas_probe()
     first, *others = planned = trials(files, options, models, CHARTED if report else 0)
     _run(first, stats := RunStats())
     stats.log_totals()

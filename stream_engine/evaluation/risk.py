@@ -10,19 +10,23 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
-from scipy.special import chdtrc, ndtri, xlogy
+from scipy.special import erfc, ndtri, xlogy
 
-from ..numerics.arrays import Floats, Ints, Record, Records, records
-from ..numerics.compile import entry, kernel
-from .scorecard import BLOCKS, Interval, halve, ratio, skill_interval, stretches_of, sure_within
+from ..numerics.arrays import Floats, Ints, Record, Records, Singles, records, zeros
+from ..numerics.compile import entry, inlined, kernel
+from ..numerics.simd import WIDTH, Lanes, exceeds, load, repeat, store
+from ..numerics.vectors import copy, fill
+from .scorecard import BLOCKS, Interval, by_quantile, halve, ratio, skill_interval, stretches_of, sure_within
 
 TAILS = (0.01, 0.05, 0.95, 0.99)
 _DECAY = 0.94  # RiskMetrics'
 _LEAST_VARIANCE = 1e-3  # of the constant one; QLIKE has no bound, so one move of a stuck price would be all
 _MOST_STEPS = 24
+_LEAST_FLOAT = math.ulp(0.0)
 
 # What is counted for each step ahead and quantile. Then come four kinds of pair, 2 · earlier + later.
 _SCORED, _BREACHES, _TIES, _PAIRS = range(4)
+_KINDS = _PAIRS + 4
 # What is summed for each step ahead.
 _COUNT, _PINBALL, _EWMA_PINBALL, _QLIKE, _EWMA_QLIKE, _CONSTANT_QLIKE = range(6)
 
@@ -41,11 +45,15 @@ class RiskCard:
 
     def __init__(self, horizon: int, quantiles: Sequence[float]) -> None:
         self.ahead, self.levels = np.array(thinned(horizon)), np.array(quantiles, float)
-        shape = len(self.ahead), len(quantiles)
-        self.counts, self.sums = np.zeros((*shape, _PAIRS + 4)), np.zeros((shape[0], _CONSTANT_QLIKE + 1))
+        # Quantiles are the last axis of what is kept, in whole lanes.
+        steps, lanes = len(self.ahead), -(-len(quantiles) // WIDTH) * WIDTH
+        self._counts, self.sums = zeros((steps, _KINDS, lanes)), np.zeros((steps, _CONSTANT_QLIKE + 1))
         self._blocks = np.zeros((BLOCKS, 1, _CONSTANT_QLIKE + 1))  # stretches of the sums one step ahead
-        # The normal distribution's quantiles, for the tails alone.
-        self._normal = np.where(np.isin(self.levels, TAILS), ndtri(self.levels), np.nan)
+        self._sides = np.resize(np.where(self.levels <= 0.5, 1.0, -1.0), lanes)  # 1 if a breach is below
+        places = [place for place, level in enumerate(quantiles) if level in TAILS]
+        self._tails = records(len(places), place=int, level=float, normal=float)
+        self._tails["place"], self._tails["level"] = places, self.levels[places]
+        self._tails["normal"] = ndtri(self.levels[places])  # that distribution's quantile
         self._state = records(
             1, last=float, seen_at=int, ewma=float, constant=float, moves=int, signed=bool, block_length=int
         )
@@ -53,16 +61,24 @@ class RiskCard:
         # By the step that they were made at, modulo the horizon.
         self._origins = records(horizon, step=int, last=float, seen_at=int, ewma=float, constant=float)
         self._origins["step"] = np.iinfo(np.int64).min
-        self._open = np.empty((horizon, shape[0], shape[1] + 1))  # the quantiles, and then the std
-        self._earlier = np.empty((horizon, *shape), np.int64)  # the breach that came as each was made, or -1
+        self._open, self._stds = zeros((horizon, steps, lanes)), np.empty((horizon, steps))
+        self._earlier = zeros(
+            (horizon, steps, lanes), np.float32
+        )  # the breach that came as each was made, or -1
 
     def add(self, steps: Ints, observed: Floats, quantiles: Floats, stds: Floats) -> None:
         """`stds` is (records, horizon), NaN where no forecast was made. `quantiles` has one more axis."""
         _score(
-            (self._state, self._origins, self._open, self._earlier, self.ahead, self.levels, self._normal),
-            (self.counts, self.sums, self._blocks),
-            (steps, observed, np.ascontiguousarray(quantiles), np.ascontiguousarray(stds)),
+            (self._state, self._origins, self._open, self._stds, self._earlier),
+            (self.ahead, self._sides, self._tails),
+            (self._counts, self.sums, self._blocks),
+            (steps, observed, by_quantile(quantiles), np.ascontiguousarray(stds)),
         )
+
+    @property
+    def counts(self) -> Floats:
+        """(steps ahead, quantiles, what is counted)"""
+        return self._counts[..., : len(self.levels)].swapaxes(1, 2)
 
     @property
     def positive(self) -> bool:
@@ -76,35 +92,54 @@ class RiskCard:
 
 @entry
 def _score(
-    kept: tuple[Records, Records, Floats, Ints, Ints, Floats, Floats],
+    kept: tuple[Records, Records, Floats, Floats, Singles],
+    asked: tuple[Ints, Floats, Records],
     totals: tuple[Floats, Floats, Floats],
     given: tuple[Ints, Floats, Floats, Floats],
 ) -> None:
-    state, origins, open_forecasts, earlier, ahead, levels, normal = kept
-    counts, sums, blocks = totals
-    steps, observed, quantiles, stds = given
-    card, losses, breached = state[0], np.empty(sums.shape[1]), np.empty(len(levels), np.int64)
+    _score_rows(*kept, *asked, *totals, *given, np.empty(_CONSTANT_QLIKE + 1))
+
+
+@kernel
+def _score_rows(
+    state: Records,
+    origins: Records,
+    open_quantiles: Floats,
+    open_stds: Floats,
+    earlier: Singles,
+    ahead: Ints,
+    sides: Floats,
+    tails: Records,
+    counts: Floats,
+    sums: Floats,
+    blocks: Floats,
+    steps: Ints,
+    observed: Floats,
+    quantiles: Floats,
+    stds: Floats,
+    losses: Floats,
+) -> None:
+    card = state[0]
     for row in range(len(steps)):
         step, target = steps[row], observed[row]
         slot = step % len(origins)
         for j in range(len(ahead)):
             made = slot - ahead[j] + len(origins) * (slot < ahead[j])
-            due = open_forecasts[made, j]
-            breached[:] = -1
-            if origins[made].step == step - ahead[j] and math.isfinite(target + due[-1]):
-                _count_breaches(counts[j], target, due, levels, earlier[made, j], breached)
+            due, std, breached = open_quantiles[made, j], open_stds[made, j], earlier[slot, j]
+            if origins[made].step == step - ahead[j] and math.isfinite(target + std):
+                _count_breaches(counts[j], target, due, sides, earlier[made, j], breached)
                 if not card.signed and origins[made].constant > 0:
-                    _find_losses(losses, target, step, due, origins[made], levels, normal)
+                    _find_losses(losses, target, step, due, std, origins[made], tails)
                     if j == 0:
                         if sums[0, _COUNT] == BLOCKS * card.block_length:
                             halve(blocks)
                             card.block_length *= 2
                         _add(blocks[int(sums[0, _COUNT]) // card.block_length, 0], losses)
                     _add(sums[j], losses)
-            for k in range(len(levels)):
-                earlier[slot, j, k] = breached[k]
-                open_forecasts[slot, j, k] = quantiles[row, ahead[j] - 1, k]
-            open_forecasts[slot, j, -1] = stds[row, ahead[j] - 1]
+            else:
+                fill(breached, -1)
+            copy(open_quantiles[slot, j, : quantiles.shape[1]], quantiles[row, :, ahead[j] - 1])
+            open_stds[slot, j] = stds[row, ahead[j] - 1]
         if not math.isnan(target):
             _follow(card, step, target)
         origin = origins[slot]
@@ -112,40 +147,49 @@ def _score(
         origin.ewma, origin.constant = card.ewma, card.constant
 
 
-@kernel
+@inlined
 def _count_breaches(
-    counts: Floats, target: float, quantiles: Floats, levels: Floats, earlier: Ints, breached: Ints
+    counts: Floats, target: float, quantiles: Floats, sides: Floats, earlier: Singles, breached: Singles
 ) -> None:
-    for k in range(len(levels)):
-        breached[k] = target < quantiles[k] if levels[k] <= 0.5 else target > quantiles[k]
-        counts[k, _SCORED] += 1
-        counts[k, _BREACHES] += breached[k]
-        counts[k, _TIES] += target == quantiles[k]
-        if earlier[k] >= 0:
-            counts[k, _PAIRS + 2 * earlier[k] + breached[k]] += 1
+    for first in range(0, len(sides), WIDTH):
+        gap, before = load(quantiles, first) - target, load(earlier, first)
+        now, paired = exceeds(gap * load(sides, first), 0.0), exceeds(before, -1.0)
+        store(breached, first, now)
+        _count(counts, _SCORED, first, repeat(1.0))
+        _count(counts, _BREACHES, first, now)
+        _count(counts, _TIES, first, exceeds(repeat(_LEAST_FLOAT), abs(gap)))
+        for kind in range(4):
+            was, became = before if kind & 2 else 1.0 - before, now if kind & 1 else 1.0 - now
+            _count(counts, _PAIRS + kind, first, paired * was * became)
 
 
-@kernel
+@inlined
+def _count(counts: Floats, kind: int, first: int, more: Lanes) -> None:
+    place = kind * counts.shape[1] + first
+    store(counts, place, load(counts, place) + more)
+
+
+@inlined
 def _find_losses(
-    losses: Floats, target: float, step: int, due: Floats, origin: Record, levels: Floats, normal: Floats
+    losses: Floats, target: float, step: int, due: Floats, std: float, origin: Record, tails: Records
 ) -> None:
     """On the return since the forecast was made, in percent. QLIKE = log(variance) + return² / variance."""
     percent, steps = 100 / origin.last, step - origin.seen_at
     move, constant = (target - origin.last) * percent, origin.constant * steps
-    own = max((due[-1] * percent) ** 2, _LEAST_VARIANCE * constant)
+    own = max((std * percent) ** 2, _LEAST_VARIANCE * constant)
     ewma = max(origin.ewma * steps, _LEAST_VARIANCE * constant)
-    losses[_COUNT], losses[_PINBALL], losses[_EWMA_PINBALL] = 1, 0, 0
-    for k in range(len(levels)):
-        if not math.isnan(normal[k]):
-            miss, other = (target - due[k]) * percent, move - normal[k] * math.sqrt(ewma)
-            losses[_PINBALL] += miss * (levels[k] - (miss < 0)) / len(TAILS)
-            losses[_EWMA_PINBALL] += other * (levels[k] - (other < 0)) / len(TAILS)
+    loss = other_loss = 0.0
+    for k in range(len(tails)):
+        miss, other = (target - due[tails[k].place]) * percent, move - tails[k].normal * math.sqrt(ewma)
+        loss += miss * (tails[k].level - (miss < 0))
+        other_loss += other * (tails[k].level - (other < 0))
+    losses[_COUNT], losses[_PINBALL], losses[_EWMA_PINBALL] = 1, loss / len(TAILS), other_loss / len(TAILS)
     losses[_QLIKE] = math.log(own) + move * move / own
     losses[_EWMA_QLIKE] = math.log(ewma) + move * move / ewma
     losses[_CONSTANT_QLIKE] = math.log(constant) + move * move / constant
 
 
-@kernel
+@inlined
 def _add(sums: Floats, losses: Floats) -> None:
     for i in range(len(sums)):
         sums[i] += losses[i]
@@ -163,7 +207,7 @@ def _follow(card: Record, step: int, value: float) -> None:
     card.last, card.seen_at = value, step
 
 
-class Breaches(Struct):
+class Breaches(Struct, gc=False):
     """How often targets lay beyond one quantile, on the side of its nearer tail. Tests give p-values."""
 
     step: int
@@ -206,7 +250,7 @@ def find_breaches(card: RiskCard, sampled: float = 1.0) -> list[Breaches]:
     Forecasts for h steps ahead overlap, but fall into h series that do not. The counts are pooled over
     those, pairs are taken within them, and each statistic is divided by h, as if there were only one.
     """
-    count, breaches, ties = np.moveaxis(card.counts[..., :_PAIRS], 2, 0)
+    count, breaches, ties = own = card.counts[..., :_PAIRS].transpose(2, 0, 1)
     expected, overlap = np.minimum(card.levels, 1 - card.levels), np.maximum(card.ahead * sampled, 1)[:, None]
     pairs = card.counts[..., _PAIRS:].reshape(*count.shape, 2, 2)
     # A tie may be counted on either side, so counts and sticky prices get the benefit of the doubt.
@@ -218,9 +262,12 @@ def find_breaches(card: RiskCard, sampled: float = 1.0) -> list[Breaches]:
         order = _g_test(pairs, chance).sum(axis=(2, 3))
     number = np.where(count > 0, np.maximum(number, 0), np.nan) / overlap
     order = np.where(pairs.any(axis=(2, 3)), np.maximum(order, 0), np.nan) / overlap
-    columns = np.broadcast_arrays(
-        *(card.ahead[:, None], card.levels, count.astype(int), breaches.astype(int), ties.astype(int)),
-        *(rate, expected.round(15), chdtrc(1, number), chdtrc(1, order), chdtrc(2, number + order)),
+    # The tails of χ² with one and two degrees of freedom.
+    tests = erfc(np.sqrt(number / 2)), erfc(np.sqrt(order / 2)), np.exp(-(number + order) / 2)
+    steps, levels = count.shape
+    columns = (
+        *(card.ahead.repeat(levels), np.tile(card.levels, steps), *own.astype(int), rate),
+        *(np.tile(expected.round(15), steps), *tests),
     )
     return list(map(Breaches, *(column.ravel().tolist() for column in columns)))
 

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from msgspec import Struct
 from scipy.special import stdtrit
 
 from ..numerics.arrays import Floats, Ints, Record, Records, records
-from ..numerics.compile import entry, kernel
+from ..numerics.compile import entry, inlined, kernel
+from ..numerics.vectors import copy
 from .seasonal import CYCLES, PERIOD, look_back, new_past, remember, with_room
 
 # What a backtest keeps of a forecast for one step ahead, by the names that `Forecast` gives it.
@@ -53,7 +55,7 @@ class Scorecard:
         self._past = new_past(period)
         self.dips = np.zeros((len(CYCLES), 3))  # a count; distances to a cycle ago, and to half a cycle ago
         self.levels = np.array(quantiles, float)
-        self._quantiles = np.empty((horizon, horizon, len(quantiles)))
+        self._quantiles = np.empty((horizon, len(quantiles), horizon))
         self._state = records(
             1, last=float, targets=int, block_length=int, calm=float, usual_move=float, moves=int, spike=int
         )
@@ -72,12 +74,12 @@ class Scorecard:
         times: Floats | None = None,
     ) -> Floats:
         """`fans` is (records, horizon) of `FAN`, NaN where no forecast was made. `quantiles` has one more
-        axis, and `times` are seconds on the local clock.
+        axis, which starts with this card's own. `times` are seconds on the local clock.
 
         Returns, for each record, how many intervals were due and how many of those held it.
         """
         held = np.zeros((len(steps), 2))
-        quantiles = np.empty((*fans.shape, 0)) if quantiles is None else np.ascontiguousarray(quantiles)
+        quantiles = by_quantile(np.empty((*fans.shape, 0)) if quantiles is None else quantiles)
         times = np.full(len(steps), np.nan) if times is None else times
         self._past = with_room(self._past, len(steps))
         _score(
@@ -100,6 +102,11 @@ class Scorecard:
     @property
     def blocks(self) -> Floats:
         return self._blocks[: -(-self.targets // int(self._state["block_length"][0]))]
+
+
+def by_quantile(quantiles: Floats) -> Floats:
+    """(records, quantiles, horizon). A forecast holds them so, which makes the copy a quick one."""
+    return np.ascontiguousarray(quantiles.swapaxes(1, 2))
 
 
 @entry
@@ -130,16 +137,15 @@ def _score(
                 if origins[made].step == step - 1 - ahead and math.isfinite(due.value + last):
                     _score_value(sums[ahead], block[ahead], target, due.value, origins[made])
                     _score_interval(sums[ahead], held[row], target, due.lower, due.upper)
-                    _score_quantiles(sums[ahead], target, open_quantiles[made, ahead], levels)
+                    _score_quantiles(sums[ahead], target, open_quantiles[made, :, ahead], levels)
                     _score_seasons(block[ahead], target, guesses[:, ahead], last)
                     scored = True
             card.targets += scored
             _follow(card, target)
             remember(past, past_state[0], times[row], step, target)
         _enter(origins[slot], open_fans[slot], step, card, fans[row])
-        for ahead in range(horizon):
-            for k in range(len(levels)):
-                open_quantiles[slot, ahead, k] = quantiles[row, ahead, k]
+        for k in range(len(levels)):
+            copy(open_quantiles[slot, k], quantiles[row, k])
 
 
 @kernel
@@ -157,7 +163,7 @@ def _follow(card: Record, value: float) -> None:
     card.last = value
 
 
-@kernel
+@inlined
 def _score_value(sums: Floats, block: Floats, target: float, value: float, origin: Record) -> None:
     last = origin.last
     value = last if abs(value - last) <= ROUNDING * abs(last) else value
@@ -176,7 +182,7 @@ def _score_value(sums: Floats, block: Floats, target: float, value: float, origi
     sums[TIES if target == last else NO_CALLS if value == last else called] += 1
 
 
-@kernel
+@inlined
 def _score_interval(sums: Floats, held: Floats, target: float, lower: float, upper: float) -> None:
     if math.isfinite(upper - lower):
         inside = (lower <= target) & (target <= upper)
@@ -187,7 +193,7 @@ def _score_interval(sums: Floats, held: Floats, target: float, lower: float, upp
         held[1] += inside
 
 
-@kernel
+@inlined
 def _score_quantiles(sums: Floats, target: float, quantiles: Floats, levels: Floats) -> None:
     loss = 0.0
     for k in range(len(levels)):
@@ -198,14 +204,14 @@ def _score_quantiles(sums: Floats, target: float, quantiles: Floats, levels: Flo
         sums[PINBALL] += loss / len(levels)
 
 
-@kernel
+@inlined
 def _score_seasons(block: Floats, target: float, guesses: Floats, last: float) -> None:
     """A cycle with no value for this target falls back on the last value."""
     for cycle in range(len(guesses)):
         block[_SEASONAL + cycle] += abs(target - (last if math.isnan(guesses[cycle]) else guesses[cycle]))
 
 
-@kernel
+@inlined
 def _score_dip(dip: Floats, target: float, same: float, opposite: float) -> None:
     if not math.isnan(same + opposite):
         dip[0] += 1
@@ -296,8 +302,10 @@ def skill_interval(blocks: Floats, targets: int, ahead: int) -> Interval | None:
     Errors up to `ahead` steps apart share their shocks, so only stretches several times that long count as
     independent. The interval is for the logarithm of the errors' ratio, which one wild stretch skews less.
     """
+    if targets < _FEWEST_STRETCHES * _SHORTEST * ahead:
+        return None
     own, naive = blocks.sum(axis=0).tolist()
-    if targets < _FEWEST_STRETCHES * _SHORTEST * ahead or not naive > 0 or not math.isfinite(own):
+    if not naive > 0 or not math.isfinite(own):
         return None
     if own == 0:
         return 1.0, 1.0
@@ -316,7 +324,12 @@ def sure_within(departures: Floats) -> float:
     """Half the confidence interval of a sum, by Student's t, given how its parts depart from their shares."""
     count = len(departures)
     error = math.sqrt(departures @ departures * count / (count - 1))
-    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
+    return _students_t(count - 1) * error
+
+
+@cache
+def _students_t(freedom: int) -> float:
+    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
 
 
 def _measures(step: int | None, sums: Floats, blocks: Floats, targets: int, ahead: int) -> Score:

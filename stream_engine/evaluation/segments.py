@@ -14,7 +14,7 @@ from ..models.forecast import Layout
 from ..models.settings import LARGEST
 from ..models.times import as_local
 from ..numerics.arrays import Floats, Ints
-from .scorecard import FAN, FAN_FIELDS
+from .scorecard import FAN, FAN_FIELDS, by_quantile
 
 
 class Segment(NamedTuple):
@@ -78,7 +78,8 @@ class Segmenter:
         shared = forecast.layout, records.first_seq, _spacing(records)
         for c, channel in enumerate(records.channels):
             stds = np.where(forecast.ready[:, None], forecast.std[..., c], np.nan) if moments else None
-            own = observed[c], fans[c], leaders[c], quantiles[:, :, c], stds
+            packed = by_quantile(quantiles[:, :, c]).swapaxes(1, 2)  # so that no card need copy them
+            own = observed[c], fans[c], leaders[c], packed, stds
             yield Segment(key, channel, records.level, steps, times, *own, *shared)
 
     def _number(self, key: str, times: Times, spacings: Floats, targets: Times | None, horizon: int) -> Ints:

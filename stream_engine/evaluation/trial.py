@@ -79,8 +79,9 @@ class Scorer(Sink):
             if segment.spacing > 0:
                 self.spacings[segment.key] = segment.spacing
             card = self.cards[name]
-            asked = segment.quantiles[..., : len(card.levels)]
-            held = card.add(segment.steps, segment.observed, segment.fans, asked, segment.local_times)
+            held = card.add(
+                segment.steps, segment.observed, segment.fans, segment.quantiles, segment.local_times
+            )
             if segment.stds is not None:
                 self.risks[name].add(segment.steps, segment.observed, segment.quantiles, segment.stds)
             if trace := self.traces.get(name):
