@@ -139,3 +139,37 @@ def test_an_effect_that_has_ended_is_dropped():
     u = noise(1524, 1)
     informed, blind = errors(3 * u * (HOURS < 1150) + noise(1524, 2), u)
     assert informed < 1.03 * blind
+
+
+def holiday(days, closed=True, per_day=96):
+    """The last of `days` at a shop that sells 100 by day and 10 at night, and is shut on all of those."""
+    ticks = np.arange((days[-1] + 1) * per_day)
+    flag, hours = np.isin(ticks // per_day, days), ticks % per_day * 24 // per_day
+    values = 10 + 90 * ((hours >= 9) & (hours < 17) & ~(flag & closed)) + 3 * noise(len(ticks))
+    forecaster, times = Forecaster(horizon=per_day), TIMES[0] + ticks * np.timedelta64(86_400 // per_day, "s")
+    forecaster.learn(values[:-per_day], flag[:-per_day], times[:-per_day])
+    return forecaster.forecast(inputs=flag[-per_day:]), values[-per_day:]
+
+
+@pytest.mark.parametrize("closed", [True, False])
+@pytest.mark.parametrize(("days", "per_day"), [((30, 44), 96), ((50, 99), 24), ((14, 17), 288)])
+def test_one_holiday_shows_what_the_next_will_do(days, per_day, closed):
+    forecast, truth = holiday(days, closed, per_day)
+    assert np.abs(forecast.value - truth).mean() < 5  # the noise alone gives 2.4
+
+
+@pytest.mark.parametrize("days", [(3, 44), (22, 44)], ids=["forgotten", "only its evening is remembered"])
+def test_the_band_admits_what_an_unknown_holiday_may_do(days):
+    forecast, _ = holiday(days)
+    assert forecast.lower[48] < 12
+    assert forecast.value[48] == pytest.approx(100, abs=10)
+
+
+def test_a_band_with_no_width_on_the_floor_has_no_wild_tail():
+    power = 1000 * np.sin((HOURS % 24 - 6) / 12 * np.pi).clip(0).round(3)
+    for ticks in range(400, 424, 3):
+        forecaster = Forecaster(horizon=2, quantiles=(0.99,), moments=True)
+        forecaster.learn(power[:ticks], OUTDOORS[:ticks], TIMES[:ticks])
+        forecast = forecaster.forecast(inputs=OUTDOORS[ticks : ticks + 2])
+        np.testing.assert_allclose(forecast.quantiles[:, 0], power[ticks : ticks + 2], atol=20)
+        assert forecast.std.max() < 10
