@@ -6,7 +6,7 @@ tails and the variance are also scored on returns, beside RiskMetrics' EWMA and 
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -91,34 +91,21 @@ class RiskCard:
 
 
 @entry
-def _score(
-    kept: tuple[Records, Records, Floats, Floats, Singles],
-    asked: tuple[Ints, Floats, Records],
-    totals: tuple[Floats, Floats, Floats],
-    given: tuple[Ints, Floats, Floats, Floats],
-) -> None:
-    _score_rows(*kept, *asked, *totals, *given, np.empty(_CONSTANT_QLIKE + 1))
+def _score(kept: Any, asked: Any, totals: Any, given: Any) -> None:
+    _score_rows(kept, asked, totals, given, np.empty(_CONSTANT_QLIKE + 1))
 
 
 @kernel
 def _score_rows(
-    state: Records,
-    origins: Records,
-    open_quantiles: Floats,
-    open_stds: Floats,
-    earlier: Singles,
-    ahead: Ints,
-    sides: Floats,
-    tails: Records,
-    counts: Floats,
-    sums: Floats,
-    blocks: Floats,
-    steps: Ints,
-    observed: Floats,
-    quantiles: Floats,
-    stds: Floats,
+    kept: tuple[Records, Records, Floats, Floats, Singles],
+    asked: tuple[Ints, Floats, Records],
+    totals: tuple[Floats, Floats, Floats],
+    given: tuple[Ints, Floats, Floats, Floats],
     losses: Floats,
 ) -> None:
+    state, origins, open_quantiles, open_stds, earlier = kept
+    (ahead, sides, tails), (counts, sums, blocks) = asked, totals
+    steps, observed, quantiles, stds = given
     card = state[0]
     for row in range(len(steps)):
         step, target = steps[row], observed[row]
