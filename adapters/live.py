@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from stream_engine.engine.batch import Batch
 from stream_engine.engine.ports import Source
 from stream_engine.errors import StreamEngineError
+from stream_engine.runtime.waiting import Changes
 
 Item = TypeVar("Item")
 
@@ -26,7 +27,7 @@ class LiveSource(Source, Generic[Item]):
         self._backlog: deque[tuple[Item, int, int] | None] = deque()  # None where the link was lost
         self._bytes = 0
         self._failure: StreamEngineError | None = None
-        self._changed = asyncio.Event()
+        self._asked, self._changes = False, Changes()  # for a batch
 
     @abstractmethod
     def gather(self, items: Iterator[Item]) -> Batch:
@@ -40,17 +41,21 @@ class LiveSource(Source, Generic[Item]):
     def empty(self) -> bool:
         return not self._bytes
 
+    def fits(self, size: int) -> bool:
+        return self._bytes + size <= BACKLOG_BYTES
+
     def hold(self, item: Item, size: int, arrival: int) -> None:
         """`arrival` is in nanoseconds since 1970."""
         if not self.stopping:
             self.holding = True
             self._backlog.append((item, size, arrival))
             self._bytes += size + _OVERHEAD
-            self._changed.set()
+            self._changes.announce()
 
     def wake(self) -> None:
         """Ask for a batch, though nothing may be held."""
-        self._changed.set()
+        self._asked = True
+        self._changes.announce()
 
     def lost(self) -> None:
         """The link is down, after all that is now held."""
@@ -73,12 +78,12 @@ class LiveSource(Source, Generic[Item]):
         self.wake()
 
     async def batches(self) -> AsyncGenerator[Batch]:
-        while self._backlog or self._changed.is_set() or not self.stopping:
+        while self._backlog or self._asked or not self.stopping:
             # Even a long backlog lets the links' heartbeats through between two batches.
-            await (asyncio.sleep(0) if self._backlog else self._changed.wait())
-            self._changed.clear()
+            await (asyncio.sleep(0) if self._backlog or self._asked else self._changes.next())
+            self._asked = False
             batch = self.gather(self._take())
-            self.holding = not self.empty
+            self.holding = self._bytes > 0
             if self._backlog and (behind := self._backlog[0]):
                 batch.now = behind[2]  # a later time would close bars whose ticks are still held
             if self.dropped:

@@ -39,7 +39,7 @@ class Load:
         self._topic = source.encode()
         self._waiting: dict[int, deque[float]] = defaultdict(deque)
         self._seqs: dict[int, int] = defaultdict(int)
-        self._tail = b""
+        self._tail, self._buffer = b"", memoryview(bytearray(1 << 20))
         self._publisher, self._subscriber = self._connect(port), self._connect(port)
         wanted = f"{sink}/#".encode()
         self._subscriber.sendall(framed(0x82, b"\0\1" + len(wanted).to_bytes(2) + wanted + b"\0"))
@@ -86,9 +86,10 @@ class Load:
 
     def _receive(self, patience: float) -> None:
         for link in select.select([self._publisher, self._subscriber], [], [], patience)[0]:
-            data, now = link.recv(1 << 22), time.perf_counter()
+            size, now = link.recv_into(self._buffer), time.perf_counter()
             if link is self._subscriber:
-                data, self._tail = self._tail + data, (self._tail + data)[-40:]
+                data = self._tail + self._buffer[:size]
+                self._tail = data[-40:]
                 for key, seq in (map(int, found) for found in _RECORD.findall(data)):
                     for _ in range(seq - self._seqs[key]):
                         self.delays.append(now - self._waiting[key].popleft())

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from operator import length_hint
+from operator import attrgetter, length_hint
 
 from msgspec.structs import replace
 
@@ -27,6 +27,8 @@ _FEW_MESSAGES = 32
 _TICKS_PER_KEY, _ENOUGH_MESSAGES = 64, 4096
 _BACKLOG_BYTES = 1 << 18
 _MOST_KEYS = 10_000  # in a batch, where each costs about a kilobyte however few its ticks
+
+_payload = attrgetter("payload")
 
 
 class Decoder:
@@ -95,14 +97,14 @@ class Decoder:
                 break
         return self._taken()
 
-    def backlog(self, messages: Iterator[Message]) -> Batch:
-        """Like `batch`, and faster for many small messages. Their bytes bound it, and not their values."""
-        if not self._names:
-            return self.batch(messages)
-        part, size = [], 0
-        for message in islice(messages, self._room):
-            part.append(message)
-            if (size := size + len(message.payload)) > _BACKLOG_BYTES:
+    def backlog(self, groups: Iterator[list[Message]]) -> Batch:
+        """One batch of whole groups. It is fast for many small messages, whose number and bytes bound it."""
+        part: list[Message] = []
+        size = 0
+        for group in groups:
+            part += group
+            size += sum(map(len, map(_payload, group)))
+            if size > _BACKLOG_BYTES or not self._names or len(part) >= self._room:
                 break
         if len(part) > _FEW_MESSAGES and (batch := self._alike(part)):
             return batch
@@ -117,7 +119,10 @@ class Decoder:
             self._add(tick, message)
 
     def _taken(self) -> Batch:
-        ticks = [self._in_utc(run.ticks(), run.time_type, self._remarks) for run in self._runs]
+        ticks = list(map(Run.ticks, self._runs))
+        if self._wall_clock:
+            for run, own in zip(self._runs, ticks, strict=True):
+                self._in_utc(own, run.time_type, self._remarks)
         batch = self._finished(Batch(ticks, self._remarks))
         self._start_batch()
         return batch

@@ -6,9 +6,11 @@ acknowledge on receipt, hide the DUP flag, and take a refusal for a confirmation
 """
 
 import asyncio
+import struct
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from io import BytesIO
 from typing import Any
 
@@ -20,11 +22,14 @@ from paho.mqtt.client import MQTTv5
 from stream_engine.engine.limits import MAX_MESSAGE_BYTES
 
 PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP, PINGRESP = 0x30, 0x40, 0x50, 0x62, 0x70, 0xD0
+_RECEIPTS = PUBACK, PUBREC, PUBCOMP
 FAILURE = 0x80  # the lowest reason code that is one
 
 _LONGEST = 2 * MAX_MESSAGE_BYTES  # the rest of a longer packet is never held
 
 _READ_BYTES = 1 << 16
+
+_receipt = struct.Struct(">BBH").pack  # the first byte, a length of 2, and the packet id
 
 
 class Delivery(Struct, gc=False):
@@ -45,18 +50,21 @@ class Framer:
         self._rest = b""
         self._skip = 0
 
-    def feed(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+    def feed(self, data: bytes) -> list[tuple[int, bytes]]:
         """The first byte and the body of each packet that `data` completes."""
-        data, start = self._rest + data, self._skip
-        while start + 2 <= len(data):
-            length, body = data[start + 1], start + 2
+        data, start, packets = self._rest + data, self._skip, []
+        size = len(data)
+        while (body := start + 2) <= size:
+            kept = length = data[start + 1]
             if length > 127:
                 length, body = _varint(data, start + 1)
-            if (end := body + min(length, _LONGEST)) > len(data):
+                kept = min(length, _LONGEST)
+            if (end := body + kept) > size:
                 break
-            yield data[start], data[body:end]
+            packets.append((data[start], data[body:end]))
             start = body + length
-        self._rest, self._skip = data[start:], max(0, start - len(data))
+        self._rest, self._skip = data[start:], start - size if start > size else 0
+        return packets
 
 
 def delivery(first: int, body: bytes, properties: bool) -> Delivery:
@@ -75,21 +83,26 @@ def publish_packet(
     topic: bytes, payload: bytes, packet: int, qos: int, properties: bool, retain: bool = False
 ) -> bytes:
     identifier = packet.to_bytes(2) if qos else b""
-    body = b"".join((len(topic).to_bytes(2), topic, identifier, b"\0" * properties, payload))
-    return framed(PUBLISH | qos << 1 | retain, body)
+    head = _head(PUBLISH | qos << 1 | retain, 2 + len(topic) + len(identifier) + properties + len(payload))
+    return b"".join((head, len(topic).to_bytes(2), topic, identifier, b"\0" * properties, payload))
 
 
-def receipt(first: int, packet: int) -> bytes:
-    return (first << 24 | 2 << 16 | packet).to_bytes(4)
+def receipts_for(deliveries: Iterable[Delivery]) -> list[bytes]:
+    """Of those at QoS 1 or 2."""
+    return [_receipt(PUBACK if one.qos == 1 else PUBREC, 2, one.packet) for one in deliveries]
 
 
 def framed(first: int, body: bytes) -> bytes:
-    head, length = [first], len(body)
+    return _head(first, len(body)) + body
+
+
+@lru_cache(maxsize=4096)
+def _head(first: int, length: int) -> bytes:
+    head = [first]
     while length > 127:
         head.append(length & 127 | 128)
         length >>= 7
-    head.append(length)
-    return bytes(head) + body
+    return bytes([*head, length])
 
 
 def _varint(data: bytes, start: int) -> tuple[int, int]:
@@ -178,7 +191,7 @@ class Link:
     def send(self, data: bytes) -> None:
         if data and self.up:
             self._paho._packet_queue(PUBLISH, data, mid=0, qos=1)
-            if self.up and self.busy:
+            if self.busy and self.up:
                 asyncio.get_running_loop().add_writer(self._paho.socket().fileno(), self._write)
 
     def send_counted(self, packets: list[bytes]) -> None:
@@ -213,7 +226,16 @@ class Link:
             data = b""
         try:
             for first, body in self._framer.feed(data):
-                self._handle(first, body)
+                if first & 0xF0 == PUBLISH:
+                    self.deliveries.append(delivery(first, body, self.mqtt5))
+                elif first in _RECEIPTS:
+                    packet, reason = body[0] << 8 | body[1], body[2] if len(body) > 2 else 0
+                    if first == PUBREC and reason < FAILURE:
+                        self.send(_receipt(PUBREL, 2, packet))
+                    else:
+                        self.confirmations.append((packet, reason))
+                else:
+                    self._handle(first, body)
         except (ValueError, LookupError):  # malformed
             data = b""
         if not data:
@@ -221,19 +243,10 @@ class Link:
         self._notify(self)
 
     def _handle(self, first: int, body: bytes) -> None:
-        if first & 0xF0 == PUBLISH:
-            self.deliveries.append(delivery(first, body, self.mqtt5))
-        elif first in (PUBACK, PUBREC, PUBCOMP):
-            packet, reason = body[0] << 8 | body[1], body[2] if len(body) > 2 else 0
-            if first == PUBREC and reason < FAILURE:
-                self.send(receipt(PUBREL, packet))
-            else:
-                self.confirmations.append((packet, reason))
-        else:
-            if first == PINGRESP and self._pings:
-                self.settled = self._pings.popleft()
-                self._flush()
-            self._pass_on(framed(first, body))
+        if first == PINGRESP and self._pings:
+            self.settled = self._pings.popleft()
+            self._flush()
+        self._pass_on(framed(first, body))
 
     def _pass_on(self, packet: bytes) -> None:
         self._other = BytesIO(packet)

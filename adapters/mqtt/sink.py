@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import cycle, islice
+from typing import NamedTuple
 
 from stream_engine.engine.alerts.events import Event
 from stream_engine.engine.ports import Sink, Writing
@@ -46,6 +47,25 @@ _BY_REASON_CODE = {
 Publication = tuple[str, bytes]  # a key and its record, or a `Topic` and its payload
 
 
+class _Limits(NamedTuple):
+    """What one link's broker takes."""
+
+    qos: int
+    window: int
+    largest: float  # packet
+    retains: bool
+
+    @classmethod
+    def of(cls, link: Link, qos: int) -> "_Limits":
+        qos = min(qos, getattr(link.limits, "MaximumQoS", 2))
+        return cls(
+            qos,
+            min(WINDOWS[qos], getattr(link.limits, "ReceiveMaximum", 65535) if qos else 65535),
+            getattr(link.limits, "MaximumPacketSize", math.inf),
+            bool(getattr(link.limits, "RetainAvailable", True)),
+        )
+
+
 class MqttSink(MqttPort, Sink):
     """The sink for an `mqtt://` address.
 
@@ -77,7 +97,7 @@ class MqttSink(MqttPort, Sink):
         self._dots = True  # are sent as they are
         self._trying_without_dots = False
         self._refusals = Refusals(str(self._address))
-        self._done, self._changes = asyncio.Event(), Changes()
+        self._done, self._changes = True, Changes()
         self._devices = _devices(self._address, writing)
         options = self._address.options
         self._retain = bool(self._devices) if options.retain is None else options.retain
@@ -124,10 +144,12 @@ class MqttSink(MqttPort, Sink):
     async def _publish(self, publications: Sequence[Publication]) -> None:
         self._waiting += publications
         self._written += len(publications)
-        self._done.clear()
+        self._done = False
         self._notice(self._connection.link)
         try:
-            await self._delivered()
+            await self._changes.until(lambda: self._done or self.stopping)
+            if not self._done:
+                await self._wind_down()
         finally:
             self.remarks = self._refusals.take()
 
@@ -135,42 +157,44 @@ class MqttSink(MqttPort, Sink):
         records = list(self._encoder.keyed_texts(batch))
         return [*records, *self._devices.of_records(batch, self.alerts)] if self._devices else records
 
-    async def _delivered(self) -> None:
-        await self._changes.until(lambda: self._done.is_set() or self.stopping)
+    async def _wind_down(self) -> None:
+        """A run that is stopping waits only while the broker answers."""
         stalled = 0.0
-        while not self._done.is_set():
+        while not self._done:
             left = len(self._waiting) + len(self._sent)
             try:
                 async with asyncio.timeout(_POLL_SECONDS):
-                    await self._done.wait()
+                    await self._changes.until(lambda: self._done)
             except TimeoutError:
                 stuck = left == len(self._waiting) + len(self._sent)
                 if (stalled := stalled + _POLL_SECONDS if stuck else 0.0) >= PATIENCE:
                     raise StreamEngineError(f"Stopped while {self._address} was not answering.") from None
 
     def _notice(self, link: Link) -> None:
-        if link.up and link is not self._link:
+        if link is not self._link and link.up:
             self._link, self._settled, self._forgotten = link, 0, True
+            self._limits = _Limits.of(link, self._address.options.qos)
             for topic in (self._devices.birth, str(self._devices.availability)) if self._devices else ():
                 link.subscribe(topic, 0)
         if link is not self._link:
             return
         if self._devices:
             self._listen(link, self._devices)
-        self._take_confirmations(link)
-        while link.up and not link.busy and self._send(link):
+        if link.confirmations or link.settled > self._settled:
+            self._take_confirmations(link)
+        while self._waiting and link.up and not link.busy and self._send(link):
             pass
-        if not link.up:
+        self.connected = link.up
+        if not self.connected:
             self._link = None
             self._take_back()
-        self.connected = link.up
         if not (self._waiting or self._sent):
-            if self._devices and self._available and self._forgotten and link.up:
+            if self._devices and self._available and self._forgotten and self.connected:
                 self._forgotten = False
                 self._waiting += self._devices.everything()
                 self._notice(link)
             else:
-                self._done.set()
+                self._done = True
                 self._changes.announce()
 
     def _listen(self, link: Link, devices: Devices) -> None:
@@ -198,14 +222,11 @@ class MqttSink(MqttPort, Sink):
 
     def _send(self, link: Link) -> bool:
         """As many as there is room for. False if that is none."""
-        qos = min(self._address.options.qos, getattr(link.limits, "MaximumQoS", 2))
-        window = min(
-            self._window, WINDOWS[qos], getattr(link.limits, "ReceiveMaximum", 65535) if qos else 65535
-        )
-        largest = getattr(link.limits, "MaximumPacketSize", math.inf)
+        qos, window, largest, retains = self._limits
+        window, dots = min(window, self._window), self._dots and not self._trying_without_dots
+        if window - len(self._sent) < min(len(self._waiting), window // 2):
+            return False  # confirmations trickle in, and a write for each would cost more than its record
         ready, now, prefix = [], time.monotonic(), self._address.topic
-        dots = self._dots and not self._trying_without_dots
-        retains = bool(getattr(link.limits, "RetainAvailable", True))
         while self._waiting and len(self._sent) < window:
             key, text = publication = self._waiting.popleft()
             if key in self._bans:

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+import uvloop
+
 from ..runtime.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -21,7 +23,7 @@ _PINGS_PER_TIMEOUT = 4
 
 def run_until_stopped(pipeline: Pipeline, time_limit: float | None = None) -> None:
     """The first signal stops it cleanly, and the second at once."""
-    asyncio.run(_supervise(pipeline, time_limit))
+    uvloop.run(_supervise(pipeline, time_limit))  # a turn of its loop costs a fraction of one of asyncio's
 
 
 async def _supervise(pipeline: Pipeline, time_limit: float | None) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ Positions = NDArray[np.intp]
 # datetime64[ns] in UTC, NaT where there is no time; or float64, if the clock is a plain number.
 Times = NDArray[Any]
 NO_TIME = np.iinfo(np.int64).min  # NaT, as an integer
+
+_positions = attrgetter("positions")
 
 
 class Ticks(Struct, frozen=True):
@@ -105,7 +108,7 @@ class Batch(Struct):
 
     @property
     def count(self) -> int:
-        return sum(len(ticks.positions) for ticks in self.ticks)
+        return sum(map(len, map(_positions, self.ticks)))
 
 
 def plain(batch: Batch) -> bool:

@@ -129,12 +129,12 @@ class Engine:
         self.take_events()
 
     def _learn(self, updates: list[tuple[KeyModel, Update]]) -> list[Records]:
-        watched = [model.alerts for model, _ in updates if model.alerts]
-        for alerts in watched:
-            alerts.muted = self._muted
-        skims = self.skims or self._muted
+        skims, watched = self.skims or self._muted, []
         for model, _ in updates:
             model.skims = skims
+            if alerts := model.alerts:
+                alerts.muted = self._muted
+                watched.append(alerts)
         records = learn_all(updates)
         if skims:
             self.skimmed += sum(len(update.steps.values) for _, update in updates) - count(records)

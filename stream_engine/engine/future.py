@@ -150,7 +150,7 @@ class FutureInputs:
                     "nothing to forecast: see --value and --ignore.",
                 )
             if self._undated:
-                yield update._replace(foresee=partial(foresee_rows, update.inputs, self._undated))
+                yield replace(update, foresee=partial(foresee_rows, update.inputs, self._undated))
             elif tables:
                 yield from _informed(update, tables, series.bars.rule if series.bars else None, batch)
             else:
@@ -230,7 +230,7 @@ def _informed(
     rows = np.flatnonzero(ahead)
     foresee = partial(foresee_tables, update.inputs, tables, bars)
     for start, stop in pairwise(np.unique([0, *rows, *rows + 1, len(times)]).tolist()):
-        yield update._replace(steps=steps).cut(start, stop, foresee if ahead[start] else None)
+        yield replace(update, steps=steps).cut(start, stop, foresee if ahead[start] else None)
 
 
 def _lags(ends: Floats, last_seen: Any, bars: BarRule | None) -> Floats:

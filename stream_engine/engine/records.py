@@ -1,6 +1,7 @@
 """What the engine hands to sinks: records in columns, grouped by key."""
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -65,10 +66,11 @@ class Records(Struct, frozen=True):
 
 
 _ARRAYS = ("times", "steps", "observed", "last_seen", "filled")
+_times = attrgetter("times")
 
 
 def count(batch: Iterable[Records]) -> int:
-    return sum(len(records.times) for records in batch)
+    return sum(map(len, map(_times, batch)))
 
 
 def newest(records: Records, position: int) -> Records:

@@ -82,7 +82,7 @@ class Intake:
             self._down, batch.up = False, True
         if not self._source.recorded:
             batch.source = self._number
-        stopwatch = self._stopwatch if self._source.listens else None
+        stopwatch = self._stopwatch if self._stopwatch and self._source.listens else None
         if stopwatch:
             batch.uptime = stopwatch.read(self._source.connected and not batch.down)
         spared, self._spared = self._spared, None
@@ -186,7 +186,8 @@ class MemoryQueue:
 
     async def wait(self) -> bool:
         """Until there are entries to `get`. False if there will be none."""
-        await self.changes.until(lambda: self._entries or self._closed)
+        while not (self._entries or self._closed):
+            await self.changes.next()
         return bool(self._entries)
 
     async def get(self, reader: Worker) -> list[Entry]:

@@ -6,8 +6,8 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..engine.plan import Recipe
@@ -27,13 +27,18 @@ log = logging.getLogger(__name__)
 RETRY = 1.0  # seconds between attempts on a disk that refuses
 _GROUP_BYTES = 4 << 20  # this much is committed at once, whatever the interval
 _SMALL_BYTES = 4 << 10  # a larger commit fills the database's pages well enough
+_ACKNOWLEDGED_AT_ONCE = 32  # batches
 _READ_BYTES = 1 << 17  # of journal at once; decoded, they take twenty times as much
 
 
-class _Held(NamedTuple):
-    source: Source
+class _Journalled(Struct, gc=False):
     entry: Entry
     logged: Logged
+    size: int  # of its frame
+
+
+class _Held(_Journalled):
+    source: Source
     framed: bytes
 
 
@@ -109,7 +114,7 @@ class Journal:
         batch, origin = entry.batch, self.numbers[source]
         logged = Logged.of(batch, self._head.lineage, entry.index, time.time(), origin, batch.cursor)
         framed, self.last = logged.framed(), entry.index
-        self._held.append(_Held(source, entry, logged, framed))
+        self._held.append(_Held(entry, logged, len(framed), source, framed))
         self._uncommitted_bytes += len(framed)
         self._waiting_bytes += len(framed)
         if self._scratch and self._safe == entry.index - 1:
@@ -126,32 +131,33 @@ class Journal:
 
     async def wait(self) -> bool:
         head = self._head
-        await self.changes.until(
-            lambda: head.through < self._safe or (self._closed and self._committed == self.last)
-        )
+        while head.through >= self._safe and not (self._closed and self._committed == self.last):
+            await self.changes.next()
         return head.through < self.last
 
     async def get(self, reader: Worker) -> list[Entry]:
         head, stored = self._head, self._stored
+        found: Sequence[_Journalled]
         if head.through < stored:
             found = await reader.run(self._read_back, head.through, stored)
         else:
-            held = self._held[head.through - stored : self._safe - stored]
-            found = [(entry, logged, len(framed)) for _, entry, logged, framed in held]
-        for _, logged, size in found:
-            head.advance(logged)
-            self._waiting_bytes -= size
-            self.replay_bytes += size
+            found = self._held[head.through - stored : self._safe - stored]
+        entries = []
+        for read in found:
+            head.advance(read.logged)
+            self._waiting_bytes -= read.size
+            self.replay_bytes += read.size
+            entries.append(read.entry)
         self.changes.announce()
-        return [entry for entry, _, _ in found]
+        return entries
 
     @property
     def oldest(self) -> float | None:
         if (place := self._head.through - self._stored) < 0:
             return self._stats.waiting_since  # it is on the disk, and no older than the one before it
-        return next((held.entry.taken for held in self._held[place : place + 1]), None)
+        return self._held[place].entry.taken if place < len(self._held) else None
 
-    def _read_back(self, after: int, last: int) -> list[tuple[Entry, Logged, int]]:
+    def _read_back(self, after: int, last: int) -> list[_Journalled]:
         """Many at once, so that they can be merged, but not those of two runs, whose settings may differ."""
         directory, found, total = self.directory, [], 0
         last, epoch = directory.last if after < directory.last else last, time.monotonic() - time.time()
@@ -160,7 +166,7 @@ class Journal:
             published = logged.index <= directory.published
             notified = tuple(sink for sink, index in self._notified.items() if logged.index <= index)
             entry = Entry(logged.index, logged.batch(), logged.count, taken, published, notified)
-            found.append((entry, logged, size))
+            found.append(_Journalled(entry, logged, size))
             if logged.index == last or (total := total + size) > _READ_BYTES:
                 break
         return found
@@ -237,10 +243,18 @@ class Journal:
             self._uncommitted_bytes -= size
             self._committed, self._safe = last, max(self._safe, last)
             self._mend_scratch()
-            for held in group:
-                await held.source.acknowledge(held.entry.batch)
+            await self._acknowledge(group)
             self._pace.end()
         return done
+
+    async def _acknowledge(self, group: list[_Held]) -> None:
+        """Empties it. A second's worth of lone ticks takes milliseconds, for which new ones must not wait."""
+        group.reverse()
+        while group:
+            held = group.pop()
+            await held.source.acknowledge(held.entry.batch)
+            if group and not len(group) % _ACKNOWLEDGED_AT_ONCE:
+                await asyncio.sleep(0)
 
     def _mend_scratch(self) -> None:
         """After a write to it failed, the batches that came during the commit are missing from it."""

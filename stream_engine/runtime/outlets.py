@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 
 from ..engine.alerts.events import Event
 from ..engine.ports import Sink
@@ -21,6 +22,8 @@ _MOST_EVENTS = 10_000  # that wait for one sink, which then holds the run back
 STUCK_AFTER = 2.0  # seconds of one write, after which alerts no longer wait for its sink
 _BYTES_AROUND = 2000  # of the objects that hold one key's records, or an event
 
+_full, _delivered = attrgetter("full"), attrgetter("delivered")
+
 
 class Outlet:
     """One sink's queue, which delivers every record."""
@@ -30,6 +33,7 @@ class Outlet:
         self.delivered = 0  # the index of the last entry whose records the sink has confirmed
         self.state = "open"  # or "left", if its reader has seen enough, or "failed"
         self.busy = asyncio.Lock()
+        self.added = Changes()  # wakes its writer, and no other
         self.stuck = False  # in a write that alerts must not wait for, so its queue may grow
         self._parts: deque[tuple[list[Records], list[Event], int]] = deque()
         self._bytes = 0  # of the parts that were added while it was stuck, or since
@@ -47,6 +51,7 @@ class Outlet:
         elif self.stuck or self._bytes:
             self._bytes += _size(records, events)
         self._parts.append((records, events, through))
+        self.added.announce()
 
     def take(self) -> tuple[list[Records], list[Event], int]:
         records, events, through = self._parts.popleft()
@@ -83,9 +88,11 @@ class LatestOutlet(Outlet):
         return len(self._events) >= _MOST_EVENTS
 
     def add(self, records: list[Records], events: list[Event], through: int) -> None:
-        self._latest.update((one.key, one) for one in records)
+        for one in records:
+            self._latest[one.key] = one
         self._events += events
         self._through = through
+        self.added.announce()
 
     def take(self) -> tuple[list[Records], list[Event], int]:
         events, self._events = self._events, []
@@ -169,6 +176,7 @@ class Outlets:
         self._changes = Changes()
         self._undelivered: deque[tuple[int, int, float]] = deque()  # entries' index, ticks and `taken`
         self._closed = False
+        self._ended = False  # for some sink, which has left or failed
         # The keys that have had a record, for as long as `recall` is still to come.
         self.fresh: set[str] | None = None
         if stats.recovering and any(sink.recalls for sink in sinks):
@@ -177,25 +185,27 @@ class Outlets:
     @property
     def delivered(self) -> int:
         """The index of the last entry whose records every output has confirmed."""
-        return min((outlet.delivered for outlet in self._outputs), default=self.sent)
+        return min(map(_delivered, self._outputs), default=self.sent)
 
     @property
     def broken(self) -> bool:
         """Whether `delivered` has stopped for good."""
-        return any(outlet.state != "open" for outlet in self._outputs)
+        return self._ended and any(outlet.state != "open" for outlet in self._outputs)
 
     async def send(self, records: list[Records], finished: Sequence[Entry], events: list[Event]) -> None:
         """These are the last records of the `finished` entries."""
-        await self._changes.until(lambda: not any(outlet.full for outlet in self._all))
+        while any(map(_full, self._all)):
+            await self._changes.next()
         if self.fresh is not None:
             self.fresh.update(one.key for one in records)
         for entry in finished:
             self.sent = entry.index
-            if entry.ticks and self._outputs and not entry.published:
+            if self._stats.on_latency and entry.ticks and self._outputs and not entry.published:
                 self._undelivered.append((entry.index, entry.ticks, entry.taken))
         for outlet in self._all:
             outlet.add(records, events and self._routed(outlet.sink, events, finished[0]), self.sent)
-        self._note_latencies()
+        if self._undelivered:
+            self._note_latencies()
         self._changes.announce()
 
     def _routed(self, sink: Sink, events: list[Event], entry: Entry) -> list[Event]:
@@ -206,10 +216,9 @@ class Outlets:
     async def recall(self, records: list[Records]) -> None:
         """Records of an earlier run, for the sinks that want them. Returns once watchers have them."""
         outlets = [outlet for outlet in self._all if outlet.sink.recalls]
-        await self._changes.until(lambda: not any(outlet.full for outlet in outlets))
+        await self._changes.until(lambda: not any(map(_full, outlets)))
         for outlet in outlets:
             outlet.add(records, [], self.sent)
-        self._changes.announce()
         await self._changes.until(lambda: not any(len(outlet) for outlet in outlets if outlet.sink.watcher))
 
     async def drain(self) -> None:
@@ -238,8 +247,8 @@ class Outlets:
         """There will be no more `send`."""
         for outlet in self._all:
             outlet.close(self.sent)
+            outlet.added.announce()
         self._closed = True
-        self._changes.announce()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as writers:
@@ -249,10 +258,10 @@ class Outlets:
     async def _serve(self, outlet: Outlet) -> None:
         failure, lost = None, 0
         what = "events" if isinstance(outlet, EventOutlet) else "records"
-        while True:
-            await self._changes.until(lambda: len(outlet) or self._closed)
-            if not len(outlet):
-                break
+        while (waiting := len(outlet)) or not self._closed:
+            if not waiting:
+                await outlet.added.next()
+                continue
             records, events, through = outlet.take()
             self._changes.announce()
             if outlet.state == "open":
@@ -281,7 +290,7 @@ class Outlets:
                 self.written[sink] += count(records)
         except BrokenPipeError:
             # A reader such as `head` has seen enough. That ends the run only if nobody else listens.
-            outlet.state = "left"
+            outlet.state, self._ended = "left", True
             others = [other for other in self._outputs if other is not outlet]
             if all(isinstance(other, EventOutlet) for other in others):
                 self._stop()
@@ -289,7 +298,7 @@ class Outlets:
                 self._outputs = others
             return None
         except StreamEngineError as failure:
-            outlet.state = "failed"
+            outlet.state, self._ended = "failed", True
             self._stop()
             return failure
         finally:
@@ -302,7 +311,8 @@ class Outlets:
             self._stats.writing_since.pop(sink.label, None)
             self._changes.announce()
         outlet.delivered = through
-        self._note_latencies()
+        if self._undelivered:
+            self._note_latencies()
         if self._stats.waiting > len(records) > 0:
             await outlet.rest(time.monotonic() - began)
         return None
@@ -313,6 +323,6 @@ class Outlets:
 
     def _note_latencies(self) -> None:
         now, delivered = time.monotonic(), self.delivered
-        while self._undelivered and self._undelivered[0][0] <= delivered:
+        while self._stats.on_latency and self._undelivered and self._undelivered[0][0] <= delivered:
             _, ticks, taken = self._undelivered.popleft()
             self._stats.on_latency(now - taken, ticks)

@@ -164,8 +164,9 @@ class Pipeline:
     async def _take(self, source: Source, batch: Batch) -> None:
         """Wait for a place if the source can. If it cannot and there is none, the ticks are lost."""
         queue, stats = self._queue, self._stats
-        if patient := source.can_wait:
-            await queue.changes.until(lambda: queue.has_space(source.lead))
+        patient = source.can_wait
+        while patient and not queue.has_space(source.lead):
+            await queue.changes.next()
         if patient or queue.can_spill():
             self._overflowing.discard(source)
         else:
@@ -175,8 +176,9 @@ class Pipeline:
             batch.ticks, batch.now, batch.down = [], None, source not in self._overflowing
             batch.uptime = None
             self._overflowing.add(source)
-        stats.add(batch.remarks)
-        batch.remarks = Remarks()
+        if batch.remarks.faults or batch.remarks.notes:
+            stats.add(batch.remarks)
+            batch.remarks = Remarks()
         if source in self._overflowing and not batch.down:
             return
         entry = Entry(queue.last + 1, batch, batch.count, time.monotonic())
@@ -225,7 +227,7 @@ class Pipeline:
             return False
         try:
             entries = await queue.get(self._worker)
-            for group in groups(entries, self._horizon, self._merges):
+            for group in groups(entries, self._horizon, self._merges) if len(entries) > 1 else [entries]:
                 await self._forecast(group)
         except UsageError:  # the settings do not fit these ticks, so the next run's must replace them
             if journal:
@@ -234,17 +236,18 @@ class Pipeline:
                 await journal.refuse()
             raise
         self._stats.waiting_since = queue.oldest
-        if journal:
+        if journal and journal.warm_start.has_loaded:
             self._stats.add(journal.warm_start.compare(entry.batch for entry in entries))
         return True
 
     async def _forecast(self, group: Sequence[Entry]) -> None:
         stats, fresh = self._stats, not group[0].published
         stats.waiting_since = group[0].taken
-        engine, parts = self._engine, self._parts(group)
+        engine, batches = self._engine, [entry.batch for entry in group]
+        parts = self._parts(group, batches)
         engine.skims, engine.skimmed = not (fresh and self._outlets.want_all), 0
         # Waking the worker costs more than a lone tick does. A recording may have to wait for its disk.
-        if len(group) <= _FEW_BATCHES and not self._recorder and all(engine.is_brief(e.batch) for e in group):
+        if len(group) <= _FEW_BATCHES and not self._recorder and all(map(engine.is_brief, batches)):
             records, ahead = next(parts, []), next(parts, None)
         else:
             records, ahead = await self._worker.run(self._advance, parts, None)
@@ -264,15 +267,16 @@ class Pipeline:
         events = self._engine.take_events()
         await self._outlets.send(records, group, events if fresh else [])
 
-    def _parts(self, group: Sequence[Entry]) -> Iterator[list[Records]]:
+    def _parts(self, group: Sequence[Entry], batches: list[Batch]) -> Iterator[list[Records]]:
         """The group's records, in lists of bounded size."""
         if self._recorder:
             for entry in group:
                 self._recorder.write(entry.batch, entry.index, entry.taken)
-        batches = [entry.batch for entry in group]
-        for batch in [merge(batches)] if self._merges else batches:
+        for batch in [merge(batches)] if self._merges and len(batches) > 1 else batches:
             batch.remarks = batches[0].remarks
-            yield from (records for records in self._engine.process(batch) if not group[0].published)
+            for records in self._engine.process(batch):
+                if not group[0].published:
+                    yield records
 
     def _advance(
         self, parts: Iterator[list[Records]], ahead: list[Records] | None

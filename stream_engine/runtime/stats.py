@@ -27,7 +27,7 @@ class RunStats:
         self.writing_since: dict[str, float] = {}  # by label, the sinks that are in the middle of a write
         self.state_error: str | None = None  # why the state cannot be written just now
         # Called with the seconds from a batch being taken in to its delivery, and its number of ticks.
-        self.on_latency: Callable[[float, int], None] = lambda seconds, ticks: None
+        self.on_latency: Callable[[float, int], None] | None = None
         self.faults: Counter[str] = Counter()
         self.progress: float | None = None
         self._now = now

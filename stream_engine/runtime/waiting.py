@@ -1,7 +1,7 @@
 """Lets tasks on one event loop wait for one another, and for blocking work on a thread."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
@@ -13,15 +13,22 @@ class Changes:
     """A condition variable with no lock, which one event loop does not need."""
 
     def __init__(self) -> None:
-        self._event = asyncio.Event()
+        self._waiting: list[asyncio.Future[None]] = []
 
     def announce(self) -> None:
-        self._event.set()
+        while self._waiting:
+            if not (waiter := self._waiting.pop(0)).cancelled():
+                waiter.set_result(None)
+
+    def next(self) -> Awaitable[None]:
+        """The next announcement. A loop over this costs a tick less than `until` does."""
+        waiter: asyncio.Future[None] = asyncio.Future()
+        self._waiting.append(waiter)
+        return waiter
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            self._event.clear()
-            await self._event.wait()
+            await self.next()
 
 
 class Worker:

@@ -111,6 +111,11 @@ class WarmStart:
             self._loaded[key] = summarise(data).channels
         return data
 
+    @property
+    def has_loaded(self) -> bool:
+        """Whether `compare` may have anything to say."""
+        return bool(self._unknown or self._loaded)
+
     def compare(self, batches: Iterable[Batch]) -> Remarks:
         """Call it after these have been processed."""
         remarks = Remarks()

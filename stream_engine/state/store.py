@@ -269,9 +269,10 @@ class Scratch:
         if not self._offset:
             data = frame(committed.to_bytes(8, "little")) + data
         start, self._offset = self._offset, self._offset + len(data)
-        with suppress(OSError):
+        try:
             return os.pwrite(self._files[0], data, start) == len(data)
-        return False
+        except OSError:
+            return False
 
 
 class Tail:

@@ -152,7 +152,7 @@ def test_the_short_cut_for_like_messages_changes_nothing(usual, changes, options
     assert quick == summarise([Decoder(Reading(**options)).batch(iter(messages))])
     quick, plain = (Decoder(Reading(**options), remembers=True) for _ in range(2))
     for part in (messages[:1], messages, messages[:39]):
-        assert summarise([quick.backlog(iter(part))]) == summarise([plain.batch(iter(part))])
+        assert summarise([quick.backlog(iter([part]))]) == summarise([plain.batch(iter(part))])
 
 
 json_values = st.recursive(

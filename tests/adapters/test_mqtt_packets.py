@@ -9,8 +9,8 @@ import pytest
 from amqtt.mqtt.publish import PublishPacket
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stream_engine.adapters.mqtt.in_flight import InFlight
 from stream_engine.adapters.mqtt.link import Delivery, Framer, delivery, framed, publish_packet
-from stream_engine.adapters.mqtt.source import InFlight
 
 messages = st.tuples(
     st.text("a/é", min_size=1), st.sampled_from([0, 1, 120, 200, 17_000]), st.integers(1, 65535)
@@ -49,9 +49,9 @@ class Receiver:
 
     def repeats(self, payload, *packets, again=False):
         deliveries = [Delivery(b"a", payload, packet, 1, again, False) for packet in packets]
-        found = [self.in_flight.is_repeat(self.link, one, int(self.seconds * 1e9)) for one in deliveries]
+        found = self.in_flight.repeats(self.link, deliveries, int(self.seconds * 1e9))
         self.settle(0)
-        return found
+        return [place in found for place in range(len(packets))]
 
     def settle(self, count):
         self.link.settled += count
@@ -95,6 +95,26 @@ def test_on_one_link_only_a_long_wait_for_an_acknowledgement_makes_a_repeat():
     receiver.settle(1)
     receiver.seconds += 30
     assert receiver.repeats(TIMED, 9) == [False]
+
+
+def test_a_run_that_is_settled_in_part_keeps_the_rest_over_a_restart():
+    receiver = Receiver()
+    receiver.repeats(BARE, 1, 2, 3)
+    receiver.repeats(BARE, 4, 5)
+    assert len(receiver.cursor) == 2
+    receiver.settle(4)
+    receiver.restart()
+    assert receiver.repeats(BARE, 3, 4, 5, again=True) == [False, False, True]
+
+
+def test_part_of_a_run_that_came_again_is_not_known_twice():
+    receiver = Receiver()
+    receiver.repeats(TIMED, 1, 2, 3)
+    receiver.restart()
+    assert receiver.repeats(TIMED, 7, 8) == [True, True]
+    receiver.settle(2)
+    receiver.restart()
+    assert receiver.repeats(TIMED, 7, 8) == [True, False]
 
 
 def test_what_never_comes_again_leaves_the_cursor():

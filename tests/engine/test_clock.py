@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from support.events import nanoseconds, series, table
 from support.streams import engine_for
 
@@ -23,7 +24,8 @@ def advanced(clock, times):
         parts.append(clock.advance(times))
         times = times[len(parts[-1].steps) :]
     gaps = [np.zeros(len(part.steps), int) if part.gaps is None else part.gaps for part in parts]
-    return parts[-1]._replace(
+    return replace(
+        parts[-1],
         gaps=np.concatenate(gaps),
         steps=np.concatenate([part.steps for part in parts]),
         late=sum(part.late for part in parts),

@@ -1,16 +1,17 @@
 """The half of a key that learns: steps in, records out."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import count, pairwise
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from msgspec.structs import force_setattr
+from msgspec import Struct
+from msgspec.structs import astuple, force_setattr, replace
 
 from ...models import storage
 from ...models.explanation import Explanation
@@ -39,7 +40,7 @@ Result = TypeVar("Result")
 Foresee = Callable[[Any, Records], None]  # amends a lone record, given the learner that has just made it
 
 
-class Update(NamedTuple):
+class Update(Struct, frozen=True, gc=False):
     """Consecutive steps of one key, as the arguments of `KeyModel.learn`."""
 
     steps: Steps
@@ -50,7 +51,8 @@ class Update(NamedTuple):
     foresee: Foresee | None = None
 
     def cut(self, start: int, stop: int, foresee: Foresee | None) -> "Update":
-        return self._replace(
+        return replace(
+            self,
             steps=self.steps.cut(start, stop),
             first_seq=self.first_seq + start,
             revision=None if start else self.revision,
@@ -200,7 +202,8 @@ class KeyModel:
     def explain(self) -> Explanation:
         with self._naming:
             explanation = self.learner.explain(self._columns() or None)
-            return replace(explanation, channels=explanation.channels[: len(self.channels) or None])
+            channels = explanation.channels[: len(self.channels) or None]
+            return dataclasses.replace(explanation, channels=channels)
 
     def _columns(self) -> Names:
         return self.channels + ("",) * self.spare + self.inputs
@@ -253,9 +256,9 @@ class KeyModel:
             channels,
             observed,
             forecast,
-            last_seen=times if last_seen is None else last_seen,
-            filled=np.zeros(len(times), bool) if filled is None else filled,
-            target_times=steps.targets if steps.scheduled is None else _target_times(steps, forecast),
+            times if last_seen is None else last_seen,
+            np.zeros(len(times), bool) if filled is None else filled,
+            steps.targets if steps.scheduled is None else _target_times(steps, forecast),
             inputs=Inputs(self.inputs, values[:, len(channels) :]) if self.inputs and self.stages else None,
         )
         if foresee:
@@ -297,9 +300,14 @@ def _target_times(steps: Steps, forecast: Forecast) -> Times | None:
 
 def learn_all(updates: Sequence[tuple[KeyModel, Update]]) -> list[Records]:
     """On every core if there is enough to do, with the same records in the same order either way."""
-    work = sum(update.steps.values.size for _, update in updates)
+    work = 0
+    for _, update in updates:
+        work += update.steps.values.size
     if work < max(2 * _LEAST_PER_THREAD, _LEAST_PER_KEY * len(updates)) or cores() == 1:
-        return [records for model, update in updates for records in model.learn(*update)]
+        records = []
+        for model, update in updates:
+            records += model.learn(*astuple(update))
+        return records
 
     by_key: dict[KeyModel, list[int]] = {}
     for index, (model, _) in enumerate(updates):
@@ -311,7 +319,7 @@ def learn_all(updates: Sequence[tuple[KeyModel, Update]]) -> list[Records]:
         for indices in waiting:
             for index in indices:
                 model, update = updates[index]
-                results[index] = model.learn(*update)
+                results[index] = model.learn(*astuple(update))
 
     threads = [
         _pool().submit(take_keys) for _ in range(min(cores(), len(by_key), work // _LEAST_PER_THREAD) - 1)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from msgspec import UNSET
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from ...errors import quoted
 from ...models.settings import MAX_CHANNELS
@@ -30,12 +30,14 @@ _LONG_GAP = 16  # the fewest steps that `Forecaster.skip` cuts a gap down to
 class Series:
     """A key's columns, its clock or bars, and its model. `place` says what the model is to learn."""
 
+    channels: Names
+    inputs: Names
+
     def __init__(self, key: str, rule: Rule, plan: Plan, stored: saved.SavedKey | None = None) -> None:
         self.key = key
-        self.channels: Names = ()
-        self.inputs: Names = ()
         self.seq = 0
         self.horizon = rule.settings.horizon
+        self._name_columns((), ())
         self.session = rule.session
         self.clock: Clock | None = None
         self._zone = rule.settings.timezone
@@ -49,10 +51,6 @@ class Series:
             self._deriver = Deriver(
                 plan.members(key), bool(rule.bars), hold, (stored and stored.derived) or None
             )
-
-    @property
-    def width(self) -> int:
-        return len(self.channels) + len(self.inputs)
 
     @property
     def awake(self) -> bool:
@@ -103,10 +101,6 @@ class Series:
             for start in range(0, len(steps.values), most):  # many narrow ticks of a wide key
                 yield self._update(steps.cut(start, start + most), None if start else revision)
 
-    @property
-    def _most_steps(self) -> int:
-        return max(FORECASTS_AT_ONCE // (self.horizon * (len(self.channels) or 1)), 1)
-
     def close_bars(self, batch: Batch, rows: Steps | None = None, own_times: bool = True) -> Iterator[Update]:
         if self.bars:
             for steps in self.bars.advance(self.key, batch, rows, own_times, self._most_steps, self.horizon):
@@ -134,9 +128,13 @@ class Series:
             remarks.note(
                 "channels", f"Key {self.key!r} had {was}, and now has {now}; rebuilt from its stored window."
             )
-        self.channels, self.inputs = channels, inputs
+        self._name_columns(channels, inputs)
         if self.bars:
             self.bars.arrange(channels + inputs, self.bars.formulas)
+
+    def _name_columns(self, channels: Names, inputs: Names) -> None:
+        self.channels, self.inputs, self.width = channels, inputs, len(channels) + len(inputs)
+        self._most_steps = max(FORECASTS_AT_ONCE // (self.horizon * (len(channels) or 1)), 1)  # in an update
 
     def _time(self, ticks: Ticks, values: Floats, batch: Batch) -> list[tuple[Steps, Revision | None]]:
         if not (ticks.own_times and self._clocked):
@@ -151,7 +149,7 @@ class Series:
             remarks.fault(OVERLAP, ticks.key, int(known.sum()))
             positions, times, values = positions[~known], times[~known], values[~known]
         while len(times):
-            gaps, spacing, seconds, scheduled, late, restepped, revision = self.clock.advance(times)
+            gaps, spacing, seconds, scheduled, late, restepped, revision = astuple(self.clock.advance(times))
             if late:
                 remarks.fault("tick older than the one before it, learnt as it came", ticks.key, late)
             if restepped:
@@ -200,7 +198,8 @@ class Series:
         bars = Bars.restore(was.bars, plan.beat or 0) if was.bars else None
         rule = _rule_for_history(plan, key, clock, bars)
         series = cls(key, rule, plan, was)
-        series.channels, series.inputs, series.seq = was.channels, was.inputs, was.seq
+        series._name_columns(was.channels, was.inputs)
+        series.seq = was.seq
         if series.model.learner.rebuilt:
             remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
         if was.channels and (resampled := series._carry_on(clock, bars)) is not None:

@@ -5,9 +5,10 @@ began, so that if a later tick goes back there, the steps that were bridged sinc
 """
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct
 
 from ...models.times import offsets_of
 from ...models.window.calendar import DAY
@@ -29,8 +30,10 @@ JUMPS = 4  # how many are remembered
 DOUBTED = 8  # ticks after a jump back whose dates the model is not told
 REGULAR = 12  # the `evenness` from which ticks with no step, such as months, have times for their targets
 
+_INTEGER, _FLAG = np.dtype(np.int64), np.dtype(bool)  # looking them up would cost as much as the array
 
-class Timing(NamedTuple):
+
+class Timing(Struct, gc=False):
     """What a `Clock` makes of consecutive ticks."""
 
     gaps: Ints | None  # as in `Steps`
@@ -106,11 +109,12 @@ class Clock:
 
     def overlap(self, times: Times, now: int | None) -> Flags | None:
         """Which live ticks a file has already given, if any. A far older date is from a clock's reset."""
-        end, dates = self._file_end, times.view(np.int64)
+        end = self._file_end
         if now is None:
-            self._file_end = dates.item(-1) if self._dated else None
+            self._file_end = times.view(_INTEGER).item(-1) if self._dated else None
         if now is None or end is None:
             return None
+        dates = times.view(_INTEGER)
         passed = np.logical_or.accumulate(dates > end) | (end > now)
         self._file_end = None if passed[-1] else end
         known: Flags = ~passed & (dates > end - LONGEST)
@@ -118,9 +122,10 @@ class Clock:
 
     def advance(self, times: Times) -> Timing:
         """Take the ticks up to the first that calls for a revision, and that one; usually all."""
-        gaps, steps, seconds = np.empty(len(times), np.int64), np.empty(len(times)), np.empty(len(times))
-        flags = np.empty(len(times), bool)
-        bits = times.view(np.int64).copy()  # one type for the kernel, whatever the source's array is like
+        size = len(times)
+        gaps, flags = np.empty(size, _INTEGER), np.empty(size, _FLAG)
+        steps, seconds = np.empty(size), np.empty(size)
+        bits = times.view(_INTEGER).copy()  # one type for the kernel, whatever the source's array is like
         count, recent, stride, late, gapped, scheduled, restepped = _advance(
             self._state, self._zone, bits, self._origin, self._dated, gaps, steps, seconds, flags
         )
