@@ -20,6 +20,7 @@ from stream_engine.engine.ports import Reading
 from stream_engine.errors import quoted
 
 from .. import names
+from ..tables.database import sharing
 from ..tables.layout import NoRows
 from .paths import without_suffixes
 from .readers import ReadFile, explained
@@ -146,6 +147,7 @@ class Merger:
         self._spool = Spool(resources)
         self._parts: list[Part] = []
 
+    @sharing()
     def fill(self, read: ReadFile, until_stopped: Callable[[Iterable[Batch]], Iterable[Batch]]) -> None:
         parts, folder = parts_of(self._files)
         for part, path in zip(parts, self._files, strict=True):

@@ -17,9 +17,10 @@ from stream_engine.engine.ports import Reading
 from stream_engine.errors import StreamEngineError, UsageError
 
 from .. import names
+from ..formats.influx import OPENING
 from ..messages.decoder import Decoder, Message
 from ..messages.dialects import is_comment, is_line_protocol
-from ..messages.payloads import CHUNK_BYTES, Fields, Refused, parse, split_lines
+from ..messages.payloads import CHUNK_BYTES, Fields, Refused, moment, parse, split_lines
 from ..messages.roles import TELEGRAF_PARTS, Tick
 from ..messages.table_times import time_column
 from ..messages.unpacking import MAX_TICKS, Unpacker
@@ -347,8 +348,14 @@ class JsonLinesReader(FileReader):
             yield lines
 
     def _time(self, line: bytes) -> float | None:
+        start, _, last = line.rpartition(b" ")
         try:
-            time = self._decoder.read(self._unpack(line)[0]).time
+            if self._points and start and last.isdigit() and not (self.reading.time or OPENING.match(line)):
+                time = moment(
+                    int(last[:30]), self.reading.time_format
+                )  # ten times sooner than the whole point
+            else:
+                time = self._decoder.read(self._unpack(line)[0]).time
         except (Refused, IndexError):
             return None
         return None if time is None else float(time)

@@ -78,7 +78,7 @@ def time_of_day(free: list[Column], date: list[Column]) -> Parts | None:
     days = list(zip(*(column.sample for column in date), strict=True))
     for column in rest:
         # Beside dates that do not repeat, `time` may be how long something took.
-        padded = any(re.match(r"0\d", cell) for cell in column.filled)
+        padded = any(cell[0] == "0" and cell[1:2].isdecimal() for cell in column.filled)
         if (len(set(days)) < len(days) or padded or not column.numeric) and (seconds := _in_one(column)):
             return Parts([column], f"round(({seconds}) * {SECOND})::BIGINT")
     columns: list[Column] = []

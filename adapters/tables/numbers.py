@@ -14,7 +14,7 @@ MISSING = frozenset({"", ".", "?", "-", "--", "na", "n/a", "#n/a", "nan", "null"
 
 CURRENCIES = "$€£¥￥₹₩₽₺₪₿฿₫₴₱₦¢"
 
-_ORNAMENTS = f"(US|HK|NZ|[ACR])[$]|°[CF]?|[{CURRENCIES}%\u00a0\u202f]"
+_ORNAMENTS = re.compile(f"(US|HK|NZ|[ACR])[$]|°[CF]?|[{CURRENCIES}%\u00a0\u202f]")
 _ENOUGH_VOTES = 100
 _NUMERIC = re.compile(r"[(+\-−]?(\d+|\d{1,3}([ ',.]\d{3})+|(?=[.,]\d))([.,]\d*)?([eE][+-]?\d+)?[)-]?")
 _GROUPED_OR_DECIMAL = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
@@ -39,7 +39,7 @@ _DEGREES = {"°C": "({} - 32) / 1.8", "°F": "{} * 1.8 + 32"}  # from the other 
 
 
 def looks_numeric(cell: str) -> bool:
-    return _NUMERIC.fullmatch(re.sub(_ORNAMENTS, "", cell).strip()) is not None
+    return _NUMERIC.fullmatch(_ORNAMENTS.sub("", cell).strip()) is not None
 
 
 def decimal_mark(columns: Iterable[Sequence[str]], separator: str | None, dotted_dates: bool) -> str:
@@ -68,7 +68,7 @@ def number_sql(cell: str, decimal: str) -> str:
     """A DOUBLE, or NULL. Groups must be of three digits, so that a stray 1,5 is never read as 15."""
     group = "[ ',]" if decimal == "." else "[ '.]"
     plain = f"translate({cell}, '−－．，０１２３４５６７８９', '--.,0123456789')"
-    bare = f"trim(regexp_replace({plain}, {literal(_ORNAMENTS)}, '', 'g'))"
+    bare = f"trim(regexp_replace({plain}, {literal(_ORNAMENTS.pattern)}, '', 'g'))"
     bare = rf"regexp_replace({bare}, '(\d)[kK]$', '\1e3')"  # a count may pass 999 below the sample
     signed = rf"regexp_replace({bare}, '^\((.*)\)$|^(.*)-$', '-\1\2')"
     form = literal(rf"^[+-]?(\d*|\d{{1,3}}({group}\d{{3}})+)([{decimal}]\d*)?([eE][+-]?\d+)?$")

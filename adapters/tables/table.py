@@ -13,7 +13,7 @@ from stream_engine.engine.batch import Remarks
 from stream_engine.engine.ports import Reading
 
 from ..names import CODES, words
-from .database import connect, literal, literals, path_sql, scratch_folder
+from .database import connect_briefly, literal, literals, path_sql, scratch_folder
 from .layout import COMPRESSIONS, Layout, NoRows, find_layout, open_bytes, scan
 from .numbers import (
     MISSING,
@@ -130,7 +130,7 @@ class Table:
     """
 
     def __init__(self, path: Path, reading: Reading, resources: ExitStack, *, parquet: bool) -> None:
-        self.database = connect(resources)
+        self.database = connect_briefly(resources)
         self._copy = scratch_folder(resources) / "copy"
         self.layout: Layout | None = None
         self.remarks = Remarks()
@@ -138,7 +138,7 @@ class Table:
         names, types = self._view_parquet(path) if parquet else self._view_csv(path, reading)
         self.cells = "concat_ws(' ', " + ", ".join(f"c{index}" for index in range(len(names))) + ")"
         self.database.execute(
-            f"CREATE TABLE sample AS FROM rows WHERE trim({self.cells}) <> '' LIMIT {SAMPLE_ROWS}"
+            f"CREATE TEMP TABLE sample AS FROM rows WHERE trim({self.cells}) <> '' LIMIT {SAMPLE_ROWS}"
         )
         rows = self.database.execute("SELECT coalesce(trim(COLUMNS(*)::VARCHAR), '') FROM sample").fetchall()
         if not rows:
@@ -168,7 +168,7 @@ class Table:
         relation = self.database.sql(f"FROM {source}")
         aliases = ", ".join(f"c{index}" for index in range(len(relation.columns)))
         self.database.execute(
-            f"CREATE VIEW rows AS SELECT *, NULL::VARCHAR AS extra FROM {source} t({aliases})"
+            f"CREATE TEMP VIEW rows AS SELECT *, NULL::VARCHAR AS extra FROM {source} t({aliases})"
         )
         (self.length,) = self.one(["count(*)"])
         return relation.columns, [kind.id for kind in relation.types]
@@ -195,9 +195,9 @@ class Table:
             )
 
         if text.quoted and self._quote_swallows_rows(source('"'), cells, layout.separator):
-            self.database.execute(f"CREATE VIEW rows AS SELECT trim(COLUMNS(*), '\"') FROM {source('')}")
+            self.database.execute(f"CREATE TEMP VIEW rows AS SELECT trim(COLUMNS(*), '\"') FROM {source('')}")
         else:
-            self.database.execute("CREATE VIEW rows AS FROM " + source('"'))
+            self.database.execute("CREATE TEMP VIEW rows AS FROM " + source('"'))
         return layout.names, ["varchar"] * len(layout.names)
 
     def _quote_swallows_rows(self, source: str, cells: list[str], separator: str) -> bool:
