@@ -11,6 +11,7 @@ Gaussian copula, and each path's first passage is counted.
 """
 
 import math
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -20,8 +21,10 @@ from msgspec.structs import replace
 from ..errors import UsageError
 from ..numerics.arrays import Floats
 from ..numerics.compile import allocating, entry, inlined
+from .candidates.profiles import Profile
+from .coarse import Coarse
 from .forecast import LOWER, UPPER, VALUE, Layout
-from .settings import MAX_LOOKAHEAD, QUANTILES_AFTER, READY_AFTER, check_count
+from .settings import MAX_LOOKAHEAD, QUANTILES_AFTER, READY_AFTER, Settings, check_count
 from .stream import Stream
 from .values import as_floats
 
@@ -38,6 +41,7 @@ _LONGEST_HORIZON, _ORIGINS = 512, 128  # of the model that looks further; and it
 _WILD = 3  # times the distance between the deciles: a larger error is a fault code or a new level
 _WIDEST = 1.25  # a band is widened by no more, since the model has learnt much since its first errors
 _EXTENDED = 3  # the fitted curve is followed to this many times the last step that was measured
+_CHANCES = 0.5, 0.1, 0.9  # of a band's rows
 _DECILE = NormalDist().inv_cdf(0.9)
 
 
@@ -85,22 +89,28 @@ def _bands(stream: Stream, window: Floats, within: int) -> Floats:
     own[:, 1:] = own[:, :1] + (own[:, 1:] - own[:, :1]) * (_DECILE / normal_score(settings.level))
     if len(window) < QUANTILES_AFTER or (within <= settings.horizon and np.isfinite(own).all()):
         return np.ascontiguousarray(own)
-    bands = _look_further(stream, window, max(within, settings.horizon))
+    steps, coarse = max(within, settings.horizon), Coarse(stream.state, settings)
+    bands = np.empty((stream.channels, 3, steps))
+    if not coarse.routine.all():
+        bands = _look_further(settings, stream.channels, window, stream.profiles(), steps)
+    if coarse:
+        cells = _look_further(coarse.settings(1), stream.channels, coarse.ticks, [], coarse.count(steps))
+        bands[coarse.routine] = coarse.refine(cells, np.array(_CHANCES), steps)[coarse.routine]
     np.copyto(bands[..., : settings.horizon], own, where=np.isfinite(own[:, 1:2]))
     return bands
 
 
-def _look_further(stream: Stream, window: Floats, within: int) -> Floats:
+def _look_further(
+    settings: Settings, channels: int, window: Floats, profiles: Sequence[Profile | None], within: int
+) -> Floats:
     """`_bands` by a model with a longer horizon, since a trend that is lost in the noise nearby counts there.
 
     Its far steps have been scored too few times to have their true width. So its errors on the window are
     measured at every step, and pooled by the ARMA's curve.
     """
-    horizon, channels = min(within, _LONGEST_HORIZON), stream.channels
-    settings = replace(
-        stream.settings, horizon=horizon, window=stream.settings.window_length, quantiles=(0.5, 0.1, 0.9)
-    )
-    model, profiles = Stream(settings, channels, stream.width - channels), stream.profiles()
+    horizon = min(within, _LONGEST_HORIZON)
+    settings = replace(settings, horizon=horizon, window=settings.window_length, quantiles=_CHANCES)
+    model = Stream(settings, channels, window.shape[1] // 2 - channels)
     first = min(max(len(window) // 2, READY_AFTER), len(window) - 1)
     model.relearn(window[:first], profiles)
     squares, counts = np.zeros((2, horizon, channels))

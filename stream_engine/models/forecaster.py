@@ -22,7 +22,7 @@ from .future_inputs import forecast_with_inputs
 from .settings import MAX_HORIZON, MAX_LOOKAHEAD, Bounds, Settings, check_count
 from .stream import Stream, rearranged
 from .times import as_seconds
-from .totals import Replay, Total
+from .totals import Sums, Total
 from .values import as_floats, is_missing, mark, name_columns
 
 _ALL = slice(None)
@@ -80,7 +80,7 @@ class Forecaster:
         self._stream: Stream | None = None
         self._channel_axis: int | slice = 0
         self._tick = np.empty((1, 1))  # making an array for each would cost a tenth of an update
-        self._replays: dict[int, Replay] = {}  # by their horizons
+        self._replays: dict[int, Sums] = {}  # by their horizons
         self._lock = threading.Lock()  # the step runs without the GIL
 
     def update(self, value: ArrayLike | None, inputs: ArrayLike | None = None, time: Any = None) -> Forecast:
@@ -188,7 +188,7 @@ class Forecaster:
             totals = np.full((3, stream.channels if stream else 1), np.nan if start < stop else 0.0)
             if stream and stream.ticks and start < stop:
                 replay = self._replays.pop(horizon, None)
-                replay = replay if replay and replay.stream is stream else Replay(stream, horizon)
+                replay = replay if replay and replay.stream is stream else Sums(stream, horizon)
                 self._replays = dict([*self._replays.items(), (horizon, replay)][-_MOST_REPLAYS:])
                 totals = replay.total(start, stop)
             return Total(*(totals if self._channel_axis == _ALL else totals[:, 0].tolist()))

@@ -23,7 +23,7 @@ from .effects import FEWEST, RARE, Effect, clock_of, dot, estimate
 from .forecast import LOWER, UPPER, VALUE, Forecast, Layout
 from .scoring.quantiles import MASSES, NODES
 from .settings import LARGEST, Settings
-from .stream import Stream
+from .stream import Stream, chances_of
 
 _MOST = 4096  # ticks that are fitted, which bounds a call's cost
 _WILD = 20  # a value that is this many central ranges beyond the others is a fault code
@@ -93,7 +93,7 @@ def _is_novel(inputs: Floats, past: int) -> Flags:
 
 def _admit_any(runs: Floats, values: Floats, steps: Flags, settings: Settings) -> None:
     """Widen a channel's distribution at some steps, for the chance of any value of its window."""
-    values, chances = values[values == values], _chances(settings)
+    values, chances = values[values == values], chances_of(settings)
     if steps.any() and len(values):
         tails = np.minimum(np.minimum(chances, 1 - chances) / _UPSET, 1)
         own, other = (
@@ -108,13 +108,8 @@ def _admit_any(runs: Floats, values: Floats, steps: Flags, settings: Settings) -
             runs[-2, steps] = np.maximum(std, np.sqrt(square))
 
 
-def _chances(settings: Settings) -> Floats:
-    """Those of the runs that are quantiles."""
-    return np.array([0.5, 0.5 - settings.level / 2, 0.5 + settings.level / 2, *settings.quantiles])
-
-
 def _scores(settings: Settings) -> Floats:
-    return np.array([*map(_NORMAL.inv_cdf, _chances(settings))])
+    return np.array([*map(_NORMAL.inv_cdf, chances_of(settings))])
 
 
 def _distribution(effect: Effect, marks: Floats, settings: Settings, limits: Record) -> Floats:

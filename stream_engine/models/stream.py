@@ -15,6 +15,7 @@ from ..numerics.compile import bind, box
 from .candidates.contract import Shape
 from .candidates.profiles import Profile, adopt, export
 from .candidates.rrc import choose_structures, count_refits
+from .coarse import Coarse
 from .drawing import draw
 from .forecast import VALUE, Forecast, Layout
 from .settings import MAX_CHANNELS, QUANTILES_AFTER, READY_AFTER, SLOW_STEP, Settings, check_count
@@ -144,21 +145,29 @@ class Stream:
         `inputs` has one row for each step, and each row informs the steps after it.
 
         Far past the horizon, a stream with a longer one learns the window and takes over: a trend or a return
-        to the mean that is lost in the noise nearby counts there. An RRC needs no such help.
+        to the mean that is lost in the noise nearby counts there. For a routine that outlasts the window, it
+        learns the `Coarse` past. Otherwise an RRC needs no such help.
         """
         settings, start = self.settings, self.settings.horizon + _TRUSTED
-        further = next((each for each in _LONGER_HORIZONS if each >= horizon), _LONGER_HORIZONS[-1])
-        mixed = settings.model == "auto" and not self._guest and inputs is None
-        if not mixed or horizon <= start or further < 2 * settings.horizon:
+        if settings.model != "auto" or self._guest or inputs is not None or horizon <= start:
             return self._run_on(horizon, inputs)
-        lawful = Forecast(self.state.report[None], self._layouts[True], 0, slice(None)).model == "rrc"
-        own = self._run_on(horizon if lawful.any() else min(horizon, start + _HANDOVER), None)
-        if lawful.all():
-            return own
-        longer = replace(settings, horizon=further, window=settings.window_length)
-        model = Stream(longer, self.channels, self.width - self.channels)
-        model.relearn(self.window(), self.profiles())
-        runs = model._run_on(horizon, None)
+        coarse, further = Coarse(self.state, settings), _longer_horizon(horizon)
+        leading = Forecast(self.state.report[None], self._layouts[True], 0, slice(None)).model
+        lawful = (leading == "rrc") & ~coarse.routine
+        relearnt = further >= 2 * settings.horizon and not (lawful | coarse.routine).all()
+        own = self._run_on(horizon if lawful.any() or not relearnt else min(horizon, start + _HANDOVER), None)
+        runs = own.copy()
+        if relearnt:
+            longer = replace(settings, horizon=further, window=settings.window_length)
+            model = Stream(longer, self.channels, self.width - self.channels)
+            model.relearn(self.window(), self.profiles())
+            runs = model._run_on(horizon, None)
+        if coarse:
+            cells = coarse.count(horizon)
+            model = Stream(coarse.settings(_longer_horizon(cells)), self.channels, 0)
+            model.learn(coarse.ticks)
+            fine = coarse.refine(model._run_on(cells, None)[:, :-1], chances_of(settings), horizon)
+            runs[coarse.routine, :-1] = fine[coarse.routine]
         kept = np.clip(1 - (np.arange(own.shape[2]) + 1 - start) / _HANDOVER, lawful[:, None, None], 1)
         head = runs[..., : own.shape[2]]
         head[...] = np.where(kept == 1, own, head + kept * (own - head))
@@ -228,6 +237,15 @@ class Stream:
             self._adopt(state := new_state(self.shape))
             for array, saved in zip(arrays_of(state), arrays, strict=True):
                 array[...] = saved
+
+
+def chances_of(settings: Settings) -> Floats:
+    """Those of the runs that are quantiles."""
+    return np.array([0.5, 0.5 - settings.level / 2, 0.5 + settings.level / 2, *settings.quantiles])
+
+
+def _longer_horizon(steps: int) -> int:
+    return next((each for each in _LONGER_HORIZONS if each >= steps), _LONGER_HORIZONS[-1])
 
 
 def rearranged(stream: Stream | None, columns: Sequence[int | None]) -> Floats:

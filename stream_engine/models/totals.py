@@ -8,6 +8,7 @@ Means add up, where medians and bounds do not. Earlier sums of the same kind the
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,11 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ..numerics.arrays import Flags, Floats, Ints
+from .coarse import Coarse
 from .forecast import Forecast
-from .settings import LARGEST
+from .settings import LARGEST, Settings
 from .stream import Stream
+from .window.calendar import WEEK
 
 _ALL = slice(None)
 _LEAST_MEASURED = 0.75  # the share of a past sum's steps that must have had values
@@ -33,6 +36,8 @@ _WILD = 15  # times the miss that one sum in five exceeds
 _REPLAYED, _RESTARTS = 2048, 8  # ticks; and how often a replay starts anew while they pass
 _ORIGINS = 24  # forecasts that a replay keeps in each horizon's length
 _QUIET, _RECENT = 0.25, 96  # corrections fade below this share of the mean spread of so many sums
+_FEWEST_CELLS = 6  # in a sum that is left to the coarse past
+_PLENTY = 8  # shorter sums that fit in a replay
 _NUMBERS_AT_ONCE = 200_000
 
 
@@ -81,14 +86,20 @@ def outcomes(values: Floats, expected: Floats, origins: Ints, chosen: Flags) -> 
     return np.where(counts >= _LEAST_MEASURED * chosen.sum(axis=-1), sums, np.nan)
 
 
-def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float, heed: Any = 1.0) -> Floats:
+def calibrate(
+    sums: Floats,
+    steps: NDArray[Any],
+    past: PastSums,
+    level: float,
+    heed: Any = 1.0,
+    widest: Any = np.inf,
+) -> Floats:
     """The value, lower and upper bound, along the first axis, from `summands` added over `steps` steps.
 
-    `heed` is the share of the regression's correction that is made.
+    `heed` is the share of the regression's correction that is made. `widest` limits the mean miss that is
+    expected before any is seen.
     """
-    known = np.isfinite(past.outcomes + past.spreads)
-    known &= ~_is_wild(past, known)
-    means, medians, spreads, came, worth = (np.ascontiguousarray(np.where(known, each, 0.0)) for each in past)
+    means, medians, spreads, came, worth = _usable(past)
     mean, median, spread = sums[..., None]
     count = worth.sum(axis=-1, keepdims=True)
     weights, free = _ratio(worth, count), np.maximum(count - 1, 0)  # a lone sum can be fitted exactly
@@ -121,6 +132,7 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float, h
     prior = np.sqrt(2 / np.pi * (_CORRELATION + (1 - _CORRELATION) / np.maximum(steps, 1)))[..., None]
     seen = average(np.abs(scores))
     prior = np.where(free > 0, np.minimum(prior, seen * (1 + _ratio(_SURPRISE, free))), prior)
+    np.divide(widest, spread, out=prior, where=prior * spread > widest)
     size = (count * seen + _PRIOR_WORTH * prior) / (count + _PRIOR_WORTH)
     curve = size * _half_width(level) * (1 + 2 / (count + _PRIOR_WORTH)) * np.array([-1, 1])
     order = scores.argsort(axis=-1, kind="stable")
@@ -131,6 +143,13 @@ def calibrate(sums: Floats, steps: NDArray[Any], past: PastSums, level: float, h
     low, high = np.moveaxis(scale * (curve + count / (count + _CURVE_WORTH) * (quantiles - curve)), -1, 0)
     value = mean[..., 0]
     return np.stack([value, value + np.minimum(low, 0), value + np.maximum(high, 0)])
+
+
+def _usable(past: PastSums) -> PastSums:
+    """With zeros for those that are unknown or wild."""
+    known = np.isfinite(past.outcomes + past.spreads)
+    known &= ~_is_wild(past, known)
+    return PastSums(*(np.ascontiguousarray(np.where(known, each, 0.0)) for each in past))
 
 
 def _is_wild(past: PastSums, known: Flags) -> Flags:
@@ -162,60 +181,128 @@ def _half_width(level: float) -> float:
     return float(stdtrit(_FREEDOM, (1 + level) / 2) / mean)
 
 
-class Replay:
-    """A second stream, which learns another's window again to see how its sums would have fared.
+class Sums:
+    """A stream's totals within one horizon. A stream that is asked for none pays nothing.
 
-    So a stream that is asked for no total pays nothing. A replay begins at a tick that depends only on the
-    stream's age, which makes a total the same whenever others were asked for, and after loading.
+    A replay begins at a tick that depends only on the stream's state, which makes a total the same whenever
+    others were asked for, and after loading.
     """
 
     def __init__(self, stream: Stream, horizon: int) -> None:
         self.stream, self.horizon = stream, horizon
-        self._length = min(max(_REPLAYED, 4 * horizon), stream.settings.window_length)
-        self._stride = max(horizon // _ORIGINS, 1)
-        self._first = -1
+        self._fine, self._coarse = _Replay(), _Replay()
 
     def total(self, start: int, stop: int) -> Floats:
         """(3, channels), as from `calibrate`."""
-        stream, steps = self.stream, np.arange(self.horizon)
-        values, chosen = self._catch_up(), (start <= steps) & (steps < stop)
-        origins = np.arange(0, len(values), self._stride)
-        means, medians, spreads = add_up(self._summands, chosen).swapaxes(1, 2)
-        came = outcomes(values, self._expected, origins, chosen[None, None, None])[:, 0].T
-        fading = 0.5 ** (2 * (len(values) - origins) / max(self._length, _REPLAYED))
-        worth = fading * min(self._stride / (stop - start), 1)
-
-        # The stream's own medians may know what its window has forgotten.
-        latest, own = self._latest.copy(), stream.look_ahead(stream.settings.horizon, _ALL).value
-        latest[:2, :, : len(own)] += np.nan_to_num(own.T - latest[1, :, : len(own)])
-        sums, past = add_up(latest, chosen), PastSums(means, medians, spreads, came, worth)
-        # Past sums are of all times of day, and say little of a quiet one, such as a night's solar power.
-        usual = np.nan_to_num(spreads[:, -_RECENT:]).mean(axis=1)
-        heed = np.nan_to_num(np.minimum(_ratio(sums[2], _QUIET * usual), 1))[:, None]
-        total = calibrate(sums, chosen.sum(), past, stream.settings.level, heed)
-        limits = stream.state.context.window.limits[: stream.channels]
+        stream, coarse = self.stream, Coarse(self.stream.state, self.stream.settings)
+        window, total = stream.window(), np.empty((3, stream.channels))
+        routine = coarse.routine & (bool(coarse) and stop - start >= _FEWEST_CELLS * coarse.steps_in_cell)
+        if not routine.all():
+            total = self._from_window(window, start, stop)
+        if routine.any():
+            total[:, routine] = self._from_cells(coarse, start, stop)[:, routine]
+        limits, values = stream.state.context.window.limits[: stream.channels], window[:, : stream.channels]
         floor = np.maximum(limits["floor"], 0 if stream.settings.transform else -np.inf)
-        return within(
-            total, floor * (stop - start), limits["ceiling"] * (stop - start), np.fmin.reduce(values)
-        )
+        lowest = np.fmin.reduce(np.where(np.abs(values) <= LARGEST, values, np.nan))
+        return within(total, floor * (stop - start), limits["ceiling"] * (stop - start), lowest)
 
-    def _catch_up(self) -> Floats:
-        """Returns the channels' values since the replay began."""
-        stream, grid = self.stream, self._length // _RESTARTS
-        first = max(-((self._length - stream.ticks) // grid) * grid, 0)
-        if first != self._first:
-            settings = replace(stream.settings, horizon=self.horizon, quantiles=(), moments=True)
-            self._copy, self._first = Stream(settings, stream.channels, stream.width - stream.channels), first
-            self._expected = np.empty((0, stream.channels))
-            self._summands = np.empty((3, 0, stream.channels, self.horizon))
-        ticks = stream.window()[first - stream.ticks :]
+    def _from_window(self, window: Floats, start: int, stop: int) -> Floats:
+        stream, steps = self.stream, np.arange(self.horizon)
+        length = min(max(_REPLAYED, 4 * self.horizon), stream.settings.window_length)
+        grid = length // _RESTARTS
+        first = max(-((length - stream.ticks) // grid) * grid, 0)
+        settings = replace(stream.settings, horizon=self.horizon)
+        self._fine.catch_up(settings, stream.channels, window[first - stream.ticks :])
+        return self._fine.total((start <= steps) & (steps < stop), self._anchored(self._fine))
+
+    def _from_cells(self, coarse: Coarse, start: int, stop: int) -> Floats:
+        horizon = math.ceil(self.horizon / coarse.steps_in_cell) + 1
+        # A model misjudges each day of the week until it has seen it twice.
+        times = coarse.ticks[:, self.stream.channels]
+        youth = min(int(np.searchsorted(times, times[0] + 2 * WEEK)), len(times) // 2)
+        self._coarse.catch_up(coarse.settings(horizon), self.stream.channels, coarse.ticks, youth)
+        cells = np.rint(coarse.places(stop)[start:]).astype(np.intp).clip(max=horizon - 1)
+        latest = self._anchored(self._coarse) if coarse.steps_in_cell == 1 else self._coarse.latest
+        for c, means in enumerate(latest[0]):  # a mean of logarithms falls short
+            means += coarse.scatter(c, means, np.mean)[0]
+        return self._coarse.total(np.bincount(cells, minlength=horizon), latest)
+
+    def _anchored(self, replay: "_Replay") -> Floats:
+        """The stream's own medians may know what a replay's ticks do not."""
+        latest, own = replay.latest, self.stream.look_ahead(self.stream.settings.horizon, _ALL).value
+        latest[:2, :, : len(own)] += np.nan_to_num(own.T - latest[1, :, : len(own)])
+        return latest
+
+
+class _Replay:
+    """A second stream, which learns another's past again to see how its sums would have fared."""
+
+    _copy: Stream | None = None
+
+    @property
+    def latest(self) -> Floats:
+        """The `summands` after the last tick."""
+        return self._latest.copy()
+
+    def catch_up(self, settings: Settings, channels: int, ticks: Floats, youth: int = 0) -> None:
+        """It starts anew unless the marked ticks begin with those that it has learnt.
+
+        The sums that it makes in its first `youth` ticks say nothing of the present one.
+        """
+        settings, copy = replace(settings, quantiles=(), moments=True), self._copy
+        same = copy and np.array_equal(self._ticks, ticks[: len(self._ticks)], equal_nan=True)
+        if not (copy and same and copy.settings == settings):
+            self._copy = copy = Stream(settings, channels, ticks.shape[1] // 2 - channels)
+            self._expected, self._stride = np.empty((0, channels)), max(settings.horizon // _ORIGINS, 1)
+            self._summands = np.empty((3, 0, channels, settings.horizon))
         expected, kept = [self._expected], [self._summands]
-        most = max(_NUMBERS_AT_ONCE // (self.horizon * stream.channels), 1)
+        most = max(_NUMBERS_AT_ONCE // (settings.horizon * channels), 1)
         for row in range(len(self._expected), len(ticks), most):
-            steps = summands(self._copy.run(np.ascontiguousarray(ticks[row : row + most]), _ALL, _ALL))
+            steps = summands(copy.run(np.ascontiguousarray(ticks[row : row + most]), _ALL, _ALL))
             expected.append(steps[0, :, :, 0].copy())
             kept.append(steps[:, -row % self._stride :: self._stride].copy())
-            self._latest = steps[:, -1].copy()
+            self._latest: Floats = steps[:, -1].copy()
         self._expected, self._summands = np.concatenate(expected), np.concatenate(kept, axis=1)
-        values = ticks[:, : stream.channels]
-        return np.where(np.abs(values) <= LARGEST, values, np.nan)
+        self._ticks: Floats = ticks
+        self._level, self._youth = settings.level, youth
+
+    def total(self, counts: NDArray[Any], latest: Floats) -> Floats:
+        """The sum in which each step counts so many times."""
+        chosen = counts > 0
+        steps = np.count_nonzero(chosen)
+        scale = counts.sum() / steps
+        sums, past = add_up(latest * (counts / scale), chosen), self._past(chosen)
+        # Past sums are of all times of day, and say little of a quiet one, such as a night's solar power.
+        usual = np.nan_to_num(past.spreads[:, -_RECENT:]).mean(axis=1)
+        heed = np.nan_to_num(np.minimum(_ratio(sums[2], _QUIET * usual), 1))[:, None]
+        widest = self._widest(chosen, latest[0])
+        return np.asarray(scale * calibrate(sums, np.array(steps), past, self._level, heed, widest))
+
+    def _widest(self, chosen: Flags, means: Floats) -> Floats:
+        """A limit to the miss of a sum so long that few have been seen, from shorter ones.
+
+        It grows as a random walk's would. Any drift that the forecast shows beyond them is in doubt too.
+        """
+        short, steps = len(self._ticks) // _PLENTY, np.flatnonzero(chosen)
+        if not 0 < short < len(steps):
+            return np.array(np.inf)
+        past = self._past(np.arange(len(chosen)) < short)
+        past = _usable(PastSums(*(each[..., len(past.worth) // 3 :] for each in past)))  # once it had grown
+        count = past.worth.sum(axis=-1)
+        miss = _ratio((past.worth * np.abs(past.outcomes - past.means)).sum(axis=-1), count)
+        drift = np.abs(add_up(means, chosen) - len(steps) * means[:, :short].mean(axis=1))
+        widest = miss * len(steps) / short * math.sqrt((steps[-1] + 1) / short) + drift / 2
+        return np.where(count > 2, widest, np.inf)[:, None]
+
+    def _past(self, chosen: Flags) -> PastSums:
+        values = self._ticks[:, : self._expected.shape[1]]
+        values, origins = (
+            np.where(np.abs(values) <= LARGEST, values, np.nan),
+            np.arange(0, len(values), self._stride),
+        )
+        means, medians, spreads = add_up(self._summands, chosen).swapaxes(1, 2)
+        came = outcomes(values, self._expected, origins, chosen[None, None, None])[:, 0].T
+        fading = 0.5 ** (2 * (len(values) - origins) / max(4 * len(chosen), _REPLAYED)) * (
+            origins >= self._youth
+        )
+        return PastSums(means, medians, spreads, came, fading * min(self._stride / chosen.sum(), 1))

@@ -57,3 +57,11 @@ def assert_same(forecasts, expected, ticks=slice(None)):
     for field in FIELDS:
         joined = np.concatenate([getattr(forecast, field) for forecast in forecasts])
         np.testing.assert_array_equal(joined, getattr(expected, field)[ticks], err_msg=field)
+
+
+def office(step, days):
+    """100 from 9 to 17 on weekdays and else 10, with noise of 3, from a Monday; and the times."""
+    seconds = np.arange(0, days * 86_400, step)
+    day, hour = np.divmod(seconds // 3600, 24)
+    values = 10 + 90 * ((day % 7 < 5) & (hour >= 9) & (hour < 17)) + 3 * noise(len(seconds))
+    return values, np.datetime64("2026-01-05", "s") + seconds

@@ -104,3 +104,12 @@ def test_a_new_level_is_not_drawn_back_to_the_old_one():
     forecaster = Forecaster(24)
     forecaster.learn(np.random.default_rng(0).poisson(5, 1000) + 50.0 * (np.arange(1000) >= 984))
     assert forecaster.total().value == pytest.approx(24 * 55, rel=0.12)
+
+
+def test_a_sum_longer_than_the_history_is_judged_by_shorter_ones():
+    noise = np.random.default_rng(6).normal(size=2600)
+    _, lower, upper = learnt(noise[:600]).total(0, 2000)
+    assert lower < noise[600:].sum() < upper
+    _, least, most = learnt(noise[:600].cumsum()).total(0, 2000)
+    assert (most - least) / (2 * 1.645 * np.sqrt(2000**3 / 3)) == pytest.approx(1.2, abs=0.6)
+    assert upper - lower < (most - least) / 15
