@@ -7,7 +7,7 @@ Those with a default are left out of a record that has none: see `extras`, `Tota
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
-from itertools import chain, islice, repeat
+from itertools import accumulate, chain, islice, repeat
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -164,6 +164,10 @@ class Group:
         self.layout = self.whole.forecast.layout
         # For each record: its row in the group, the index of its part, its place in the batch, and its seq.
         self.rows = np.arange(len(self.whole.times))
+        if len(parts) == 1:
+            self.owners, self.positions = np.zeros(len(self.rows), np.intp), parts[0].positions
+            self.seqs = self.rows + parts[0].first_seq
+            return
         self.owners = np.arange(len(parts)).repeat(self.lengths)
         self.positions = np.concatenate([records.positions for records in parts])
         offsets = np.array([records.first_seq for records in parts]) - starts(self.lengths)
@@ -171,7 +175,7 @@ class Group:
 
     def piece(self, rows: Positions) -> "Group":
         """Only these records, in this order. `parts` and `lengths` stay those of the whole group."""
-        if len(rows) == len(self.rows) and (rows == self.rows).all():
+        if rows.tobytes() == self.rows.tobytes():
             return self
         piece = copy(self)
         piece.whole, piece.rows = _taken(self.whole, rows), rows
@@ -180,7 +184,7 @@ class Group:
 
     def array(self, field: Field) -> Column:
         """A field that is not shared."""
-        return self.seqs if field.name == "seq" else field.read(self.whole)  # type: ignore[no-any-return]
+        return self.seqs if field.name == "seq" else field.read(self.whole)
 
     def plain(self, field: Field) -> Column:
         """With labels as text, and with the steps as the last axis."""
@@ -235,7 +239,7 @@ def groups(batch: Sequence[Records], digits: Digits = "all") -> list[Group]:
 
 
 def starts(lengths: Sequence[int]) -> Column:
-    return np.asarray(np.cumsum(lengths) - lengths)
+    return np.array([*accumulate(lengths[:-1], initial=0)])
 
 
 def in_order(rows: list[Any], parts: Sequence[Records]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Makes lines of text by filling templates from arrays, with no Python object for a number or a record.
 
 orjson spells each array whole, and a kernel deals its items out. By benchmarks/formats.py, that writes a
-batch several times as fast as msgspec encodes `Record` objects.
+batch two to three times as fast as msgspec encodes `Record` objects.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from stream_engine.engine.durations import SECOND
 from stream_engine.numerics.arrays import Ints, Records
 from stream_engine.numerics.compile import entry, inlined
 
-from .fields import Column, time_text
+from .fields import Column, starts, time_text
 
 _MARK, _COMMA = b"\xff,"  # no UTF-8 text has the first
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
@@ -54,7 +54,7 @@ class Items(NamedTuple):
 
 def spelt(array: Column) -> memoryview:
     """As in JSON, in which what is unknown or infinite is null, but with no brackets."""
-    if array.dtype.kind == "M" and (array.view(np.int64) % SECOND).any():  # a fraction, or NaT
+    if array.dtype.kind == "M" and np.count_nonzero(array.view(np.int64) % SECOND):  # a fraction, or NaT
         array = time_text(array)
     flat = array.ravel()
     return memoryview(orjson.dumps(flat.tolist() if flat.dtype.hasobject else flat, option=_OPTIONS))[1:-1]
@@ -70,7 +70,7 @@ class Templates:
 
     def __init__(self, texts: Sequence[bytes]) -> None:
         self._lengths = np.array([*map(len, texts)])
-        self._starts = (self._lengths + 2).cumsum() - self._lengths - 2
+        self._starts = starts([len(text) + 2 for text in texts])  # each ends with the slot of no array
         self._words = _words(slot(_MARK).join([*texts, _SPARE]))
 
     def fill(self, chosen: Ints, arrays: Sequence[Items]) -> Lines:
@@ -79,10 +79,10 @@ class Templates:
         places = zip(accumulate(sizes, initial=0), arrays, strict=False)
         cursors = np.array([(start, items.run, items.uses, 0) for start, items in places])
         room = sum(size * items.uses for size, items in zip(sizes, arrays, strict=True))
-        out = np.empty(room + self._lengths[chosen].sum() + len(chosen) + len(_SPARE), np.uint8)
+        out = np.empty(room + int(self._lengths.take(chosen).sum()) + len(chosen) + len(_SPARE), np.uint8)
         ends = np.zeros(len(chosen) + 1, np.int64)
         items = _words(b",".join([*(items.text for items in arrays), _SPARE]))
-        _fill(self._words, self._starts[chosen], items, cursors, _words(out), ends)
+        _fill(self._words, self._starts.take(chosen), items, cursors, _words(out), ends)
         return Lines(out.data[: ends[-1]], ends)
 
 
@@ -91,10 +91,10 @@ def _words(text: bytes | NDArray[np.uint8]) -> Records:
 
 
 @entry
-def _fill(templates: Records, starts: Ints, items: Records, cursors: Ints, out: Records, ends: Ints) -> None:
+def _fill(templates: Records, chosen: Ints, items: Records, cursors: Ints, out: Records, ends: Ints) -> None:
     at = 0
-    for line in range(len(starts)):
-        for source in starts[line]:
+    for line in range(len(chosen)):
+        for source in chosen[line]:
             while True:
                 length = _copy(out, at, templates, source, _MARK, 1)
                 array = np.int64(templates[source + length + 1].bits & np.uint64(0xFF))

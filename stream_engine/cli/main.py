@@ -1,6 +1,7 @@
 """The `stream-engine` command: sets the process up, runs a command, and turns errors into exit codes."""
 
 import gc
+import os
 import sys
 
 import typer
@@ -14,6 +15,7 @@ from .footprint import spare_addresses
 def main() -> None:
     set_up_console()
     spare_addresses()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no kernel uses them, and each spins as it starts
     # Imports and records make millions of objects with no cycles, which the collector would keep scanning.
     # This and the `freeze` save a quarter of a short run's time, by benchmarks/footprint.py.
     gc.set_threshold(1_000_000)
