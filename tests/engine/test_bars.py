@@ -390,3 +390,20 @@ def test_records_depend_on_no_cut_and_no_restart(seed, every, live):
 
     cuts = np.unique(rng.integers(1, 300, 100)).tolist()
     assert run(cuts, cuts[::2]) == run([], [])
+
+
+@pytest.mark.parametrize("hours", [range(24), range(9, 17)], ids=["all day", "in opening hours"])
+@pytest.mark.parametrize("lacking", [0, 4])
+@pytest.mark.parametrize("size", [7, 1000])
+def test_an_unfinished_last_total_is_reported_but_not_learnt(hours, lacking, size):
+    ticks = [(day * 86_400 + hour * 3600, 1 + (day == 5)) for day in range(6) for hour in hours]
+    ticks = ticks[: len(ticks) - lacking]
+    parts = [batch(ticks[start : start + size]) for start in range(0, len(ticks), size)]
+    found = table(barred(every="1d", agg=("sum",)), *parts, batch([], **END))
+    assert found.observed[-1] == 2 * (len(hours) - lacking)
+    assert found.value[-1, 0] == len(hours) * (1 if lacking else 2)
+
+
+def test_an_unfinished_bars_level_is_learnt():
+    ticks = [(second, second) for second in range(52)]
+    assert table(barred(), batch(ticks, **END)).value[-1, 0] == 51

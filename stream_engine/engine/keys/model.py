@@ -228,7 +228,7 @@ class KeyModel:
             return 0
         if skimmed := len(steps.values) - 1:
             past = steps.cut(0, skimmed)
-            self._feed(self.learner.learn, past.values, past.seconds, past.held)
+            self._feed(self.learner.learn, past.learnt, past.seconds, past.held)
             if len(self.channels) > 1:
                 self._stale(past.values[:, : len(self.channels)])
         return skimmed
@@ -238,7 +238,7 @@ class KeyModel:
             steps, first_seq = steps.cut(skimmed, skimmed + 1), first_seq + skimmed
         times, values, last_seen, filled = steps.times, steps.values, steps.last_seen, steps.filled
         forecast, channels = (
-            self._feed(self.learner.update_many, values, steps.seconds, steps.held),
+            self._feed(self.learner.update_many, steps.learnt, steps.seconds, steps.held),
             self.channels,
         )
         forecast = forecast.cut(slice(None), slice(len(channels))) if self.spare else forecast

@@ -52,6 +52,7 @@ _FAULTS = (
 _AGGREGATES = (*AGGREGATES, "first", "realised-variance")  # in the order of their numbers
 _TOTALS = (SUM, INCREASE, VARIANCE)
 _SETTINGS = ("grace", "patience", "origin", "uneven", "dated", "per_day", "opens", "hours")
+_TAILS, _NEARLY = 8, 0.02  # bars that show when ticks usually stop; a share of one that is no loss
 _LAST_POSITION = 2**40  # of bars that no tick closed: after those of the batch's ticks
 
 
@@ -67,6 +68,7 @@ class Bars:
         self.terms: Sequence[str] = ()  # their columns, which follow the key's own
         self._names: Sequence[str] = ()  # of all
         self._columns = new_columns(0)
+        self._tails: list[int] = []  # from the last tick to the end, in the latest bars with totals
         self._align(zone, dated=True)
 
     def _align(self, zone: str | None, *, dated: bool) -> None:
@@ -87,6 +89,7 @@ class Bars:
             "dated": self._dated,
             "zone": self._zone,
             "source": self.source,
+            "tails": self._tails,
             "span": self.rule.span,
             "default": self.rule.default,
             "session": self.rule.session and astuple(self.rule.session),
@@ -104,7 +107,7 @@ class Bars:
         restore_fields(bars._state, saved["state"], but=_SETTINGS)
         restore_fields(bars._columns, saved["columns"])
         bars._align(saved["zone"], dated=saved["dated"])
-        bars.source = saved["source"]
+        bars.source, bars._tails = saved["source"], saved.get("tails", [])
         bars._note_due()
         return bars
 
@@ -184,7 +187,22 @@ class Bars:
                 batch.remarks.fault(reason, key, count)
         if closed.used[0]:
             positions = np.append(rows.positions if rows else 0, _LAST_POSITION)
-            yield from self._spell_out(closed, positions, most, horizon)
+            unfinished = self._unfinished(closed, end == timeline.END) if any(self.kinds) else NEVER
+            if unfinished != NEVER:
+                batch.remarks.note(
+                    "unfinished", f"Key {key!r} ends in mid-bar, so its last total is not learnt."
+                )
+            yield from self._spell_out(closed, positions, most, horizon, unfinished)
+
+    def _unfinished(self, closed: Closed, ended: bool) -> int:
+        """The bar in which the source has ended, if its ticks stop clearly earlier than others' did."""
+        runs = closed.runs[: closed.used[0]][-_TAILS - 1 :]
+        *tails, last = self._tails + (self._ends(runs[:, FIRST]) - runs[:, SEEN]).tolist()
+        self._tails, tails = [*tails, last][-_TAILS:], tails[-_TAILS:]
+        ended &= runs[-1, SEEN] == self._state["newest"][0]
+        if ended and tails and last > 2 * max(tails) - np.median(tails) + _NEARLY * self.rule.step:
+            return int(runs[-1, FIRST])
+        return NEVER
 
     def relink(self, batch: Batch) -> None:
         """Take a batch's news that its source is down or up."""
@@ -306,7 +324,7 @@ class Bars:
         return np.asarray((columns["fill"] == HOLD) | ((columns["aggregate"] == INCREASE) & (values > 0)))
 
     def _spell_out(
-        self, closed: Closed, positions: Positions, most: int, horizon: int = 0
+        self, closed: Closed, positions: Positions, most: int, horizon: int = 0, unfinished: int = NEVER
     ) -> Iterator[Steps]:
         runs, step = closed.runs[: closed.used[0]], self.rule.step
         ends = runs[:, LENGTH].cumsum()
@@ -335,6 +353,9 @@ class Bars:
                 empty.all(axis=1) if any_empty else None,
                 held,
                 self._targets(bars, stamps, weekends, horizon),
+                (bars == unfinished)[:, None] & np.array(self.kinds, bool)
+                if unfinished == bars[-1]
+                else None,
             )
 
 

@@ -32,6 +32,11 @@ class Steps(Struct, frozen=True, gc=False):
     filled: Flags | None = None  # no tick fell in the bar
     held: Flags | None = None  # which values repeat an earlier bar's, if any do
     targets: Times | None = None  # as in `Records.target_times`, for bars that differ in length
+    unfinished: Flags | None = None  # which values total only a part of their bar, as the source ended in it
+
+    @property
+    def learnt(self) -> Floats:
+        return self.values if self.unfinished is None else np.where(self.unfinished, np.nan, self.values)
 
     def cut(self, start: int, end: int) -> "Steps":
         columns: list[Any] = [None if column is None else column[start:end] for column in astuple(self)]
