@@ -5,7 +5,7 @@ person must be true, so here each pattern has to be both beyond chance and large
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,10 @@ _SEARCHED_CHANCE = 1e-6  # of a period that was the best of hundreds, or a slope
 _TREND_CHANCE = 5e-4  # of the one test of the whole past's slope
 _LEAST_SHARE = 0.03  # of the variance, that a cycle or another column must explain
 _NEIGHBOURS = 8  # frequencies on either side, against which a harmonic is judged
-_BLOCKS = 16
+_HARMONICS = 4  # a cycle that fits this many times into another, or fewer, is only a part of its shape
+_PROMINENT = 2  # times the power of the harmonics beside them; a routine of four days in seven has over 3
+_BLOCKS, _FEWEST = 16, 8  # in which slopes are measured
+_UNUSUAL = 5  # times the usual difference between the slopes of short stretches
 _OWN_LAGS = 4
 
 
@@ -40,6 +43,9 @@ class Past(NamedTuple):
         kept = self.times > self.times[-1] - span
         return self._replace(times=self.times[kept], values=self.values[kept])
 
+    def last(self, count: int) -> "Past":
+        return self._replace(times=self.times[-count:], values=self.values[-count:])
+
     def place(self, period: float) -> tuple[Ints, Ints, int]:
         """Each value's cycle from 0, its place in that, and how many places there are."""
         if self.dated and period == MONTH:
@@ -52,21 +58,31 @@ class Past(NamedTuple):
         return cells // count - cells.min() // count, cells % count, count
 
     def without(self, period: float) -> "Past":
-        """Less the mean of each place in the cycle, about a line. Too short a past stays as it is."""
+        """Less the mean of each place in the cycle, about a line. The cycle may grow or shrink steadily.
+
+        Too short a past stays as it is.
+        """
         if self.span < 1.95 * period:
             return self
         _, places, _ = self.place(period)
         counts = np.maximum(np.bincount(places), 1)
         times, values = (x - (np.bincount(places, x) / counts)[places] for x in (self.times, self.values))
         slope = times @ values / (times @ times or 1.0)
-        return self._replace(
-            values=self.values.mean() + values + slope * (self.times - times - self.times.mean())
-        )
+        line = slope * (self.times - self.times.mean())
+        rest, shape = values - slope * times, self.values - self.values.mean() - line
+        growth = (shape - rest) * times
+        growth *= growth @ rest / (growth @ growth or 1.0)
+        rest = rest - growth if 2 * growth @ growth > rest @ rest else rest
+        return self._replace(values=self.values.mean() + line + rest)
+
+    def unexplained(self, period: float) -> float:
+        return float(fit_line(self.times, self.without(period).values)[1].var())
 
 
 def tame(values: Floats) -> Floats:
-    """With a rare fault or spike drawn in, so that it hides no pattern."""
-    low, high = np.quantile(values, [0.02, 0.98])
+    """With a rare fault or spike drawn in, so that it hides no pattern. The present level is neither."""
+    present = np.median(values[-_FEWEST:])
+    low, high = min(np.quantile(values, 0.02), present), max(np.quantile(values, 0.98), present)
     return np.clip(values, low - (high - low) / 2, high + (high - low) / 2) if low < high else values
 
 
@@ -82,6 +98,25 @@ def repeats(past: Past, period: float, variance: float, searched: bool) -> bool:
     rare = _SEARCHED_CHANCE if searched else _CHANCE
     tests = (_test_cycle(*view) for view in _views(past, period))
     return any(chance < rare and size > max(least, _LEAST_SHARE * whole) for chance, size, whole in tests)
+
+
+def is_part(past: Past, short: float, long: float) -> bool:
+    """Whether a cycle is only a part of the shape of a longer one, as a spike has every harmonic.
+
+    A cycle of its own stands out among the longer one's harmonics.
+    """
+    times = round(long / short)
+    if times < 2 or abs(long / short - times) > 0.01:
+        return False
+    if times <= _HARMONICS:
+        return True
+    series, count = _tabulate(past._replace(values=fit_line(past.times, past.values)[1]), long)
+    each = _tabulate(past, short)[1]  # closed hours make either shorter
+    if len(series) < count or each < 2 or count % each:
+        return False
+    power = np.abs(np.fft.fft(series[len(series) % count :].reshape(-1, count).mean(axis=0))) ** 2
+    own = np.arange(count // each, count, count // each)
+    return bool(power[own].sum() < _PROMINENT * power[own - 1].sum())
 
 
 def _tabulate(past: Past, period: float) -> tuple[Floats, int]:
@@ -121,7 +156,7 @@ def _test_cycle(series: Floats, count: int) -> tuple[float, float, float]:
     varies smoothly. So each harmonic gets an F test against its neighbours, and Fisher's method joins those.
     """
     cycles = len(series) // count
-    if cycles < 2 or count < 2 or cycles * count < 14:
+    if cycles < 2 or count < 2 or cycles * count < 12:
         return 1.0, 0.0, 0.0
     series = series[-cycles * count :]
     table = series.reshape(cycles, count)
@@ -156,14 +191,63 @@ def fit_line(times: Floats, values: Floats) -> tuple[float, Floats]:
     return slope, values - slope * times
 
 
-def find_trend(past: Past) -> tuple[float, bool]:
-    """The slope, or 0; and whether it has held only lately. Cycles must have been taken out."""
+class Trend(NamedTuple):
+    slope: float = 0.0
+    lately: bool = False  # it has held only lately
+    stopped: bool = False  # it held until lately, and the channel is now level
+
+
+def find_trend(past: Past, shortest: float) -> Trend:
+    """The present one. Cycles must have been taken out, and a change must have lasted for `shortest`."""
     slope, error, chance = _test_trend(past)
-    recent, recent_error, recent_chance = _test_trend(past.since(past.span / 4))
+    steady = chance < _TREND_CHANCE
+    for parts in (64, 32, 16, 8):  # a sharp turn, unlike any stretch of that length before it
+        length = len(past.values) // parts
+        if length >= _FEWEST and past.span / parts >= shortest:
+            slopes, stretch = _slopes(past, length), past.last(length)
+            usual, (latest, _, luck) = np.median(slopes[:-1]), _test_trend(stretch)
+            scatter = np.quantile(np.abs(slopes[:-1] - usual), 0.8)
+            # Least squares is misled by a jump, and the blocks' slope by noise, so both must show it.
+            if min(abs(slopes[-1] - usual), abs(latest - usual)) > max(_UNUSUAL * scatter, abs(slope) / 2):
+                if luck < _SEARCHED_CHANCE:
+                    return Trend(latest, lately=True)
+                if steady and abs(slopes[-1]) + scatter < abs(slope) / 3:
+                    return Trend(slope, stopped=True)
+    quarter = past.since(past.span / 4)
+    recent, recent_error, recent_chance = _test_trend(quarter)
     changed = abs(recent - slope) > max(abs(slope) / 2, 3 * math.hypot(error, recent_error))
-    if chance < _TREND_CHANCE and not changed:
-        return slope, False
-    return (recent, True) if recent_chance < _SEARCHED_CHANCE else (0.0, False)
+    if quarter.span >= shortest:
+        if (changed or not steady) and recent_chance < _SEARCHED_CHANCE:
+            return Trend(recent, lately=True)
+        if steady and changed and abs(recent) + 2 * recent_error < abs(slope) / 3:
+            return Trend(slope, stopped=True)
+        latest = fit_line(quarter.times, quarter.values)[0]
+        if steady and latest * slope > 0 and abs(latest - slope) > abs(slope) / 3 and _bends(past):
+            return Trend(latest, lately=True)
+    return Trend(slope) if steady and not changed else Trend()
+
+
+def _slopes(past: Past, length: int) -> Floats:
+    """Those of stretches of that many values, the last of which ends with the past."""
+    times, values = (x[len(x) % length :].reshape(-1, length) for x in (past.times, past.values))
+    return np.array([fit_line(*each)[0] for each in zip(times, values, strict=True)])
+
+
+def _block_slopes(past: Past, length: int) -> Floats:
+    """From the median of each block to that of the next."""
+    times, values = (
+        np.median(x[len(x) % length :].reshape(-1, length), axis=1) for x in (past.times, past.values)
+    )
+    return np.asarray(np.diff(values) / np.maximum(np.diff(times), past.step))
+
+
+def _bends(past: Past) -> bool:
+    """Whether the slope has itself a trend, as that of a decay has."""
+    slopes = _block_slopes(past, max(len(past.values) // _FEWEST, 1))
+    places = np.arange(len(slopes), dtype=np.float64)
+    bend, rest = fit_line(places, slopes)
+    error = math.sqrt(rest @ rest / (len(slopes) - 2) / len(slopes)) / places.std()
+    return bool(abs(bend) > 3.5 * error)
 
 
 def _test_trend(past: Past) -> tuple[float, float, float]:
@@ -173,14 +257,11 @@ def _test_trend(past: Past) -> tuple[float, float, float]:
     Least squares is keener, but is believed only if what it leaves is plain noise.
     """
     count = min(len(past.values), _BLOCKS)
-    if count < 8 or past.values.min() == past.values.max():
+    if count < _FEWEST or past.values.min() == past.values.max():
         return 0.0, math.inf, 1.0
     length = len(past.values) // count
     count = len(past.values) // length
-    times, values = (
-        np.median(x[-count * length :].reshape(count, -1), axis=1) for x in (past.times, past.values)
-    )
-    slopes = np.diff(values) / np.maximum(np.diff(times), past.step)
+    slopes = _block_slopes(past, length)
     apart = np.abs(slopes - np.median(slopes))
     slopes = slopes[apart <= 8 * np.quantile(apart, 0.7)]
     slope, error, freedom = slopes.mean(), slopes.std(ddof=1) / math.sqrt(len(slopes)), len(slopes) - 1
@@ -193,7 +274,7 @@ def _test_trend(past: Past) -> tuple[float, float, float]:
         error = (
             math.sqrt(max(length * blocks.var(ddof=2), residuals.var()) / len(residuals)) / past.times.std()
         )
-    if not abs(slope) * past.span > max(0.5 * math.sqrt(noise), 1e-13 * np.abs(values).max()):
+    if not abs(slope) * past.span > max(0.5 * math.sqrt(noise), 1e-13 * np.abs(past.values).max()):
         return 0.0, float(error), 1.0
     return float(slope), float(error), 2 * float(stdtr(freedom, -abs(slope) / error)) if error else 0.0
 
@@ -206,13 +287,23 @@ def is_noise(values: Floats) -> bool:
     )
 
 
-def find_drivers(values: Floats, others: Mapping[int, tuple[Floats, Sequence[int]]]) -> list[int]:
-    """The columns that, at their lags, say what a channel's own past does not (Granger's test).
+class Driver(NamedTuple):
+    """A column that may act on a channel."""
+
+    column: int
+    values: Floats
+    lags: Sequence[int]
+    lead: int = 0  # if those lags are the best of many, the ticks by which it seemed to lead
+    given: bool = True  # it is an input, and not one of many channels
+
+
+def find_drivers(values: Floats, others: Sequence[Driver]) -> list[Driver]:
+    """Those that, at their lags, say what a channel's own past does not (Granger's test).
 
     They are chosen one at a time, so one that only echoes another is left out. A square lets a column act at
     both its extremes, as temperature does on demand.
     """
-    start = max([_OWN_LAGS, *(max(lags) for _, lags in others.values())])
+    start = max([_OWN_LAGS, *(max(each.lags) for each in others)])
     rows = len(values) - start
     if rows < 32 or not others:
         return []
@@ -226,28 +317,40 @@ def find_drivers(values: Floats, others: Mapping[int, tuple[Floats, Sequence[int
         return columns @ (vectors[:, kept] / np.sqrt(sizes[kept]))  # type: ignore[no-any-return]
 
     values, blocks = _standardise(values), {}
-    for column, (series, lags) in others.items():
-        series = _standardise(series)
-        blocks[column] = np.hstack([lagged(series, lags), lagged(series**2, lags[:2])])
+    for k, other in enumerate(others):
+        series = _standardise(other.values)
+        blocks[k] = np.hstack([lagged(series, other.lags), lagged(series**2, other.lags[:2])])
     known = basis(np.column_stack([np.ones(rows), lagged(values, range(1, _OWN_LAGS + 1))]))
     errors, spent = values[start:], known.shape[1]
-    found: list[int] = []
+    found: list[Driver] = []
     while blocks:
         errors = errors - known @ (known.T @ errors)
-        blocks = {column: block - known @ (known.T @ block) for column, block in blocks.items()}
-        bases = {column: basis(block) for column, block in blocks.items()}
-        gains = {column: float(np.sum((errors @ each) ** 2)) for column, each in bases.items()}
-        best = max(gains, key=gains.__getitem__)
-        known, whole = bases[best], float(errors @ errors)
-        count, left = known.shape[1], max(whole - gains[best], 1e-12 * rows)
-        spent += count
-        if not count or gains[best] < _LEAST_SHARE * whole or spent >= rows:
+        blocks = {k: block - known @ (known.T @ block) for k, block in blocks.items()}
+        bases = {k: basis(block) for k, block in blocks.items()}
+        proven = [k for k, each in bases.items() if _explains(each, errors, spent, others[k])]
+        if not proven:
             break
-        if fdtrc(count, rows - spent, gains[best] / count / left * (rows - spent)) > _CHANCE:
-            break
-        found.append(best)
-        del blocks[best]
+        best = max(proven, key=lambda k: float(np.sum((errors @ bases[k]) ** 2)))
+        known = bases[best]
+        spent += known.shape[1]
+        found.append(others[best])
+        blocks = {k: block for k, block in blocks.items() if others[k].column != others[best].column}
     return found
+
+
+def _explains(basis: Floats, errors: Floats, spent: int, driver: Driver) -> bool:
+    """`basis` is orthonormal, and the errors have lost `spent` degrees of freedom."""
+    (rows, count), gain, whole = basis.shape, float(np.sum((errors @ basis) ** 2)), float(errors @ errors)
+    freedom = rows - spent - count
+    if not count or gain < _LEAST_SHARE * whole or freedom <= 0:
+        return False
+    chance = fdtrc(count, freedom, gain / count / max(whole - gain, 1e-12 * rows) * freedom)
+    if not driver.given:  # among many pairs, some have a few wild days in common: White's score test
+        terms = basis * errors[:, None]
+        chance = max(
+            chance, chdtrc(count, terms.sum(axis=0) @ np.linalg.lstsq(terms, np.ones(rows), rcond=None)[0])
+        )
+    return bool(chance < (_SEARCHED_CHANCE if driver.lead else _CHANCE))
 
 
 def _standardise(values: Floats) -> Floats:

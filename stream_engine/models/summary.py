@@ -1,14 +1,26 @@
 """Puts what a channel does into a few plain phrases."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
 
 from ..numerics.arrays import Floats
 from .candidates.linear.readout import LEADER_STEPS
-from .candidates.profiles import count_cells
-from .patterns import MONTH, Past, find_drivers, find_trend, fit_line, is_noise, repeats, tame
+from .coarse import cells_of, learnt_values
+from .patterns import (
+    MONTH,
+    Driver,
+    Past,
+    find_drivers,
+    find_trend,
+    fit_line,
+    is_noise,
+    is_part,
+    repeats,
+    tame,
+)
 from .settings import LARGEST
 from .state import State
 from .transform import invert
@@ -18,7 +30,7 @@ _FEWEST = 12  # values
 _MOST = 4096  # ticks that are looked at
 _MOST_INPUTS, _INPUT_LAGS = 16, 6
 _STRETCH = 16  # ticks
-_HARMONICS = 4  # a cycle that fits this many times into another, or fewer, is only a part of its shape
+_FEWEST_RANDOM = 24  # values, before the lack of a pattern means anything
 _FEWEST_SCORED = 64  # ticks, before a skill means anything
 _NO_SKILL, _SLIGHT_SKILL = 0.03, 0.1
 _LUCK = 4.0  # over the root of the ticks: a skill that a random walk may show
@@ -47,13 +59,16 @@ def summarise(state: State, names: list[str], c: int, skill: float) -> tuple[str
     step = float(window.calendar.clock["step"][0])
     seconds = 1.0 if recent.dated else step  # in a unit of the past's time; 0 if that is unknown
     recent = recent._replace(values=tame(recent.values))
-    cycles, recent, longest = _find_cycles(state, c, recent)
-    named = [each for each in cycles if not any(_is_harmonic(each, other) for other in cycles)]
+    whole = max(recent, _profile(state, c) or recent, key=lambda past: past.span) if recent.dated else recent
+    cycles, recent, longest = _find_cycles(state, c, recent, whole)
+    named = [each for each in cycles if not any(is_part(whole, each, other) for other in cycles)]
     phrases = [f"repeats {_listed([_name_cycle(each, seconds, step) for each in named])}"] if named else []
     past = recent if recent.span >= 2 * max(cycles, default=0) else longest
-    slope, lately = find_trend(past)
-    if slope and not (lately and past.span < 12 * min(cycles, default=0)):
-        phrases.append("lately " * lately + _name_trend(slope, logged, past, seconds))
+    trend = find_trend(past, 3 * min(named, default=0))
+    if trend.stopped:
+        phrases.append(f"has stopped {'rising' if trend.slope > 0 else 'falling'}")
+    elif trend.slope:
+        phrases.append("lately " * trend.lately + _name_trend(trend.slope, logged, past, seconds))
     drivers = _find_drivers(state, c, recent, cycles)
     if not phrases and not drivers:
         phrases.append(_name_course(recent.values, logged, skill))
@@ -63,8 +78,8 @@ def summarise(state: State, names: list[str], c: int, skill: float) -> tuple[str
         phrases.append(f"never {' or '.join(bounds)}")
     if drivers:
         # An input's lead of one tick may only be the echo of an effect on the same one.
-        leads = {other: lead for other, _, lead in _leaders(state, c) if lead > 1 or skill < _SLIGHT_SKILL}
-        followed = [f"`{names[other]}`{_name_lead(leads.get(other, 0), step)}" for other in drivers]
+        leads = {other: lead * (lead > 1 or skill < _SLIGHT_SKILL) for other, lead in drivers.items()}
+        followed = [f"`{names[other]}`{_name_lead(lead, step)}" for other, lead in leads.items()]
         phrases.append(f"follows {_listed(followed)}")
     # Hours or days that have no ticks make a cycle shorter.
     closes = window.calendar.clock["closes"][0]
@@ -78,8 +93,10 @@ def _recent(state: State, c: int) -> Past | None:
     """A column's window as it is modelled, on the local clock if the stream has one."""
     history, calendar = state.context.window.history, state.context.window.calendar
     clock, count = calendar.clock[0], int(history.clock["ticks"][0])
-    ticks = np.arange(count - min(count, history.window, _MOST), count)
-    values, times = history.raw[ticks % history.window, c], calendar.times[ticks % history.window]
+    values, times = (each[-_MOST:] for each in learnt_values(state, c))
+    ticks = np.arange(count - len(values), count)
+    if not np.fmax.reduce(values, initial=-np.inf) > np.fmin.reduce(values, initial=np.inf):
+        values = history.raw[ticks % history.window, c]  # its outliers are all that it does
     dated = bool(clock["dated"]) and 2 * np.isnan(times).sum() < len(times)
     known = (np.abs(values) <= LARGEST) & ((values > 0) | (c >= state.logged))
     if dated:  # a stray time must not make the past any longer
@@ -99,20 +116,17 @@ def _recent(state: State, c: int) -> Past | None:
 
 def _profile(state: State, c: int) -> Past | None:
     """The coarse copy of a longer past that the profiles keep, where a day has several steps."""
-    profiles = state.candidates.profiles
-    if not len(profiles.channels) or not 0 < profiles.channels["scheme"][c] <= DAY / 2:
+    cells = cells_of(state, c)
+    if not cells or (known := ~np.isnan(cells.values)).sum() < _FEWEST:
         return None
-    own = profiles.channels.view(np.recarray)[c]
-    lap, step = count_cells(own), DAY / own["cycle"]
-    cells = np.arange(max(own["first"], own["newest"] - lap + 1), own["newest"] + 1)
-    values = own["base"] + own["unit"] * profiles.cells[c, cells % lap].astype(float)
-    known = ~np.isnan(values)
-    return Past(cells[known] * step, tame(values[known]), step, True) if known.sum() >= _FEWEST else None
+    return Past(
+        cells.numbers[known].astype(float) * cells.seconds, tame(cells.values[known]), cells.seconds, True
+    )
 
 
-def _find_cycles(state: State, c: int, recent: Past) -> tuple[list[float], Past, Past]:
+def _find_cycles(state: State, c: int, recent: Past, longest: Past) -> tuple[list[float], Past, Past]:
     """Those that hold; and without them, the window and the longest past that is kept."""
-    seasons, longest = state.context.window.seasons, recent
+    seasons = state.context.window.seasons
     rhythm = int(seasons.channels["rhythm"][c])
     # What the window shows may be several of the true cycle, or one day of a week.
     lengths = {
@@ -125,10 +139,15 @@ def _find_cycles(state: State, c: int, recent: Past) -> tuple[list[float], Past,
     periods = [length * recent.step for length in lengths - {0}]
     routines = [DAY, WEEK, YEAR, *[MONTH] * (recent.step == DAY)] if recent.dated else []
     if recent.dated:
-        longest = max(recent, _profile(state, c) or recent, key=lambda past: past.span)
-        periods = [
-            each for each in periods if all(abs(each / other - 1) > 0.05 for other in routines)
-        ] + routines
+        # Of a routine and a period that is nearly the same, only one is there.
+        for own, routine in itertools.product([*periods], [*routines]):
+            if own in periods and routine in routines and abs(own / routine - 1) <= 0.05:
+                better = recent.span > 2.9 * own and recent.unexplained(own) < 0.7 * recent.unexplained(
+                    routine
+                )
+                losers, loser = (routines, routine) if better else (periods, own)
+                losers.remove(loser)
+        periods += routines
     else:
         periods += [7.0 * rhythm] * bool(rhythm)
     found, variance = [], float(fit_line(recent.times, recent.values)[1].var())
@@ -140,10 +159,6 @@ def _find_cycles(state: State, c: int, recent: Past) -> tuple[list[float], Past,
     return found, recent, longest
 
 
-def _is_harmonic(short: float, long: float) -> bool:
-    return any(abs(long / short - times) < 0.01 for times in range(2, _HARMONICS + 1))
-
-
 def _leaders(state: State, c: int) -> list[list[int]]:
     joint = state.candidates.linear.joint
     return joint.leaders[c, : joint.fit["leaders"][c]].tolist() if len(joint.fit) else []
@@ -152,25 +167,27 @@ def _leaders(state: State, c: int) -> list[list[int]]:
 def _name_lead(ticks: int, step: float) -> str:
     if not ticks:
         return ""
-    unit = max((unit for unit in _UNITS if _UNITS[unit] <= step), key=_UNITS.__getitem__, default=None)
+    longest = max(step, min(ticks * step / 2, DAY))
+    unit = max((unit for unit in _UNITS if _UNITS[unit] <= longest), key=_UNITS.__getitem__, default=None)
     count = ticks * step / _UNITS[unit] if unit else ticks
     return f" by {count:.3g} {unit or 'tick'}{'s' * (count != 1)}"
 
 
-def _find_drivers(state: State, c: int, own: Past, cycles: list[float]) -> list[int]:
-    """Of the inputs, which may act at once, and of the channels that the readout found to lead."""
+def _find_drivers(state: State, c: int, own: Past, cycles: list[float]) -> dict[int, int]:
+    """With each one's lead: of the inputs, which may act at once, and of what the readout found to lead."""
     window = state.context.window
-    lags = {
-        other: [*range(_INPUT_LAGS)] for other in range(window.channels, len(window.gates))[:_MOST_INPUTS]
-    }
-    for other, first, _ in _leaders(state, c):
-        lags[other] = sorted({*lags.get(other, ()), *range(first + 1, first + 1 + LEADER_STEPS)})
-    columns = {}
-    for other in lags:
+    leaders = {other: (first, lead) for other, first, lead in _leaders(state, c)}
+    inputs, columns, drivers = range(window.channels, len(window.gates))[:_MOST_INPUTS], {}, []
+    for other in sorted({*inputs, *leaders}):
         if past := _recent(state, other):
             past = functools.reduce(Past.without, cycles, past)
-            columns[other] = np.interp(own.times, past.times, past.values)
-    found = find_drivers(own.values, {other: (values, lags[other]) for other, values in columns.items()})
+            columns[other] = values = np.interp(own.times, past.times, past.values)
+            (first, lead), given = leaders.get(other, (0, 0)), other >= window.channels
+            if given:
+                drivers.append(Driver(other, values, range(min(lead or _INPUT_LAGS, _INPUT_LAGS))))
+            if lead:
+                drivers.append(Driver(other, values, range(first + 1, first + 1 + LEADER_STEPS), lead, given))
+    found = {each.column: each.lead for each in find_drivers(own.values, drivers)}
 
     # An input as slow as the weather adds little from tick to tick, but shows in longer means.
     length = min(round(cycles[0] / own.step) if cycles else _STRETCH, len(own.values) // 40)
@@ -180,8 +197,10 @@ def _find_drivers(state: State, c: int, own: Past, cycles: list[float]) -> list[
     def means(values: Floats) -> Floats:
         return values[len(values) % length :].reshape(-1, length).mean(axis=1)  # type: ignore[no-any-return]
 
-    inputs = {other: (means(values), [0]) for other, values in columns.items() if other >= window.channels}
-    return [*dict.fromkeys(found + find_drivers(means(own.values), inputs))]
+    slow = [
+        Driver(other, means(values), [0]) for other, values in columns.items() if other >= window.channels
+    ]
+    return found | {each.column: found.get(each.column, 0) for each in find_drivers(means(own.values), slow)}
 
 
 def _name_cycle(period: float, seconds: float, step: float) -> str:
@@ -217,6 +236,8 @@ def _name_course(values: Floats, logged: bool, skill: float) -> str:
     """Of a channel with no cycle, trend or driver."""
     low, usual, high = np.quantile(np.exp(values) if logged else values, [0.2, 0.5, 0.8]).tolist()
     if is_noise(values) and skill < _NOISE_SKILL:
+        if len(values) < _FEWEST_RANDOM:
+            return "too few values to tell"
         if np.mean(values == np.median(values)) > 0.5:
             return f"mostly {usual:,.10g}, and otherwise at random"
         decimals = -math.floor(math.log10((high - low) / 2 or abs(usual) or 1))

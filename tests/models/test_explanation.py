@@ -64,6 +64,28 @@ SITUATIONS = {
     ),
     "repeats daily; falling 2.4 a day": lambda r, n: (5 * wave(1500, 24) - TICKS / 10 + n(1500), HOUR),
     "repeats every 30 ticks": lambda r, n: (np.where(TICKS // 8 == 99, -999, 5 * wave(1500, 30) + n(1500)),),
+    "repeats daily": lambda r, n: (
+        np.where(np.arange(4000) // 72 == 46, -999, 15 * wave(4000, 288) + n(4000)),
+        300,
+    ),
+    r"repeats every 7\.08 days": lambda r, n: (2.0 * (TICKS % 170) + n(1500), HOUR),
+    "repeats every 14 days": lambda r, n: (17 * (TICKS[:458] % 14 == 3) + n(458), DAY),
+    r"repeats yearly; rising 1[1-3] a year": lambda r, n: (
+        3 * TICKS[:12] + np.resize([-15, 5, -5, 20], 12) + n(12) / 2,
+        None,
+        None,
+        MONTHS[:36:3],
+    ),
+    "repeats yearly; rising 3[4-8] a year": lambda r, n: (
+        (100 + 3 * TICKS[:48]) * (1 + 0.3 * wave(48, 12)) * (1 + n(48) / 100),
+        None,
+        None,
+        MONTHS,
+    ),
+    r"lately falling 0\.[45]\d a minute": lambda r, n: (70 * np.exp(-TICKS[:50] / 30) + n(50) / 10, 60),
+    r"lately rising 4\.[6-9] a day": lambda r, n: ((TICKS - 1430).clip(0) / 5 + n(1500) / 10, HOUR),
+    "has stopped rising": lambda r, n: (TICKS[:540].clip(max=500) + n(540), HOUR),
+    "rising 4.8 a day$": lambda r, n: (TICKS % 1440 / 5 + n(1500) / 10, HOUR),  # just emptied
     "rising 3.0 a tick": lambda r, n: (3.0 * TICKS[:50],),
     "rising 4.8 a day": lambda r, n: (TICKS % 1100 / 5 + n(1500) / 10, HOUR),  # emptied once
     "lately rising 12 a day": lambda r, n: ((TICKS - 1000).clip(0) / 2 + n(1500), HOUR),
@@ -96,6 +118,19 @@ def test_only_an_input_that_matters_is_followed(seed):
     inputs = np.c_[sun, noise[0].cumsum(), wave(1440, 24) + noise[1] / 10]
     assert said(4 * sun + 20 * noise[2], HOUR, inputs) == "repeats daily; follows `sun`"
     assert "follows" not in said(noise[2].cumsum(), HOUR, inputs)
+
+
+def test_a_channel_follows_one_that_leads_it_and_not_its_neighbours():
+    random = np.random.default_rng(0)
+    weather = np.exp(random.normal(0, 0.4, (310, 1))) * wave(310, 620)[:, None] ** 4
+    for seed in range(8):
+        forecaster = Forecaster()
+        counts = np.random.default_rng(seed).lognormal(0, 0.2, (310, 7)) * np.roll(weather, seed, axis=0)
+        forecaster.learn(counts * np.exp(random.normal(0, 0.4, (310, 1))))
+        assert not any(" by " in channel.summary for channel in forecaster.explain().channels)
+    forecaster, leader = Forecaster(), random.normal(size=620).cumsum()
+    forecaster.learn(np.c_[leader[:600] + random.normal(0, 0.3, 600), leader[20:]], times=clock(600, 1800))
+    assert forecaster.explain(["a", "b"]).channels[0].summary.endswith("follows `b` by 10 hours")
 
 
 def test_seasons_are_in_ticks_where_days_have_no_rows():
