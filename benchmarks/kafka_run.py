@@ -12,7 +12,8 @@ from kafka_rig import KEYS, PARTITIONS, Command, Kafka, backlog_cost, broker, fi
 from msgspec.json import encode
 from processes import running
 
-RATE, SECONDS = 1000, 9
+RATE, SECONDS = 1000, 6
+WARM_TICKS = 100 * KEYS  # as in mqtt.py. At its 32nd tick, the first key waits for the kernel to be loaded
 RIVER_TICKS = 50_000  # its cost a tick does not change
 # A real broker answers a fetch as soon as it has a message. The mock sleeps out the whole wait.
 PROMPT = {"fetch.wait.max.ms": 1}
@@ -30,14 +31,14 @@ def contenders(kafka: Kafka) -> dict[str, Command]:
 
 
 def latencies(kafka: Kafka, command: Command) -> np.ndarray:
-    """Seconds from a tick's `produce` to its forecast's arrival at a consumer, after the first third."""
+    """Seconds from a tick's `produce` to its forecast's arrival at a consumer, once the keys are warm."""
     source, sink = kafka.topic(PARTITIONS), kafka.topic(PARTITIONS)
     shared = {"bootstrap.servers": kafka.brokers, "socket.nagle.disable": True}
     producer, consumer = (
         Producer(shared | {"linger.ms": 0}),
         Consumer(shared | PROMPT | {"group.id": "timer"}),
     )
-    waiting, sent, delays = deque(ticks(RATE * SECONDS)), defaultdict(deque), []
+    waiting, sent, delays = deque(ticks(WARM_TICKS + RATE * SECONDS)), defaultdict(deque), []
 
     def send() -> None:
         tick = waiting.popleft()
@@ -51,15 +52,17 @@ def latencies(kafka: Kafka, command: Command) -> np.ndarray:
 
     with closing(consumer), running(command(source, sink)):
         consumer.assign([TopicPartition(sink, partition, 0) for partition in range(PARTITIONS)])
-        send()
-        while not delays:
+        for _ in range(WARM_TICKS):
+            send()
+        while len(delays) < WARM_TICKS:
             receive()
+        delays.clear()
         start, count = time.perf_counter(), len(waiting)
-        while len(delays) <= count:
+        while len(delays) < count:
             while waiting and count - len(waiting) < (time.perf_counter() - start) * RATE:
                 send()
             receive()
-    return np.array(delays[count // 3 :])
+    return np.array(delays)
 
 
 def main(count: int) -> None:

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from ..messages.decoder import Message
 
@@ -60,10 +60,14 @@ class Merge:
         self._latest: dict[int, float] = {}
         self.ahead: set[int] = set()  # partitions that should not be read until the others have caught up
 
-    def add(self, partition: int, offset: int, message: Message, time: float) -> None:
-        self._latest[partition] = latest = max(time, self._latest.get(partition, 0))
-        self._held.append((latest, partition, offset, message))
-        self._bytes += len(message.payload) + _OVERHEAD
+    def add(self, partition: int, run: Iterable[tuple[float, int, Message]]) -> None:
+        """A partition's next messages, each after its time and its offset."""
+        latest = self._latest.get(partition, 0)
+        held = [(latest := at if at > latest else latest, partition, offset, one) for at, offset, one in run]
+        if held:
+            self._latest[partition] = latest
+            self._held += held
+            self._bytes += _size(held)
 
     def holds(self, partition: int) -> bool:
         return any(held[1] == partition for held in self._held)
@@ -73,13 +77,16 @@ class Merge:
         horizon = min((self._latest.get(partition, -1) for partition in behind), default=math.inf)
         self._held.sort()
         due = bisect_right(self._held, horizon, key=lambda held: held[0])
-        count = size = 0
-        while count < due and size < _BATCH_BYTES:
-            size += len(self._held[count][3].payload) + _OVERHEAD
-            count += 1
+        count = min(due, _BATCH_BYTES // _OVERHEAD)
+        while (size := _size(self._held[:count])) > _BATCH_BYTES and count > 1:
+            count = max(min(count * _BATCH_BYTES // size, count * 7 // 8), 1)
         taken = self._held[:count]
         del self._held[:count]
         self._bytes -= size
         candidates = self._latest if self._bytes > MOST_HELD_BYTES else self.ahead
         self.ahead = {partition for partition in candidates if self._latest[partition] > horizon}
         return taken
+
+
+def _size(held: list[Held]) -> int:
+    return sum([len(each[3].payload) for each in held]) + _OVERHEAD * len(held)

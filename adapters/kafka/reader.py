@@ -3,6 +3,8 @@
 import logging
 import time
 from contextlib import suppress
+from itertools import groupby
+from operator import methodcaller
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -165,31 +167,31 @@ class Reader:
             self._assign()
 
     def _receive(self, received: list[Any], remarks: Remarks) -> None:
-        topic, add, check = self._address.topic, self._merge.add, self._partition_check.check
-        for item in received:
-            if error := item.error():
-                self._on_event(item, error, remarks)
-                continue
-            partition, offset = item.partition(), item.offset()
-            self._next[partition] = offset + 1
-            found = message(topic, key := item.key(), item.value(), item.timestamp()[1])
-            if (
-                (repeats := self._filters.get(partition))
-                and offset < repeats.end
-                and not repeats.is_new(offset, found)
-            ):
-                continue
-            at: float = found.arrival or 0
-            # Where one series draws on several partitions, timestamps are too coarse, so it pays to look
-            # inside. They still bound the time, or one date in the future would hold a partition back.
-            if (
-                (self._joined or not key)
-                and len(self._next) > 1
-                and (own := self._decoder.time_of(found)) is not None
-            ):
-                at = min(at, own)
-            add(partition, offset, found, at)
-            check(found.topic, partition)
+        topic, several = self._address.topic, len(self._next) > 1
+        for partition, items in groupby(received, methodcaller("partition")):
+            run, repeats = [], self._filters.get(partition)
+            for item in items:
+                if error := item.error():
+                    self._on_event(item, error, remarks)
+                    continue
+                offset = item.offset()
+                self._next[partition] = offset + 1
+                found = message(topic, key := item.key(), item.value(), item.timestamp()[1])
+                if repeats and offset < repeats.end and not repeats.is_new(offset, found):
+                    continue
+                at: float = found.arrival or 0
+                # Where one series draws on several partitions, timestamps are too coarse, so it pays to look
+                # inside. They still bound the time, or one date in the future would hold a partition back.
+                if (
+                    (self._joined or not key)
+                    and several
+                    and (own := self._decoder.time_of(found)) is not None
+                ):
+                    at = min(at, own)
+                run.append((at, offset, found))
+            self._merge.add(partition, run)
+            for name in {found.topic for _, _, found in run}:
+                self._partition_check.check(name, partition)
 
     def _on_event(self, item: Any, error: Any, remarks: Remarks) -> None:
         if error.code() == KafkaError._PARTITION_EOF:

@@ -56,30 +56,33 @@ class KafkaSink(BlockingSink):
         self._publish((event.key, self._encoder.event_text(event)) for event in events)
 
     def _publish(self, messages: Iterable[tuple[str, bytes]]) -> None:
-        for key, text in messages:
-            self._produce(key, text)
-            self._written += 1
+        self._written += self._produce(messages)
         self._flush()
         # A broker returns a whole batch for one record's fault, so each is tried again by itself.
         returned, self._returned = self._returned, []
         for key, text, _ in returned:
-            self._produce(key, text)
+            self._produce([(key, text)])
             self._flush()
             if self._returned:
                 self._refusals.add(key, *RECORD_ERRORS[self._returned.pop()[2]])
         self.remarks = self._refusals.take()
 
-    def _produce(self, key: str, text: bytes) -> None:
-        try:
+    def _produce(self, messages: Iterable[tuple[str, bytes]]) -> int:
+        """Returns how many there were."""
+        produce, topic, count = self._link.client.produce, self._address.topic, 0
+        for key, text in messages:
+            count += 1
             try:
-                self._link.client.produce(self._address.topic, text, key)
-            except BufferError:
-                self._flush()
-                self._link.client.produce(self._address.topic, text, key)
-        except KafkaException as error:
-            if not (refusal := RECORD_ERRORS.get(error.args[0].code())):
-                raise self._failed(error.args[0]) from None
-            self._refusals.add(key, *refusal)
+                try:
+                    produce(topic, text, key)
+                except BufferError:
+                    self._flush()
+                    produce(topic, text, key)
+            except KafkaException as error:
+                if not (refusal := RECORD_ERRORS.get(error.args[0].code())):
+                    raise self._failed(error.args[0]) from None
+                self._refusals.add(key, *refusal)
+        return count
 
     def _flush(self) -> None:
         heard, waiting = time.monotonic(), -1

@@ -228,7 +228,7 @@ async def test_a_series_from_several_partitions_is_merged_by_its_own_times(kafka
 def test_the_merge_keeps_each_partition_in_order_whatever_its_timestamps(seed):
     chance, merged, taken = random.Random(seed), messages.Merge(), []
     for offset in range(200):
-        merged.add(chance.randrange(3), offset, Message(b"1", "k"), chance.randrange(offset + 1))
+        merged.add(chance.randrange(3), [(chance.randrange(offset + 1), offset, Message(b"1", "k"))])
         taken += merged.take(chance.sample(range(3), chance.randrange(4)))
     taken += merged.take(())
     assert sorted(offset for _, _, offset, _ in taken) == [*range(200)]
