@@ -24,7 +24,7 @@ from .blocking import BlockingSource
 from .files.sinks import JsonLinesSink, lines_sink
 from .messages.decoder import Decoder, Message
 from .messages.dialects import POINT
-from .messages.payloads import CHUNK_BYTES, split_lines
+from .messages.payloads import CHUNK_BYTES, lines_by_chunk
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class StdinSource(BlockingSource):
             yield from self._messages(chain(head, chunks))
 
     def _messages(self, chunks: Iterable[bytes]) -> Iterator[Batch]:
-        for lines in split_lines(chunks):
+        for lines in lines_by_chunk(chunks):
             arrival = time.time_ns() if self._reading.needs_times else None
             self.holding = True
             for batch in self._decoder.decode(map(Message, lines, repeat(self.default_key), repeat(arrival))):

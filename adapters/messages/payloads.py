@@ -6,6 +6,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from ..names import CODES
 from ..times import epoch_unit, stated_unit
 
 CHUNK_BYTES = 1 << 21
+_PIECE_BYTES = 1 << 16
 
 Fields = dict[str, Any]
 
@@ -40,6 +42,11 @@ _LONGEST = 2**63 - 86_400 * 10**9  # leaves room for any zone's offset
 
 
 def split_lines(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """`lines_by_chunk`, in lists that are not empty."""
+    return filter(None, map(list, lines_by_chunk(chunks)))
+
+
+def lines_by_chunk(chunks: Iterable[bytes]) -> Iterator[Iterator[bytes]]:
     """The lines that each chunk completes, without blank ones. An empty chunk marks the true end.
 
     Without that mark an unfinished line is dropped: the `12` of an interrupted `123` is not a tick.
@@ -47,11 +54,20 @@ def split_lines(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
     unfinished = b""
     for chunk in chunks:
         text = (unfinished + chunk).removeprefix(BOM_UTF8)
-        lines = text.splitlines()
+        end = text.rfind(b"\n") + 1
+        end = max(end, text.rfind(b"\r", end) + 1) if chunk else len(text)
         # An overlong line keeps just enough to be refused for its size when it does end.
-        unfinished = lines.pop()[: MAX_MESSAGE_BYTES + 1] if chunk and text[-1:] not in b"\r\n" else b""
-        if lines := [line for line in lines if line.strip()]:
-            yield lines
+        unfinished = text[end : end + MAX_MESSAGE_BYTES + 1]
+        yield filter(bytes.strip, chain.from_iterable(map(bytes.splitlines, _pieces(text, end))))
+
+
+def _pieces(text: bytes, end: int) -> Iterator[bytes]:
+    """Of whole lines, which as objects take several times their bytes."""
+    start = 0
+    while start < end:
+        stop = text.find(b"\n", start + _PIECE_BYTES, end) + 1 or end
+        yield text[start:stop]
+        start = stop
 
 
 class Refused(Exception):

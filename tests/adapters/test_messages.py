@@ -180,6 +180,11 @@ def test_lines_do_not_depend_on_chunks(size):
     assert sum(split_lines(chunks), []) == [b"1", b"22", b"333"]  # noqa: RUF017
 
 
+def test_a_large_chunk_has_all_of_its_lines():
+    lines = [b"%d" % number for number in range(50_000)]
+    assert [*split_lines([b"\r\n".join([*lines, b"12"])])] == [lines]
+
+
 def test_an_endless_line_is_not_held():
     ((long, short),) = split_lines([b"x" * MAX_MESSAGE_BYTES] * 5 + [b"\n1\n"])
     assert (len(long), short) == (MAX_MESSAGE_BYTES + 1, b"1")
