@@ -6,6 +6,8 @@ acknowledge on receipt, hide the DUP flag, and take a refusal for a confirmation
 """
 
 import asyncio
+import socket
+import ssl
 import struct
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -28,6 +30,7 @@ FAILURE = 0x80  # the lowest reason code that is one
 _LONGEST = 2 * MAX_MESSAGE_BYTES  # the rest of a longer packet is never held
 
 _READ_BYTES = 1 << 16
+_GATHERED = 10  # receipts, of four bytes or more; half of mosquitto's window
 
 _receipt = struct.Struct(">BBH").pack  # the first byte, a length of 2, and the packet id
 
@@ -47,12 +50,12 @@ class Framer:
     """Cuts a stream of bytes into packets."""
 
     def __init__(self) -> None:
-        self._rest = b""
+        self.rest = b""  # the start of a packet
         self._skip = 0
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
         """The first byte and the body of each packet that `data` completes."""
-        data, start, packets = self._rest + data, self._skip, []
+        data, start, packets = self.rest + data, self._skip, []
         size = len(data)
         while (body := start + 2) <= size:
             kept = length = data[start + 1]
@@ -63,7 +66,7 @@ class Framer:
                 break
             packets.append((data[start], data[body:end]))
             start = body + length
-        self._rest, self._skip = data[start:], start - size if start > size else 0
+        self.rest, self._skip = data[start:], start - size if start > size else 0
         return packets
 
 
@@ -136,6 +139,7 @@ class Link:
         self._paho: Any = client._client
         self.mqtt5 = self._paho.protocol == MQTTv5
         self._framer, self._other = Framer(), BytesIO()
+        self._gathers = self._encrypted = False
         self._counted = 0
         self._unsent: list[bytes] = []  # the last of those
         self._pings: deque[int] = deque()  # how many counted packets went before each
@@ -163,6 +167,7 @@ class Link:
             if isinstance(error, MqttConnectError) or self._paho.socket() is None:
                 raise
             raise NoHandshake(f"no MQTT handshake ({error})") from None
+        self._encrypted = isinstance(self._paho.socket(), ssl.SSLSocket)
         self._paho.on_socket_register_write = None  # so paho writes at once, not a turn of the loop later
 
     async def ended(self) -> None:
@@ -201,6 +206,16 @@ class Link:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent += packets
 
+    def expect(self, receipts: int) -> None:
+        """So many are sure to come. A broker writes them one by one, and waking for each costs 15 µs.
+
+        Nothing is held back for a ping, or where part of what is expected may have been read already.
+        """
+        gathers = receipts >= _GATHERED and not (self._pings or self._framer.rest or self._encrypted)
+        if gathers != self._gathers and (connection := self._paho.socket()):
+            self._gathers = gathers
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 4 * _GATHERED if gathers else 1)
+
     def _flush(self) -> None:
         """A broker reads in order, so its answer to a ping after them shows that they are settled."""
         unsent, self._unsent = self._unsent, []
@@ -210,6 +225,7 @@ class Link:
 
     def _ping(self) -> Any:
         self._pings.append(self._counted - len(self._unsent))
+        self.expect(0)
         return self._send_ping()
 
     def _write(self) -> None:

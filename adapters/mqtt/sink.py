@@ -117,6 +117,8 @@ class MqttSink(MqttPort, Sink):
 
     def stop(self) -> None:
         super().stop()
+        if self._link:
+            self._link.expect(0)
         self._changes.announce()
 
     async def close(self) -> None:
@@ -184,6 +186,7 @@ class MqttSink(MqttPort, Sink):
             self._take_confirmations(link)
         while self._waiting and link.up and not link.busy and self._send(link):
             pass
+        link.expect(0 if self.stopping else len(self._sent))
         self.connected = link.up
         if not self.connected:
             self._link = None
@@ -225,7 +228,7 @@ class MqttSink(MqttPort, Sink):
         qos, window, largest, retains = self._limits
         window, dots = min(window, self._window), self._dots and not self._trying_without_dots
         if window - len(self._sent) < min(len(self._waiting), window // 2):
-            return False  # confirmations trickle in, and a write for each would cost more than its record
+            return False  # a write for each confirmation would cost more than its record
         ready, now, prefix = [], time.monotonic(), self._address.topic
         while self._waiting and len(self._sent) < window:
             key, text = publication = self._waiting.popleft()

@@ -8,7 +8,7 @@ from zlib import crc32
 import pytest
 from stream_engine.adapters import live
 from stream_engine.adapters.mqtt import connection, sink
-from stream_engine.adapters.mqtt.link import framed
+from stream_engine.adapters.mqtt.link import Framer, delivery, framed
 from support.brokers import KINDS, Broker, Relay
 from support.command import PATIENCE
 from support.live import Follower, until
@@ -206,6 +206,32 @@ async def test_the_same_client_id_with_another_topic_learns_only_that(mosquitto,
         await publish(mosquitto, [3, 4], "in/b")
         assert await run.up_to(4) == [3, 4]
     assert run.faults == {"message dropped: its topic does not match the filter": 1}
+
+
+async def test_a_sink_hears_the_answers_to_its_pings_while_its_records_wait(monkeypatch):
+    monkeypatch.setattr(connection, "KEEPALIVE", 1)
+    links = []
+
+    async def confirm_at_the_third_ping(reader, writer):
+        with closing(writer):
+            links.append(await reader.read(1000))
+            writer.write(framed(0x20, b"\0\0"))
+            framer, pings, packets = Framer(), 0, []
+            while data := await reader.read(1 << 16):
+                for first, body in framer.feed(data):
+                    if first == 0xC0:
+                        pings += 1
+                        writer.write(framed(0xD0, b""))
+                    elif first == 0x32:
+                        packets.append(delivery(first, body, False).packet)
+                while packets and pings >= 3:
+                    writer.write(framed(0x40, packets.pop(0).to_bytes(2)))
+
+    async with await asyncio.start_server(confirm_at_the_third_ping, "127.0.0.1") as server:
+        _, port = server.sockets[0].getsockname()
+        async with sink.MqttSink(f"mqtt://127.0.0.1:{port}/out?protocol=3.1.1", Writing(1)) as out:
+            await asyncio.wait_for(out.write(records(range(33))), PATIENCE)
+    assert len(links) == 1
 
 
 async def test_a_silent_link_is_noticed_and_loses_nothing_that_the_broker_kept(keeper, monkeypatch):
