@@ -29,6 +29,7 @@ from .timing.joins import join
 # list, so a file's batch of 10,000 keys must fit in one.
 _UPDATE_WEIGHT = 50
 _BRIEF_FORECASTS = 1000  # ticks x channels x horizon
+_WATCHING_WEIGHT = 200  # more for each value under alerts, since a limit may begin a model of its bars
 _ARRIVALS_AT_ONCE = 32  # keys that come into memory before those that it has no room for are packed away
 
 
@@ -54,11 +55,11 @@ class Engine:
         self.skims = False  # of a key's records in one batch, all but the last may be left out
         self.skimmed = 0  # how many have been
         self._sessions = any(rule.session for rule in plan.rules)
-        # Alerts, stages and known inputs have kernels and replays of their own, which may start at any tick.
-        self._predictable = not (plan.alerts or plan.options.future) and all(
+        # Stages and known inputs have kernels and replays of their own, which may start at any tick.
+        self._predictable = not plan.options.future and all(
             rule.family is own_family and not rule.stages for rule in plan.rules
         )
-        self._horizon = plan.horizon
+        self._horizon, self._watching = plan.horizon, _WATCHING_WEIGHT * bool(plan.alerts)
         self._begin()
 
     def _begin(self) -> None:
@@ -116,7 +117,7 @@ class Engine:
             return False
         size = 0
         for ticks in batch.ticks:
-            size += ticks.values.size * self._horizon
+            size += ticks.values.size * (self._horizon + self._watching)
             if size > _BRIEF_FORECASTS or not self.keys.is_settled(ticks):
                 return False
         return not self.wakes_for(batch)

@@ -168,7 +168,8 @@ def test_only_a_few_ticks_of_grown_keys_are_brief_enough_for_the_event_loop():
     assert plain.is_brief(lone)
     assert not plain.is_brief(many)
     assert not plain.is_brief(*batches_of([ticks[100] | {"other": 1.5}]))
-    assert not watched.is_brief(lone)
+    (several,) = batches_of(ticks[100:110])
+    assert (plain.is_brief(several), watched.is_brief(several), watched.is_brief(lone)) == (True, False, True)
 
 
 @pytest.mark.parametrize("options", [{}, {"every": "2m"}, {"total": "1h"}])

@@ -115,6 +115,7 @@ class _Channel:
         within, sign, settings = limit.within / SECOND, 1 if limit.above else -1, rule.settings
         self.name, self._zone, self._model = name, settings.timezone, None
         self._state, self._scales = outlook.new_outlook(within), trends.new_scales(within)
+        self._scan, self._note_coarse = outlook.entries()
         if saved:
             self._state.view(np.uint8)[:] = np.frombuffer(saved.state, np.uint8)
             self._scales.view(np.uint8)[:] = np.frombuffer(saved.scales, np.uint8)
@@ -154,11 +155,11 @@ class _Channel:
         return bool(self._own["holds"] >= 0)
 
     def judge(self, records: Records, column: int) -> list[Verdict]:
-        times, values = records.times.copy(), records.observed[:, column].copy()  # one type, so one kernel
+        times, values = records.times, records.observed[:, column]
         dated, times, verdicts, row = times.dtype.kind == "M", times.view(np.int64), [], 0
         self._near = self._near and bool(self._own["near"])
         bands = _bands(records.forecast, column) if self._near else _NO_BANDS
-        while (row := outlook.scan(self._state, self._scales, times, dated, values, bands, row)) >= 0:
+        while (row := self._scan(self._state, self._scales, times, dated, values, bands, row)) >= 0:
             own = self._own
             stop, own["stop"], self._near = int(own["stop"]), 0, bool(own["near"])
             if stop & outlook.FORECAST:
@@ -190,7 +191,7 @@ class _Channel:
         starts = own["ends"] + (new - bars - 1) * length if self.dated else None
         forecast = self._model.update_many(own["highs"][new % outlook.KEPT_BARS, None], times=starts)
         own["learnt"] = bars
-        outlook.note_coarse(self._state, _bands(forecast, 0)[-1])
+        self._note_coarse(self._state, _bands(forecast, 0)[-1])
 
     def saved(self) -> _SavedChannel:
         return _SavedChannel(

@@ -7,9 +7,12 @@ The two forecasts are consulted only while the limit is `near`, so the usual tic
 An alert ends only once the chance is under a quarter of the rule's and the value is clear, so it cannot flap.
 """
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
+from numba import typeof, types
 
 from ...models.crossing import passage
 from ...models.settings import LARGEST, READY_AFTER
@@ -339,3 +342,12 @@ def _is_clear(own: Record) -> bool:
             and (own.safe >= _CALM_TICKS or own.value <= own.limit - noise)
         )
     )
+
+
+@functools.cache
+def entries() -> tuple[Callable[..., int], Callable[[Records, Floats], None]]:
+    """`scan` and `note_coarse`, compiled at once, so that no later tick waits. They skip numba's dispatch."""
+    state, scales = typeof(new_outlook(1.0)), typeof(trends.new_scales(1.0))
+    times, values = (types.Array(kind, 1, "A", readonly=True) for kind in (types.int64, types.float64))
+    signature = state, scales, times, types.boolean, values, types.float64[:, :, ::1], types.int64
+    return scan.compile(signature), note_coarse.compile((state, types.float64[:, ::1]))  # type: ignore[attr-defined]

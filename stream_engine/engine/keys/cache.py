@@ -125,11 +125,12 @@ class KeyCache:
         return decode(data) if data else None
 
     def is_settled(self, ticks: Ticks) -> bool:
-        """Whether their key is in memory and fully grown, and has just their fields."""
+        """Whether their key is in memory and fully grown, with just their fields, and no alert to teach."""
         series = self.resident.get(ticks.key)
         if series is None or ticks.channels != series.channels or ticks.inputs != series.inputs:
             return False
-        return self._grown.get(ticks.key) == series.width
+        alerts = series.model.alerts
+        return self._grown.get(ticks.key) == series.width and not (alerts and alerts.untaught)
 
     def refusal(self, key: str) -> str | None:
         """Why a new key cannot be taken."""
