@@ -125,7 +125,9 @@ def warmup() -> None:
 def cluster(options: ClusterOptions, sources: Annotated[list[str] | None, _TOPIC] = None) -> None:
     """Be one of several workers that share the keys of a Kafka topic."""
     from ..cluster.job import work
+    from .footprint import skip_blas_probe
 
+    skip_blas_probe()
     work(sources or [], options)
 
 
