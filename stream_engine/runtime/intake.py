@@ -14,7 +14,6 @@ from .waiting import Changes, Worker
 
 QUEUE_BATCHES = 2  # enough for the steps to overlap; a backlog makes larger batches at the source
 MEMORY_BYTES = 64 << 20  # the most that is held for sources that cannot wait
-_MERGED_FORECASTS = 25_000  # ticks x horizon
 _MOST_UNJOURNALLED = 300 * SECOND  # of a silence; a crash makes it count as that much shorter
 
 
@@ -134,14 +133,14 @@ class Entry(Struct):
     notified: tuple[str, ...] = ()  # the sinks that had its events before a restart
 
 
-def groups(entries: Sequence[Entry], horizon: int, merges: bool) -> Iterator[Sequence[Entry]]:
-    """Runs of entries that can be forecast as one."""
+def groups(entries: Sequence[Entry], most: int, merges: bool) -> Iterator[Sequence[Entry]]:
+    """Runs of entries that can be forecast as one, with up to `most` ticks."""
     start = ticks = 0
     for end, entry in enumerate(entries):
         ticks += entry.ticks
         first = entries[start]
         if end > start and not (
-            ticks * horizon <= _MERGED_FORECASTS
+            ticks <= most
             and entry.published == first.published
             and entry.notified == first.notified
             and (entry.published or merges)

@@ -28,7 +28,8 @@ RETRY = 1.0  # seconds between attempts on a disk that refuses
 _GROUP_BYTES = 4 << 20  # this much is committed at once, whatever the interval
 _SMALL_BYTES = 4 << 10  # a larger commit fills the database's pages well enough
 _ACKNOWLEDGED_AT_ONCE = 32  # batches
-_READ_BYTES = 1 << 17  # of journal at once; decoded, they take twenty times as much
+_READ_BYTES = 1 << 20  # at once, as they are when decoded
+_OBJECT_BYTES = 800  # which adds this for each batch, and for each of its keys
 
 
 class _Journalled(Struct, gc=False):
@@ -167,7 +168,8 @@ class Journal:
             notified = tuple(sink for sink, index in self._notified.items() if logged.index <= index)
             entry = Entry(logged.index, logged.batch(), logged.count, taken, published, notified)
             found.append(_Journalled(entry, logged, size))
-            if logged.index == last or (total := total + size) > _READ_BYTES:
+            total += 2 * size + _OBJECT_BYTES * (1 + len(logged.ticks))
+            if logged.index == last or total > _READ_BYTES:
                 break
         return found
 

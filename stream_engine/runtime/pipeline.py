@@ -45,6 +45,8 @@ LOST = "tick lost: its source cannot wait, and the backlog is full; see --spill"
 CONFIRM_EVERY = 5.0  # seconds; about this much is published twice after a crash
 _RECALLED_AT_ONCE = 256  # keys
 _FEW_BATCHES = 8
+# Ticks x horizon. Larger batches share out what each key costs, but a sink may hold all of one as text.
+_MERGED_FORECASTS, _SKIMMED_FORECASTS = 25_000, 100_000
 _BEHIND, _GATHERING = 2048, 0.02  # ticks; and seconds, about as long as they take
 _WIDE_WINDOW = 256  # a broker that sends this many unacknowledged does not stall on a short pause
 _WAKING = 0.0005  # seconds that a lone small batch costs, and one of many merged ones does not
@@ -77,7 +79,6 @@ class Pipeline:
         self._sources, self._sinks, self._stats = sources, [*dict.fromkeys([*sinks, *(routes or ())])], stats
         for sink in self._sinks:
             sink.alerts, sink.consult = engine.plan.alerts, self._consult
-        self._use(engine)
         self._beat, self._silent = engine.plan.heartbeat, engine.plan.silent
         self._history, self._journal, self._recorder = history, journal, recorder
         self._queue = journal or MemoryQueue(sources)
@@ -92,6 +93,7 @@ class Pipeline:
             journal.directory.notified if journal else None,
             urgent=bool(engine.plan.alerts) and any(source.listens for source in sources),
         )
+        self._use(engine)
         self._worker = Worker()  # the engine's, so that neither numerics nor compiling hold up the event loop
         self._storing = asyncio.Lock()  # held while the journal's thread reads the engine
         self._checkpoints = CheckpointPace()
@@ -227,7 +229,7 @@ class Pipeline:
             return False
         try:
             entries = await queue.get(self._worker)
-            for group in groups(entries, self._horizon, self._merges) if len(entries) > 1 else [entries]:
+            for group in groups(entries, self._most, self._merges) if len(entries) > 1 else [entries]:
                 await self._forecast(group)
         except UsageError:  # the settings do not fit these ticks, so the next run's must replace them
             if journal:
@@ -413,4 +415,5 @@ class Pipeline:
             return await self._worker.run(call)
 
     def _use(self, engine: Engine) -> None:
-        self._engine, self._horizon, self._merges = engine, engine.plan.horizon, engine.plan.merges
+        forecasts = _MERGED_FORECASTS if self._outlets.want_all else _SKIMMED_FORECASTS
+        self._engine, self._most, self._merges = engine, forecasts // engine.plan.horizon, engine.plan.merges
