@@ -142,6 +142,12 @@ class History:
         counts = zip(self._hits.tolist(), self.trials.tolist(), strict=True)
         return [hits / trials if trials else math.nan for hits, trials in counts]
 
+    def repeats(self, channel: int) -> float:
+        """The share of its recent values that equal the one before."""
+        values = self.observed[~self.filled, channel]
+        moves = np.diff(values[~np.isnan(values)])
+        return float(np.mean(moves == 0)) if len(moves) else 0.0
+
 
 def _follows_a_gap(parts: Sequence[Records]) -> NDArray[np.bool_]:
     """For each record but the first."""

@@ -36,6 +36,10 @@ class Survey:
             _miscoverage(*counts, latest.level)
             for counts in zip(coverage, history.trials.tolist(), strict=True)
         ]
+        # Where values repeat, even an interval of no width holds more of them than its aim.
+        repeats = [history.repeats(channel) if side > 0 else 0 for channel, side in enumerate(off)]
+        off = [side * (share < latest.level) for side, share in zip(off, repeats, strict=True)]
+        steady = [share == 1 for share in repeats]
         alerts = [
             _alert(history, standing, alert)
             for standing in latest.standings
@@ -47,6 +51,7 @@ class Survey:
         optional = {
             "learning": not latest.forecast.ready[0],
             "miscoverage": any(off) and off,
+            "steady": any(steady) and steady,
             "silent": self._silence(history, alerted),
             "alerts": alerts,
         }

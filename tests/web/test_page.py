@@ -117,6 +117,9 @@ def house(tmp_path_factory):
             *readings("bars", now, gap=range(180, 186)),
             *readings("tank", now, level=lambda row: 74.5 + row / 10 + noise.gauss(0, 0.02)),
             *readings("wilder", now, 120, value=lambda row: 1.25**row * (-1) ** noise.getrandbits(1)),
+            *readings("flat", now, value=lambda _: 7),
+            *readings("plug", now, power=lambda row: math.sin(row / 4) + noise.gauss(0, 0.05), volts=lambda _: 230),
+            *readings("battery", now, value=lambda row: 100 - row // 150),
             *readings("window", now - 20 * 60, 3),
             *readings("young", now, 3),
         ]
@@ -210,6 +213,16 @@ def test_skill_is_a_percentage_and_coverage_far_from_its_aim_is_flagged(house, p
     expect(row_of(page, "wilder").locator(".coverage")).to_have_text(f"{coverage:.0%} low")
     expect(page.locator("#verdict")).to_contain_text("interval too narrow")
     expect(page.locator("#level")).to_have_text("too low: aim 90%")
+
+
+def test_a_channel_that_does_not_change_is_no_fault_and_lowers_no_score(house, page):
+    open_key(page, house, "flat")
+    expect(page.locator("#verdict")).to_have_text("not changing")
+    expect(page.locator("#level")).to_have_text("aim 90%")
+    skill, _ = house.json("/history?key=plug")["skill"]
+    expect(row_of(page, "plug").locator(".skill")).to_have_text(f"{skill:+.1%}")
+    for key in ("flat", "plug", "battery"):
+        expect(row_of(page, key).locator(".coverage")).to_have_text(re.compile(r"^\d+%$"))
 
 
 def test_the_filter_takes_words_in_any_order_and_without_accents(house, page):

@@ -4,7 +4,7 @@ import { drawChart, timeline } from "./chart.js";
 import {
   $, DATE, DAY, duration, element, estimate, figure, legendEntry, moment, percent, put, score, spell,
 } from "./parts.js";
-import { ofAlert, ofSkill, verdicts } from "./verdicts.js";
+import { STEADY, ofAlert, ofSkill, verdicts } from "./verdicts.js";
 
 let shown = { history: null, index: 0, text: null };
 let explanation = null;
@@ -81,7 +81,7 @@ function showFigures(forecast, line, number, grain) {
   put($("interval"), lower === null ? lacking : `${number(lower)} to ${number(upper)}`);
 
   put($("skill"), score(history.skill[index]));
-  $("beats").replaceChildren(toned("span", ofSkill(history.skill[index])));
+  $("beats").replaceChildren(toned("span", history.steady?.[index] ? STEADY : ofSkill(history.skill[index])));
   const off = { "-1": "too low: ", 1: "too high: " }[miscoverage?.[index]] ?? "";
   put($("coverage"), percent(history.coverage[index]));
   $("level").replaceChildren(toned("span", { text: `${off}aim ${percent(record.level)}`, tone: off && "warn" }));

@@ -35,8 +35,8 @@ function fill(node, text, tone) {
 function update(row, status) {
   const [first] = (row.verdicts = verdicts(status));
   const off = furthestOff(status.miscoverage ?? [], status.coverage);
-  Object.assign(row, { rank: first.rank, skill: mean(status.skill) });
-  row.coverage = off === undefined ? mean(status.coverage) : status.coverage[off];
+  Object.assign(row, { rank: first.rank, skill: mean(status.skill, status.steady) });
+  row.coverage = off === undefined ? mean(status.coverage, status.steady) : status.coverage[off];
   const [, skill, coverage, verdict] = row.node.children;
   const side = off === undefined ? "" : status.miscoverage[off] < 0 ? " low" : " high";
   fill(skill, score(row.skill), "");

@@ -9,8 +9,12 @@ const [WORSE, SLIGHT, STRONG] = [-0.1, 0.05, 0.3];
 
 const verdict = (rank, text, tone = TONES[rank] ?? "") => ({ rank, text, tone });
 
-export function mean(values) {
-  const known = values.filter((value) => value !== null);
+export const STEADY = verdict(RANK.fine, "not changing");
+
+// Over a key's channels. Those that do not change, such as a battery's, count only if there is no other.
+export function mean(values, steady = []) {
+  const moving = values.filter((_, index) => !steady[index]);
+  const known = (moving.length ? moving : values).filter((value) => value !== null);
   return known.length ? known.reduce((sum, value) => sum + value) / known.length : null;
 }
 
@@ -41,7 +45,7 @@ export function ofAlert(alert) {
 }
 
 // All that is to be said of a key, the most urgent first.
-export function verdicts({ channels, skill, coverage, learning, miscoverage = [], silent, alerts = [] }) {
+export function verdicts({ channels, skill, coverage, learning, miscoverage = [], steady, silent, alerts = [] }) {
   const [firing, others] = [true, false].map((wanted) => alerts.filter((one) => one.firing === wanted));
   const heeded = firing.some(({ kind }) => kind === "silent");
   const found = [...firing.filter(({ kind }) => !(silent && kind === "silent")), ...others].map(ofAlert);
@@ -53,5 +57,7 @@ export function verdicts({ channels, skill, coverage, learning, miscoverage = []
   }
   if (skill[worse] < WORSE) found.push(verdict(RANK.poor, name(worse) + ofSkill(skill[worse]).text));
   const urgent = found.filter(({ rank }) => rank < RANK.fine).sort((a, b) => a.rank - b.rank);
-  return urgent.length ? urgent : [learning ? verdict(RANK.fine, "still learning") : ofSkill(mean(skill))];
+  if (urgent.length) return urgent;
+  if (learning) return [verdict(RANK.fine, "still learning")];
+  return [steady?.every(Boolean) ? STEADY : ofSkill(mean(skill, steady))];
 }
