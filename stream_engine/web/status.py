@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from ..engine.alerts.detector import columns_for
 from ..engine.alerts.events import Standing
-from ..engine.alerts.rules import Alert, Limit, for_key
+from ..engine.alerts.rules import Alert, Limit, Silent, for_key
 from ..engine.batch import in_seconds
 from ..engine.durations import SECOND
 from .history import History, HistoryCache
@@ -40,20 +40,21 @@ class Survey:
         repeats = [history.repeats(channel) if side > 0 else 0 for channel, side in enumerate(off)]
         off = [side * (share < latest.level) for side, share in zip(off, repeats, strict=True)]
         steady = [share == 1 for share in repeats]
-        alerts = [
-            _alert(history, standing, alert)
+        rules = [
+            (standing, alert)
             for standing in latest.standings
             if every_alert or standing.firing or standing.probability >= _NEAR
             for alert in for_key(self._alerts, latest.key)
             if alert.name == standing.alert  # a recovered record may be of rules that have gone
         ]
-        alerted = any(alert["firing"] and alert["kind"] == "silent" for alert in alerts)
+        alerted = any(standing.firing and isinstance(alert.condition, Silent) for standing, alert in rules)
+        silent = self._silence(history, alerted)
         optional = {
             "learning": not latest.forecast.ready[0],
             "miscoverage": any(off) and off,
             "steady": any(steady) and steady,
-            "silent": self._silence(history, alerted),
-            "alerts": alerts,
+            "silent": silent,
+            "alerts": [_alert(history, *rule, self._present(history, silent)) for rule in rules],
         }
         always = {
             "key": latest.key,
@@ -62,6 +63,14 @@ class Survey:
             "coverage": coverage,
         }
         return always | {name: value for name, value in optional.items() if value}
+
+    def _present(self, history: History, silent: float | None) -> float:
+        """The time now, by the key's own clock: a backlog's or a wrong one may be far from the wall's."""
+        last: float = history.times.item(-1)
+        if history.latest.times.dtype.kind != "M":
+            return last
+        on_time = self._live and self._now - last < history.longest_gap
+        return max(last, self._now) if silent or on_time else last
 
     def _silence(self, history: History, alerted: bool) -> float | None:
         """The seconds since its last tick, if that is unusually long or an alert says that it is.
@@ -84,7 +93,7 @@ class Survey:
         return age if not (closed or age <= latest.steps[0]) and age > history.longest_gap else None
 
 
-def _alert(history: History, standing: Standing, alert: Alert) -> dict[str, object]:
+def _alert(history: History, standing: Standing, alert: Alert, present: float) -> dict[str, object]:
     latest, condition = history.latest, alert.condition
     found = asdict(standing) | {"kind": type(condition).__name__.lower()}
     if not isinstance(condition, Limit):
@@ -94,7 +103,7 @@ def _alert(history: History, standing: Standing, alert: Alert) -> dict[str, obje
         "level": condition.level,
         "above": condition.above,
         "columns": columns_for(condition, latest.key, latest.channels),
-        "wait": standing.expected - history.times.item(-1),
+        "wait": standing.expected - present,
         "dated": latest.times.dtype.kind == "M",
     }
 

@@ -118,7 +118,9 @@ def house(tmp_path_factory):
             *readings("tank", now, level=lambda row: 74.5 + row / 10 + noise.gauss(0, 0.02)),
             *readings("wilder", now, 120, value=lambda row: 1.25**row * (-1) ** noise.getrandbits(1)),
             *readings("flat", now, value=lambda _: 7),
-            *readings("plug", now, power=lambda row: math.sin(row / 4) + noise.gauss(0, 0.05), volts=lambda _: 230),
+            *readings(
+                "plug", now, power=lambda row: math.sin(row / 4) + noise.gauss(0, 0.05), volts=lambda _: 230
+            ),
             *readings("battery", now, value=lambda row: 100 - row // 150),
             *readings("window", now - 20 * 60, 3),
             *readings("young", now, 3),
@@ -133,13 +135,34 @@ def test_the_first_screen_says_what_is_wrong_or_about_to_be(house, phone):
     phone.goto(house.url)
     expect(phone.locator("#headline")).to_contain_text("2 alerts firing · 1 key silent")
     urgent = phone.locator("#urgent a")
-    expect(urgent.nth(0)).to_have_text(re.compile(r"tank level should pass 95 in about [4-7]\d min"))
-    expect(urgent.nth(1)).to_have_text(re.compile(r"window silent for \d\d min"))
+    expect(urgent.nth(0)).to_have_text(re.compile(r"window silent for \d\d\smin"))
+    expect(urgent.nth(1)).to_have_text(re.compile(r"tank level should pass 95 in about [4-7]\d\smin"))
     expect(urgent.nth(2)).to_have_text("cellar silent for 6 h")
     expect(urgent.nth(2)).to_be_in_viewport()
     expect(phone.locator("#health")).to_have_text("needs attention")
     expect(row_of(phone, KITCHEN).locator(".verdict")).to_have_text("easily beats the last value")
     expect(row_of(phone, "young").locator(".verdict")).to_have_text("still learning")
+
+
+def test_the_soonest_crossing_comes_first_and_is_timed_from_now(page):
+    def filling(key, age, hours_left):
+        noise, top = random.Random(0), 95 - 0.6 * hours_left
+        return readings(
+            key, time.time() - age, level=lambda row: top - (199 - row) / 10 + noise.gauss(0, 0.02)
+        )
+
+    with served("run", "-", "--no-state", "--alert", "level > 95 within 12h") as server:
+        server.send([*filling("a", 0, 8), *filling("b", 20 * 60, 1.5), *filling("c", 6 * HOUR, 3)])
+        page.goto(server.url)
+        expect(page.locator("#urgent a")).to_have_text(
+            [
+                "c level should have passed 95 by now; silent for 6 h",
+                re.compile(r"b level should pass 95 in about [67]\d\smin"),
+                "a level should pass 95 in about 8 h",
+            ]
+        )
+        expect(page.locator("#keys .name")).to_have_text(["c", "b", "a"])
+        page.goto("about:blank")
 
 
 def test_a_sensor_whose_last_reading_is_old_is_silent(house, page):

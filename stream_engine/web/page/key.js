@@ -12,7 +12,9 @@ let explanation = null;
 export function showKey(history, channel) {
   $("waiting").hidden = history !== null;
   document.querySelector("main").hidden = history === null;
-  const text = JSON.stringify([{ ...history, silent: history?.silent && duration(history.silent) }, channel]);
+  // The times that run on between ticks count only as far as they are shown.
+  const rounded = (name, value) => (["silent", "wait"].includes(name) && value ? duration(Math.max(value, 0)) : value);
+  const text = JSON.stringify([history, channel], rounded);
   if (text === shown.text) return;
   if (history && String(history.channels) !== String(shown.history?.channels)) {
     $("channel").replaceChildren(...history.channels.map((name) => new Option(name, name)));

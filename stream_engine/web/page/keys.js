@@ -1,7 +1,7 @@
 // All keys: what is wrong with any, and their list. Rows are edited in place, so that thousands cost little.
 
 import { $, counted, element, link, percent, put, score } from "./parts.js";
-import { RANK, furthestOff, mean, verdicts } from "./verdicts.js";
+import { RANK, byUrgency, furthestOff, mean, verdicts } from "./verdicts.js";
 
 const MOST_URGENT = 4; // keys that the summary names
 const LONG = 200; // rows, beyond which those out of sight are not laid out
@@ -35,7 +35,7 @@ function fill(node, text, tone) {
 function update(row, status) {
   const [first] = (row.verdicts = verdicts(status));
   const off = furthestOff(status.miscoverage ?? [], status.coverage);
-  Object.assign(row, { rank: first.rank, skill: mean(status.skill, status.steady) });
+  Object.assign(row, { rank: first.rank, wait: first.wait, skill: mean(status.skill, status.steady) });
   row.coverage = off === undefined ? mean(status.coverage, status.steady) : status.coverage[off];
   const [, skill, coverage, verdict] = row.node.children;
   const side = off === undefined ? "" : status.miscoverage[off] < 0 ? " low" : " high";
@@ -58,7 +58,7 @@ export function showKeys(statuses) {
   for (const key of gone) rows.delete(key);
   if ((changed ||= gone.size > 0)) byName = [...rows.values()].sort((a, b) => collate(a.key, b.key));
   if (changed || performance.now() - touched > STILL) arrange();
-  const troubled = byName.filter(({ rank }) => rank < RANK.fine).sort((a, b) => a.rank - b.rank);
+  const troubled = byName.filter(({ rank }) => rank < RANK.fine).sort(byUrgency);
   summarise(troubled);
   return troubled;
 }
@@ -102,7 +102,8 @@ function arrange() {
   const words = fold($("filter").value).split(/\s+/);
   const { by, sign } = order;
   const shown = byName.filter(({ folded }) => words.every((word) => folded.includes(word)));
-  if (by !== "key") shown.sort((a, b) => (a[by] === null) - (b[by] === null) || sign * (a[by] - b[by]));
+  if (by === "rank") shown.sort((a, b) => sign * byUrgency(a, b));
+  else if (by !== "key") shown.sort((a, b) => (a[by] === null) - (b[by] === null) || sign * (a[by] - b[by]));
   else if (sign < 0) shown.reverse();
   put($("unmatched"), rows.size && !shown.length ? `No key matches “${$("filter").value}”.` : "");
 

@@ -48,7 +48,7 @@ export function figure(number, grain) {
 export function duration(seconds) {
   const units = [[365 * DAY, "years"], [DAY, "d"], [HOUR, "h"], [60, "min"], [1, "s"], [1e-3, "ms"]];
   const [size, name] = units.find(([size]) => seconds >= 2 * size) ?? units.at(-1);
-  return `${Math.round(seconds / size)} ${name}`;
+  return `${Math.round(seconds / size)}\u00a0${name}`;
 }
 
 const formats = new Map();

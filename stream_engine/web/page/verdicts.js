@@ -1,4 +1,4 @@
-// Puts a key's status in words. A verdict is { rank, tone, text }, and the lowest rank is the most urgent.
+// Puts a key's status in words. A verdict is { rank, tone, text, wait }, the last being the time until its trouble.
 
 import { duration, percent } from "./parts.js";
 
@@ -7,7 +7,9 @@ const TONES = ["bad", "warn", "warn", "warn"];
 // Skills, as in a backtest's report. A few hundred ticks cannot tell a slight one from none.
 const [WORSE, SLIGHT, STRONG] = [-0.1, 0.05, 0.3];
 
-const verdict = (rank, text, tone = TONES[rank] ?? "") => ({ rank, text, tone });
+const verdict = (rank, text, tone = TONES[rank] ?? "") => ({ rank, text, tone, wait: 0 });
+
+export const byUrgency = (a, b) => a.rank - b.rank || a.wait - b.wait;
 
 export const STEADY = verdict(RANK.fine, "not changing");
 
@@ -39,9 +41,11 @@ export function ofAlert(alert) {
   const rank = firing ? RANK.firing : alert.near ? RANK.near : RANK.fine;
   if (rank === RANK.fine) return verdict(rank, probability === null ? "not judged yet" : "quiet");
   if (probability === 1) return verdict(rank, `${channel} has ${above ? "reached" : "fallen to"} ${level}`);
-  const verb = `${probability >= 0.5 ? "should" : "may"} ${above ? "pass" : "fall below"}`;
+  const modal = probability >= 0.5 ? "should" : "may";
+  if (wait < 0) return verdict(rank, `${channel} ${modal} have ${above ? "passed" : "fallen below"} ${level} by now`);
+  const verb = `${modal} ${above ? "pass" : "fall below"}`;
   const when = wait > 0 ? ` in about ${dated ? duration(wait) : Number(wait.toPrecision(2))}` : "";
-  return verdict(rank, `${channel} ${verb} ${level}${when}`);
+  return { ...verdict(rank, `${channel} ${verb} ${level}${when}`), wait: wait ?? Number.MAX_VALUE };
 }
 
 // All that is to be said of a key, the most urgent first.
@@ -56,7 +60,7 @@ export function verdicts({ channels, skill, coverage, learning, miscoverage = []
     found.push(verdict(RANK.poor, `${name(narrow)}interval too narrow, holds ${percent(coverage[narrow])}`));
   }
   if (skill[worse] < WORSE) found.push(verdict(RANK.poor, name(worse) + ofSkill(skill[worse]).text));
-  const urgent = found.filter(({ rank }) => rank < RANK.fine).sort((a, b) => a.rank - b.rank);
+  const urgent = found.filter(({ rank }) => rank < RANK.fine).sort(byUrgency);
   if (urgent.length) return urgent;
   if (learning) return [verdict(RANK.fine, "still learning")];
   return [steady?.every(Boolean) ? STEADY : ofSkill(mean(skill, steady))];
