@@ -4,6 +4,7 @@ import math
 import random
 import re
 import time
+import tomllib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def recipe(name, folder, servers, **variables):
 
             yield publish
             assert all(secret not in finish(run.process) for secret in variables.values())
+
+
+def test_no_two_recipes_share_a_state():
+    """One would drop what the other has learnt, and publish forecasts for its keys."""
+    states = [tomllib.loads(path.read_text()).get("state") for path in ROOT.glob("deploy/*.toml")]
+    assert len(set(states)) == len(states) > 1
 
 
 def test_a_freezer_warns_a_phone_before_it_thaws(tmp_path):

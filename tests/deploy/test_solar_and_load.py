@@ -37,7 +37,7 @@ def test_tomorrows_solar_and_load_are_there_before_the_first_live_tick(tmp_path)
     ] * 2
     assert sum(topic.startswith("forecasts/") for topic in hub.topics) <= 4  # not the history's 2,700
     assert "Not in the state" not in log
-    keys = records_in(run("state", "list", "--json").stdout)
+    keys = records_in(run("state", "list", "home-state", "--json").stdout)
     assert [(key["key"], key["channels"]) for key in keys] == [
         ("home/load", ["value"]),
         ("home/solar", ["value"]),
