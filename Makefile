@@ -47,6 +47,7 @@ prior: .venv/training/installed
 	.venv/training/bin/python training/capture.py 24000 build/rows.npz
 	.venv/training/bin/python training/train.py build/rows.npz stream_engine/models/scoring/prior.npz
 
+.venv/demo/installed: EXTRAS = [web]
 .venv/training/installed: EXTRAS = [training]
 .venv/dev/installed: EXTRAS = [test,lint]
 .venv/%/installed: pyproject.toml

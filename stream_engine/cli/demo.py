@@ -4,10 +4,13 @@ import asyncio
 import csv
 import gzip
 import logging
+import shlex
+import shutil
 import sys
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
@@ -256,5 +259,12 @@ def _summarise(examples: Sequence[Example], found: Outcome) -> None:
         row.add_row(drawn, Text(tell(found)))
         console.print(Text.assemble((ticks.key, "bold"), f": {title}"), row, "", sep="\n")
     console.print("Right of each dotted line are the forecast and its range.\n")
-    console.print("Watch them live:    stream-engine demo --http")
-    console.print("Try your own data:  stream-engine backtest FILE.csv --report report.html")
+    command = _own_command()
+    console.print(f"Watch them live:\n  {command} demo --http", soft_wrap=True)
+    console.print(f"Try your own data:\n  {command} backtest FILE.csv --report report.html", soft_wrap=True)
+
+
+def _own_command() -> str:
+    """As it must be typed: `make demo` runs it from an environment that is not on the PATH."""
+    name = Path(sys.argv[0]).name
+    return name if shutil.which(name) == sys.argv[0] else shlex.quote(sys.argv[0])

@@ -1,17 +1,22 @@
 import re
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support.command import run, wait_until
+from support.command import COMMAND, run, wait_until
 from support.served import served
 
 from stream_engine.cli.display import chart
 
 
 def test_each_series_shows_what_it_is_there_for():
-    done = run("demo", variables={"COLUMNS": "80", "PYTHONIOENCODING": "utf-8"})
+    done = run(
+        "demo", variables={"COLUMNS": "80", "PYTHONIOENCODING": "utf-8", "PATH": str(Path(COMMAND).parent)}
+    )
     assert done.returncode == 0
     assert "Warning" not in done.stderr
+    assert b"  stream-engine demo --http" in done.stdout
     assert max(map(len, done.stdout.decode().splitlines())) <= 80
     panels = [panel.splitlines() for panel in done.stdout.decode().split("\n\n")[:4]]
     origins = [
@@ -31,6 +36,11 @@ def test_each_series_shows_what_it_is_there_for():
     skill, broken = figures(r"skill #%.* broken on #%", price)
     assert abs(skill) < 5
     assert 0.4 < broken < 2.5
+
+
+def test_the_commands_that_it_suggests_work_from_outside_its_environment(tmp_path):
+    shown = run("demo", variables={"PATH": str(tmp_path)}).stdout.decode()
+    assert f"  {shlex.quote(COMMAND)} demo --http" in shown
 
 
 def test_a_terminal_that_has_only_ascii_gets_its_charts_in_that():
