@@ -204,6 +204,19 @@ def test_any_step_can_be_read_in_local_time_by_hover_tap_or_table(house, page, p
     assert [*map(number, figures)] == expected
 
 
+def test_a_date_is_the_same_day_west_of_greenwich(browser, server):
+    server.send([{"key": "shop", "time": f"2020-03-{day:02}", "sales": day % 7} for day in range(1, 21)])
+    with guarded_page(browser, timezone_id="America/New_York") as page:
+        open_key(page, server, "shop")
+        expect(page.locator("#seen")).to_have_text("20 Mar 2020")
+        expect(page.locator("#ahead")).to_have_text("forecast for 1 Apr 2020")
+        label = page.locator("text.time").first
+        (days,) = strokes(page, "observed")
+        assert float(label.get_attribute("x")) == pytest.approx(
+            days[int(label.text_content().split()[0]) - 1]
+        )
+
+
 def test_quantiles_make_a_fan_and_totals_are_given(house, page):
     open_key(page, house, KITCHEN)
     expect(page.locator("#legend")).to_contain_text("90% interval50% intervalq0.01")

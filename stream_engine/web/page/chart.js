@@ -53,7 +53,9 @@ export function timeline({ record, channels, observed, times, filled, targets },
   const dated = typeof record.time === "string";
   const [step, now] = timed ? [usual, times.at(-1)] : [1, 0];
   const grain = record.step ?? (timed ? usual : 1);
-  const words = (time) => (dated ? moment(time, grain) : `time ${Number(time.toPrecision(12))}`);
+  // Dates with no time of day come as midnights in UTC, which are the day before to a reader west of it.
+  const inUTC = dated && times.slice(first).every((time) => time % DAY === 0);
+  const words = (time) => (dated ? moment(time, grain, inUTC) : `time ${Number(time.toPrecision(12))}`);
 
   const all = times.map((time, place) => ({
     x: timed ? time : place + 1 - times.length,
@@ -71,25 +73,25 @@ export function timeline({ record, channels, observed, times, filled, targets },
   const even = record.step !== null && !(record.times && step >= DAY);
   const paths = [forecast.value, forecast.lower, forecast.upper, ...Object.values(forecast.quantiles ?? {})];
   const [low, high] = extent([past.map(({ value }) => value), ...paths].flat());
-  return { past, future, now, step, longest: step * (even ? 1.5 : 5), timed, dated, known, low, high };
+  return { past, future, now, step, longest: step * (even ? 1.5 : 5), timed, dated, inUTC, known, low, high };
 }
 
 // Round times of the reader's own clock, each with its label.
-function timeMarks({ timed, dated }, start, end, most) {
+function timeMarks({ timed, dated, inUTC }, start, end, most) {
   if (!(timed && dated) || end - start < most / 2) {
     const { step, marks } = roundMarks(start, end, most);
     if (timed) return marks.map((mark) => [mark, dated ? spell(mark, clock(step)) : figure(mark, step)]);
     return marks.filter(Number.isInteger).map((mark) => [mark, mark > 0 ? `+${mark}` : String(mark)]);
   }
-  const least = (end - start) / most;
+  const least = Math.max((end - start) / most, inUTC ? DAY : 0);
   const stride = STRIDES.find((one) => one >= least) ?? DAY * Math.ceil(least / DAY);
-  const shift = (time) => -60 * new Date(1000 * time).getTimezoneOffset();
+  const shift = (time) => (inUTC ? 0 : -60 * new Date(1000 * time).getTimezoneOffset());
   const marks = [];
   for (let local = Math.ceil((start + shift(start)) / stride) * stride; ; local += stride) {
     const time = local - shift(local - shift(local));
     if (time > end) return marks;
     const date = stride > 40 * DAY ? { month: "short", year: "numeric" } : DATE;
-    marks.push([time, spell(time, local % DAY ? clock(stride) : date)]);
+    marks.push([time, spell(local, { ...(local % DAY ? clock(stride) : date), timeZone: "UTC" })]);
   }
 }
 
@@ -208,13 +210,13 @@ export function drawChart(line, forecast, level, limits, number) {
   showPoint();
 }
 
-function showLegend({ past, timed, dated }, bands, lines) {
+function showLegend({ past, timed, dated, inUTC }, bands, lines) {
   const shaded = bands.map(({ name }, depth) => {
     const node = legendEntry("fan", `${name} interval`);
     node.firstChild.style.opacity = 1 - 0.8 ** (depth + 1); // as the bands under it add up
     return node;
   });
-  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const zone = inUTC ? "UTC" : Intl.DateTimeFormat().resolvedOptions().timeZone;
   $("legend").replaceChildren(
     legendEntry("observed", "observed"),
     ...(past.some(({ filled }) => filled) ? [legendEntry("filled", "filled in: no reading")] : []),

@@ -70,11 +70,13 @@ export const clock = (grain) => ({
   fractionalSecondDigits: grain < 1 ? 3 : undefined,
 });
 
-// The time alone if it is today's, and the year only if it is another.
-export function moment(seconds, grain) {
+// The time alone if it is today's, and the year only if it is another. Plain dates are `inUTC`.
+export function moment(seconds, grain, inUTC = false) {
   const [date, today] = [new Date(1000 * seconds), new Date()];
-  const day = { ...DATE, year: date.getFullYear() === today.getFullYear() ? undefined : "numeric" };
-  if (grain > 0.9 * DAY) return spell(seconds, day);
+  const year = inUTC ? date.getUTCFullYear() : date.getFullYear();
+  const timeZone = inUTC ? "UTC" : undefined;
+  const day = { ...DATE, timeZone, year: year === today.getFullYear() ? undefined : "numeric" };
+  if (inUTC || grain > 0.9 * DAY) return spell(seconds, day);
   return spell(seconds, { ...(date.toDateString() === today.toDateString() ? {} : day), ...clock(grain) });
 }
 
