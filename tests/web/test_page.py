@@ -249,6 +249,7 @@ def test_skill_is_a_percentage_and_coverage_far_from_its_aim_is_flagged(house, p
     expect(row_of(page, "wilder").locator(".coverage")).to_have_text(f"{coverage:.0%} low")
     expect(page.locator("#verdict")).to_contain_text("interval too narrow")
     expect(page.locator("#level")).to_have_text("too low: aim 90%")
+    expect(page.locator("#headline")).to_contain_text("with too narrow an interval")
 
 
 def test_a_channel_that_does_not_change_is_no_fault_and_lowers_no_score(house, page):
@@ -305,6 +306,23 @@ def test_a_bookmark_shows_its_channel_history_and_forecast_after_a_restart(page,
         page.select_option("#channel", "a")
         expect(page).to_have_url(f"{second.url}/#key=room&channel=a")
         page.goto("about:blank")
+
+
+def test_an_empty_page_says_what_it_is_waiting_for(page):
+    with served("run", "-", "--no-state", "--every", "1d") as server:
+        page.goto(server.url)
+        expect(page.locator("#waiting")).to_have_text("Waiting for the first tick…")
+        server.process.stdin.write(json_lines([{"key": "a", "value": 1}]))
+        server.process.stdin.flush()
+        expect(page.locator("#waiting")).to_contain_text("when the first bar ends")
+        page.goto("about:blank")
+
+
+def test_an_axis_of_steps_has_a_scale_on_a_phone(server, phone):
+    server.send([{"key": "a", "value": row % 9} for row in range(100)])
+    open_key(phone, server, "a")
+    assert phone.locator("text.time").count() >= 3
+    phone.goto("about:blank")
 
 
 def test_the_worst_skill_comes_first_and_the_order_is_kept_up(server, page):

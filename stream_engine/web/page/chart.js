@@ -79,7 +79,7 @@ export function timeline({ record, channels, observed, times, filled, targets },
 // Round times of the reader's own clock, each with its label.
 function timeMarks({ timed, dated, inUTC }, start, end, most) {
   if (!(timed && dated) || end - start < most / 2) {
-    const { step, marks } = roundMarks(start, end, most);
+    const { step, marks } = roundMarks(start, end, timed ? most : 2 * most); // counts of steps are short
     if (timed) return marks.map((mark) => [mark, dated ? spell(mark, clock(step)) : figure(mark, step)]);
     return marks.filter(Number.isInteger).map((mark) => [mark, mark > 0 ? `+${mark}` : String(mark)]);
   }

@@ -79,6 +79,7 @@ function summarise(troubled) {
     [keys(RANK.silent), "key", "silent"],
     [keys(RANK.near), "key", "near a limit"],
     [keys(RANK.poor), "key", "poorly forecast"],
+    [keys(RANK.narrow), "key", "with too narrow an interval"],
   ];
   const parts = counts.filter(([count]) => count).map(([count, noun, rest]) => `${counted(count, noun)} ${rest}`);
   $("summary").hidden = !rows.size;

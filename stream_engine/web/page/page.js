@@ -7,6 +7,7 @@ import { RANK } from "./verdicts.js";
 
 const PATIENCE = 4000; // milliseconds without an answer, after which the figures are greyed
 const LONGEST_WAIT = 30_000;
+const NO_BAR_YET = "Ticks are arriving. With bars, the first forecast comes when the first bar ends.";
 
 const chosen = (part = "key") => new URLSearchParams(location.hash.slice(1)).get(part);
 let answered = performance.now();
@@ -53,7 +54,8 @@ async function refreshRun() {
   if (run.problems.length) showHealth("unhealthy", "bad", run.problems);
   else if (worst?.rank < RANK.poor) showHealth("needs attention", worst.verdicts[0].tone, []);
   else showHealth("healthy", "good", []);
-  if (!run.keys.length || hasKey(chosen())) return;
+  if (!run.keys.length) return put($("waiting"), run.ticks ? NO_BAR_YET : "Waiting for the first tick…");
+  if (hasKey(chosen())) return;
   if (chosen() === null) location.replace(link({ key: worst?.key ?? firstKey() }));
   else put($("waiting"), `“${chosen()}” has no forecast yet. Choose another key.`);
 }

@@ -2,8 +2,8 @@
 
 import { duration, percent } from "./parts.js";
 
-export const RANK = { firing: 0, silent: 1, near: 2, poor: 3, fine: 4 };
-const TONES = ["bad", "warn", "warn", "warn"];
+export const RANK = { firing: 0, silent: 1, near: 2, poor: 3, narrow: 4, fine: 5 };
+const TONES = ["bad", "warn", "warn", "warn", "warn"];
 // Skills, as in a backtest's report. A few hundred ticks cannot tell a slight one from none.
 const [WORSE, SLIGHT, STRONG] = [-0.1, 0.05, 0.3];
 
@@ -57,7 +57,7 @@ export function verdicts({ channels, skill, coverage, learning, miscoverage = []
   const name = (index) => (channels.length > 1 ? `${channels[index]}: ` : "");
   const [narrow, worse] = [furthestOff(miscoverage, coverage), skill.indexOf(Math.min(...skill))];
   if (miscoverage[narrow] < 0) {
-    found.push(verdict(RANK.poor, `${name(narrow)}interval too narrow, holds ${percent(coverage[narrow])}`));
+    found.push(verdict(RANK.narrow, `${name(narrow)}interval too narrow, holds ${percent(coverage[narrow])}`));
   }
   if (skill[worse] < WORSE) found.push(verdict(RANK.poor, name(worse) + ofSkill(skill[worse]).text));
   const urgent = found.filter(({ rank }) => rank < RANK.fine).sort(byUrgency);
