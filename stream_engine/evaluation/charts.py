@@ -239,7 +239,8 @@ def _weights(channel: ChannelResults, trace: Trace) -> str:
         if (share > 0).any():
             plot.band(edges, below, below + share, f"{method} soft", method)
         if np.nanmean(share) >= 0.01 or weights.get(method, 0) >= 0.005:
-            legend.append((f"{method} soft", f"{method} {weights.get(method, 0):.0%}"))
+            name = "last value" if method == "naive" else method  # as the chart beside it says
+            legend.append((f"{method} soft", f"{name} {weights.get(method, 0):.0%}"))
         below = below + share
     return _figure("half", "Leading method, and final model weights", plot, legend)
 

@@ -127,8 +127,9 @@ def pooled_tables(found: Backtest) -> dict[str, Table]:
                 *(interval(against.interval), result.baseline, percent(score.coverage)),
             ]
         )
-    keys = counted(len({channel.key for channel in found.channels}), "key")
-    return {f"Pooled over {keys}": scores} | ({"The worst": worst} if len(worst) > 1 else {})
+    keys = len({channel.key for channel in found.channels})
+    pool = counted(keys, "key") if keys > 1 else counted(len(found.channels), "channel")
+    return {f"Pooled over {pool}": scores} | ({"The worst": worst} if len(worst) > 1 else {})
 
 
 def is_many(found: Backtest) -> bool:

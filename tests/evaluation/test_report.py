@@ -143,6 +143,8 @@ def test_it_can_be_read_on_a_phone_and_on_paper(tmp_path, page):
     assert cut_off(page, "th, td, text") == []
     expect(page.locator(".legend i").first).to_have_css("print-color-adjust", "exact")
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    rules = "[...document.styleSheets[0].cssRules].filter(rule => rule instanceof CSSPageRule)"
+    assert page.evaluate(f"{rules}.map(rule => rule.style.margin)") == ["12mm"]
 
 
 def test_the_winner_is_marked_and_charted_and_the_input_is_named(tmp_path, page):
@@ -192,6 +194,8 @@ def test_a_wide_file_has_every_table_and_step_and_no_blank_chart(tmp_path, page)
     opened(page, saved(tmp_path, time=minutes(900), **columns), "--horizon", 48, "--model", "naive")
     assert page.locator("section:has(figure) details:has-text('Each step ahead')").count() == 30
     times = page.locator("#c29 details >> nth=0").locator("td:nth-child(2)").all_text_contents()
+    assert page.inner_text("h2 >> nth=0") == "Pooled over 30 channels"
+    assert page.inner_text("#c0 figure:has-text('Leading method') .legend") == "last value 100%"
     assert times == [*(f"{step}m" for step in range(1, 49)), "-"]
     assert "Its last value is at 2026-03-01 04:59, with none in the 600 records" in page.inner_text("#c1")
     assert "No forecast could be scored" in page.inner_text("#c2")
