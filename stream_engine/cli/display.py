@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -21,6 +22,8 @@ from ..runtime.stats import RunStats
 from .console import printable
 
 _MOST_ROWS = 200
+_NAMES, _LESSER = ("key", "channel"), ("model", "seq", "next")  # columns; the latter go in this order
+_GUTTER, _SHORTEST_NAME = 2, 12  # characters
 _BRAILLE, _DOTS = 0x2800, np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # each dot's bit in a character
 _SHADES = " ░▒"  # by the number of bands over a character
 _AS_ASCII = str.maketrans({"░": ".", "▒": ":", "╌": "-"} | {chr(_BRAILLE + n): "*" for n in range(256)})
@@ -39,17 +42,41 @@ class LatestForecasts(Sink):
             if key in self._rows or len(self._rows) < _MOST_ROWS:
                 self._rows[key] = [_row(records, index) for index in range(len(records.channels))]
 
-    def table(self, height: int) -> Table | None:
+    def table(self, height: int, width: int) -> Table | None:
         rows = [row for channels in list(self._rows.values()) for row in channels]
         if not rows:
             return None
         caption = f"Only the first {height} rows fit." if len(rows) > height else None
-        table = Table("key", "channel", box=box.SIMPLE_HEAD, caption=caption, padding=(0, 0, 0, 1))
-        for heading in ("seq", "now", "next", f"in {self._horizon}", "interval", "skill", "model"):
-            table.add_column(heading, justify="right", no_wrap=True)
-        for row in rows[:height]:
-            table.add_row(*(Text(cell, no_wrap=True) for cell in row))
+        headings = *_NAMES, "seq", "now", "next", f"in {self._horizon}", "interval", "skill", "model"
+        columns = _fitted(
+            {heading: cells for heading, *cells in zip(headings, *rows[:height], strict=True)}, width
+        )
+        table = Table(box=box.SIMPLE_HEAD, caption=caption, padding=(0, 0, 0, 1))
+        for heading in columns:
+            table.add_column(heading, justify="left" if heading in _NAMES else "right", no_wrap=True)
+        for row in zip(*columns.values(), strict=True):
+            table.add_row(*map(Text, row))
         return table
+
+
+def _fitted(columns: dict[str, list[str]], width: int) -> dict[str, list[str]]:
+    """The lesser columns give way to the names. Then those lose their starts, which keys often share."""
+
+    def widest(heading: str) -> int:
+        return max(map(cell_len, [heading, *columns[heading]]))
+
+    def excess() -> int:
+        return sum(widest(heading) + _GUTTER for heading in columns) + 1 - width
+
+    for heading in _LESSER:
+        if excess() > 0:
+            del columns[heading]
+    for heading in sorted(_NAMES, key=widest, reverse=True):
+        room = max(widest(heading) - excess(), _SHORTEST_NAME)
+        columns[heading] = [
+            name if len(name) <= room else ".." + name[2 - room :] for name in columns[heading]
+        ]
+    return columns
 
 
 def _row(records: Records, channel: int) -> list[str]:
@@ -113,7 +140,7 @@ def show(stats: RunStats, latest: LatestForecasts | None = None) -> Live:
     console = Console(stderr=latest is None)
 
     def render() -> RenderableType:
-        table = latest.table(max(1, console.height - 8)) if latest else None
+        table = latest.table(max(1, console.height - 8), console.width) if latest else None
         return Group(*([table] if table else []), *_status(stats))
 
     return Live(
