@@ -1,9 +1,11 @@
 """Records as JSON, in which NaN and infinity are null."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
 from itertools import chain, repeat
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -11,11 +13,25 @@ import numpy as np
 import orjson
 
 from stream_engine.engine.alerts.events import Event
+from stream_engine.engine.batch import Times
+from stream_engine.engine.durations import SECOND
 from stream_engine.engine.ports import Digits, Format, extra_names
 from stream_engine.engine.records import PERIODS, Records
-from stream_engine.models.forecast import Layout
+from stream_engine.models.forecast import Forecast, Layout
 
-from .fields import FIELDS, Channel, Group, Record, Time, Total, in_order, keys_in_order, rounded, time_text
+from .fields import (
+    FIELDS,
+    Channel,
+    Field,
+    Group,
+    Record,
+    Time,
+    Total,
+    in_order,
+    keys_in_order,
+    rounded,
+    time_text,
+)
 from .flat import LONG, horizon_of, layout
 from .lines import Speller, lines
 from .rows import row_speller
@@ -27,6 +43,7 @@ _LISTED, _EXTRAS, _TOTALS = range(len(_VARYING), len(_VARYING) + 3)  # and its o
 _CLOCKS = [field for field in _VARYING if field.kind is Time]
 _FIRST = Record.__struct_fields__[: Record.__struct_fields__.index("channels") + 1]  # every release has these
 _ALWAYS = [field.name for field in msgspec.structs.fields(Record) if field.required]
+_OF_RECORD = [(name, field) for name, field in FIELDS.items() if field.per in ("key", "record")]
 _FEW = 4  # records
 
 _encode = msgspec.json.Encoder().encode
@@ -55,6 +72,8 @@ def keyed_texts(
         steps = records.forecast.layout.horizon if format == "long" else 1
         return repeat([records.key] * (len(records.channels) * steps), len(records.times))
 
+    if format == "nested" and len(batch) == 1 and _is_lone(batch[0]):
+        return iter([(batch[0].key, _spell_lone(rounded(batch[0], digits)))])
     if format == "nested":
         return zip(keys_in_order(batch), texts(batch, format, digits), strict=True)
     keys = in_order([*chain.from_iterable(map(keys_of_rows, batch))], batch)
@@ -96,25 +115,46 @@ def _is_lone(records: Records) -> bool:
 
 
 def _spell_lone(records: Records) -> bytes:
-    """The same text as `_nested` gives, without the arrays that pay only for many records."""
+    """The same text as `_nested` gives. Between ticks caches go cold, and then a call to numpy costs 3 µs."""
     record: dict[str, Any] = dict.fromkeys(_ALWAYS)
-    channels: list[dict[str, Any]] = [{} for _ in records.channels]
-    record["channels"], times = dict(zip(records.channels, channels, strict=True)), None
-    for name, field in FIELDS.items():
+    record["channels"], times, places = {}, None, _places(records.forecast.layout)
+    for name, field in _OF_RECORD:
         found = field.read(records)
         if field.per == "key":
             record[name] = found
-        elif field.kind is Time:
-            if found is not times:  # a tick's `last_seen` is its `time`
-                times, text = found, time_text(found).item()
-            record[name] = text
-        elif field.per == "record":
+        elif field.kind is not Time:
             record[name] = found[0] if name == "seq" else found.item()
         else:
-            cells = (found if field.labels is None else field.labels[found])[0].T.tolist()
-            for channel, cell in zip(channels, cells, strict=True):
-                channel[name] = cell
-    return orjson.dumps(record)
+            if found is not times:  # a tick's `last_seen` is its `time`
+                times, text = found, _time_text(found)
+            record[name] = text
+    for column, report in enumerate(records.forecast.reports.tolist()[0]):
+        record["channels"][records.channels[column]] = channel = {}
+        for field, place in places:
+            cell = field.read(records).item(column) if place is None else report[place]
+            channel[field.name] = cell if field.labels is None else field.labels.item(int(cell))
+    return orjson.dumps(record, option=orjson.OPT_UTC_Z)
+
+
+def _time_text(times: Times) -> object:
+    """Of one time, as orjson takes it."""
+    if type(count := times.item()) is int and not count % SECOND:
+        return datetime.fromtimestamp(count // SECOND, UTC)
+    return time_text(times).item()
+
+
+@cache
+def _places(own: Layout) -> list[tuple[Field, int | slice | None]]:
+    """Where a channel's report has each of its fields, as a report that holds its own indices shows."""
+    indices = Forecast(np.arange(float(own.length))[None, None], own, 0, 0)
+
+    def place(field: Field) -> int | slice | None:
+        if not field.path.startswith("forecast."):
+            return None
+        found = field.read(SimpleNamespace(forecast=indices))
+        return slice(int(found[0]), int(found[-1]) + 1) if field.per == "step" else int(found)
+
+    return [(field, place(field)) for field in FIELDS.values() if field.per in ("channel", "step")]
 
 
 def _nested(group: Group) -> Callable[[Group], Lines]:

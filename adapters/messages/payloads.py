@@ -52,10 +52,10 @@ def lines_by_chunk(chunks: Iterable[bytes]) -> Iterator[Iterator[bytes]]:
     Without that mark an unfinished line is dropped: the `12` of an interrupted `123` is not a tick.
     """
     unfinished = b""
-    for chunk in chunks:
-        text = (unfinished + chunk).removeprefix(BOM_UTF8)
+    for text in chunks:
+        more, text = bool(text), (unfinished + text).removeprefix(BOM_UTF8)  # which frees the chunk
         end = text.rfind(b"\n") + 1
-        end = max(end, text.rfind(b"\r", end) + 1) if chunk else len(text)
+        end = max(end, text.rfind(b"\r", end) + 1) if more else len(text)
         # An overlong line keeps just enough to be refused for its size when it does end.
         unfinished = text[end : end + MAX_MESSAGE_BYTES + 1]
         yield filter(bytes.strip, chain.from_iterable(map(bytes.splitlines, _pieces(text, end))))
