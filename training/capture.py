@@ -14,9 +14,9 @@ from stream_engine.models.candidates import SLOT_NAMES, SLOTS
 from stream_engine.models.scoring import prior
 from stream_engine.models.scoring.prior import FACTS
 from stream_engine.numerics.compile import Handle, entry, inlined, unbox
-from stream_engine.numerics.simd import WIDTH, load, store
+from stream_engine.numerics.simd import WIDTH, load, repeat, store
 
-INPUTS = FACTS + 2 * SLOTS
+INPUTS = FACTS + 3 * SLOTS
 # A row is the inputs; and each candidate's forecast, the limits and the outcome, in scales from the mix's.
 CHANGES = INPUTS
 LEAST, GREATEST, OUTCOME, STEP, WIDE = range(INPUTS + SLOTS, INPUTS + SLOTS + 5)
@@ -34,12 +34,18 @@ def describe(handle: Handle, g: int, rows: Floats) -> None:
 def _describe(handle: Handle, g: int, rows: Floats) -> None:
     whole = unbox(handle)
     scored, window, proposals = whole.scoring, whole.context.window, whole.context.proposals
-    spare = scored.pending.entries[0, -1]
+    spare = scored.pending.draft[0]
     steps = scoring.steps_from(scored, window, 0, g * WIDTH)
     scoring.blend(window, proposals, steps, False, spare)
-    prior.describe_channel(window, scored.scales, proposals.offers[0], 0, scored.facts)
+    prior.describe_channel(
+        window, scored.scales, scored.mixer.channels[0], proposals.offers[0], 0, scored.facts.shared
+    )
     lanes = scoring.measure(scored, window, proposals, steps, spare, rows)
-    prior.describe_steps(window, scored.scales, steps, spare, lanes, proposals.spreads, scored.facts, rows)
+    for k in range(INPUTS):
+        store(rows, k * WIDTH, repeat(scored.facts.shared[k] if k < prior.SHARED else 0.0))
+    for k in range(SLOTS):
+        store(rows, (FACTS + 2 * SLOTS + k) * WIDTH, repeat(scored.facts.shared[prior.SHARED + k]))
+    prior.describe_steps(window, scored.scales, steps, spare, lanes, proposals.spreads, rows)
     scale, plain = lanes[0], load(spare.plain, 0)
     for k in range(SLOTS):
         store(rows, (CHANGES + k) * WIDTH, (load(steps.changes, k * WIDTH) - plain) / scale)
@@ -64,7 +70,7 @@ def rows_of(seed: int) -> Floats:
     for start, stop in zip([0, *origins], origins, strict=False):
         forecaster.learn(values[start:stop], times=None if times is None else times[start:stop])
         stream: Any = forecaster._stream
-        gate = stream.state.context.window.gates[0]
+        gate = (stream._state or stream.grow()).context.window.gates[0]
         if gate["suspect"] or gate["seen"] < 8:
             continue
         for g in rng.permutation(-(-horizon // WIDTH))[:_GROUPS]:

@@ -294,6 +294,15 @@ def trending(rng: Generator) -> Series:
     rate = 1 + (rng.random() < 0.4) * spread(rng, 0.05, 1) * drift(rng, n, spread(rng, 30, 1000))
     if kind < 0.25:
         rate = rate * (0.2 + cycle(rng, t / rng.choice([7, 24, 48]) % 1, int(rng.integers(3))))
+    events = []
+    for _ in range(
+        rng.choice([0, 0, 0, 1, 1, 2]) * (n - horizon > 60)
+    ):  # it starts, stops or changes its pace
+        at = int(rng.integers((n - horizon) // 3, n - horizon))
+        part = slice(at, None) if rng.random() < 0.6 else slice(at)
+        rate = rate * np.ones(n)
+        rate[part] *= rng.choice([0, 0, 0, spread(rng, 0.2, 5), -spread(rng, 0.3, 3)])
+        events += [at + int(spread(rng, 8, 200)) for _ in range(5)]
     path = np.cumsum(rate + (rng.random() < 0.5) * spread(rng, 0.1, 4) * shocks(rng, n))
     if kind > 0.85:
         path = path % spread(rng, 20, max(n / 3, 30))
@@ -304,7 +313,7 @@ def trending(rng: Generator) -> Series:
         path = np.round(path / spread(rng, 0.5, 6))
     if rng.random() < 0.45:
         path = np.maximum(path.max() * rng.uniform(0.8, 2) - path, 0)
-    return Series(path + rng.choice([0, 0, 500]), maybe_times(rng, n), horizon)
+    return Series(path + rng.choice([0, 0, 500]), maybe_times(rng, n), horizon, tuple(events))
 
 
 def flow(rng: Generator, n: int) -> Floats:

@@ -16,9 +16,9 @@ WEIGHTS = torch.tensor([3.0, 3, 2, 1.3, 1.5, 3, 2, 1.3, 1.5])  # the tails' loss
 
 def loss(network: nn.Module, rows: torch.Tensor, prior: SimpleNamespace) -> torch.Tensor:
     """The same arithmetic as `prior.refine`, whose constants came with the rows."""
-    count = prior.FACTS + 2 * len(prior.slots)
+    count = prior.FACTS + 3 * len(prior.slots)
     inputs, changes, outcome = rows[:, :count], rows[:, count:-4], rows[:, -2:-1]
-    outputs, nearness = network(inputs), inputs[:, prior.FACTS + 1 :: 2]
+    outputs, nearness = network(inputs), inputs[:, prior.FACTS + 1 : -len(prior.slots) : 2]
     ranks = (2 / nearness.clamp(min=1e-3) - 1) / 3
     sharpness = 2 + 2 ** outputs[:, prior.SHARPNESS, None].clamp(-4, 5)
     veto = prior.VETO * (1 - inputs[:, prior.UPHEAVAL, None]) * (ranks - 1).clamp(min=0)
@@ -51,7 +51,7 @@ def main(source: str, target: str) -> None:
         prior = SimpleNamespace(**{name: captured[name].tolist() for name in captured if name != "rows"})
     slots = len(prior.slots)
     held, rows = rows[: len(rows) // 25], rows[len(rows) // 25 :]
-    sizes = prior.FACTS + 2 * slots, *HIDDEN, prior.PREFERENCES + slots
+    sizes = prior.FACTS + 3 * slots, *HIDDEN, prior.PREFERENCES + slots
     layers = [nn.Linear(a, b) for a, b in pairwise(sizes)]
     network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
     with torch.no_grad():
@@ -71,7 +71,7 @@ def main(source: str, target: str) -> None:
             print(f"epoch {epoch + 1}: loss {loss(network, held, prior):.4f} on held-out series", flush=True)
 
     first, second, last = (torch.cat([each.bias[None], each.weight.T]).detach().numpy() for each in layers)
-    trained = (rows[:, prior.FACTS + 1 : sizes[0] : 2] > 0).any(0).numpy()
+    trained = (rows[:, prior.FACTS + 1 : sizes[0] - slots : 2] > 0).any(0).numpy()
     np.savez(target, first=first, second=second, last=last, slots=np.where(trained, prior.slots, ""))
 
 

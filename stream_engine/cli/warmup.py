@@ -28,7 +28,7 @@ from ..evaluation.scorecard import FAN, Scorecard
 from ..identification.model import identify
 from ..models.forecaster import Forecaster
 from ..models.step import advance
-from ..numerics import compile as compiling
+from ..numerics import cache
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +44,7 @@ def warm_up() -> None:
         raise StreamEngineError(
             "There is no folder to keep the kernels in; run this as the owner of the installation."
         )
-    logging.getLogger(compiling.__name__).setLevel(
-        logging.WARNING
-    )  # its estimate is for a run's kernels alone
+    logging.getLogger(cache.__name__).setLevel(logging.WARNING)  # its estimate is for a run's kernels alone
     log.info("Compiling ahead of time. The first time takes a few minutes.")
     for name, task in (*KERNELS.items(), ("bytecode", _bytecode)):
         began = time.monotonic()

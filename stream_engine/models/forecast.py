@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from ..errors import UsageError
@@ -73,24 +74,19 @@ def write_last_value(report: Floats, horizon: int, ready: bool, value: float, wh
         steps[step] = value if step < horizon else np.nan
 
 
-class Forecast:
+class Forecast(Struct, eq=False, gc=False):
     """The forecast made at one tick or, with a leading tick axis on every field, at each of many.
 
     Fields end in a channel axis unless the ticks were plain numbers. Later updates never change them.
+    It draws the past from its forecaster, and so keeps that in memory. A copied or pickled one does not.
     """
 
-    __slots__ = ("_channels", "_reports", "_ticks", "layout", "origin")
-
-    def __init__(
-        self, reports: Floats, layout: Layout, ticks: int | slice, channels: int | slice, origin: Any = None
-    ) -> None:
-        """`origin` is the stream that made it and that stream's `count` then, for drawing its history."""
-        # Fields are cut from the reports on demand: cutting all of them costs more than a tick does.
-        self._reports = reports
-        self.layout = layout
-        self._ticks = ticks
-        self._channels = channels
-        self.origin = origin
+    # Fields are cut from the reports on demand: cutting all of them costs more than a tick does.
+    _reports: Floats
+    layout: Layout
+    _ticks: Any  # an index, or a slice
+    _channels: Any
+    origin: Any = None  # the stream that made it and that stream's `count` then, for drawing its history
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Forecast, (self._reports, self.layout, self._ticks, self._channels)

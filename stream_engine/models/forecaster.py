@@ -87,9 +87,12 @@ class Forecaster:
         """Learn one tick: a number, or a sequence with one for each channel. NaN, None or NA is missing."""
         stream = self._stream
         if isinstance(value, float) and inputs is None and time is None and stream and stream.width == 1:
-            with self._lock:
+            self._lock.acquire()  # `with` would add a fortieth to the call
+            try:
                 self._tick[0, 0], self._channel_axis = value, 0
                 return stream.run(self._tick, 0, 0)
+            finally:
+                self._lock.release()
         if stream and self._channel_axis == _ALL and is_missing(value):
             value = np.full(stream.channels, np.nan)
         values, given = (
@@ -169,7 +172,8 @@ class Forecaster:
     def total(self, start: int = 0, stop: int | None = None) -> Total:
         """The sum over the steps of `value[start:stop]`: its mean, and an interval calibrated on past sums.
 
-        `stop` may lie beyond the horizon. The forecasts do not change.
+        `stop` may lie beyond the horizon. The forecasts do not change. The first call keeps a second stream,
+        which `nbytes` does not count and `save` does not store.
 
         >>> forecaster = Forecaster(horizon=4)
         >>> forecaster.learn([1.0, 2.0, 3.0, 4.0] * 100)

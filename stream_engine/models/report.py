@@ -10,7 +10,7 @@ from . import forecast, transform
 from .scoring import edge, quantiles
 from .scoring.mix import NAIVE, takes_part
 from .scoring.pending import KNOTS, Steps
-from .scoring.quantiles import MASSES
+from .scoring.quantiles import MASSES, SIDE
 from .settings import QUANTILES_AFTER
 from .state import State
 from .window import is_slow
@@ -18,6 +18,7 @@ from .window.gate import SETTLING, other_level
 from .window.history import past
 
 _ON_A_LIMIT = 0.02  # of the usual error
+_GREATEST_EDGE = 1.5  # usual errors. With more, the channel would not be taken to wander
 _NOT_A_TIME = float("nan")
 
 
@@ -29,7 +30,12 @@ def write_group(state: State, steps: Steps, entry: Record, report: Floats) -> No
     moved, apart = other_level(own, window.history.clock[0].ticks)
     median = own.last + load(entry.issued, 0) + moved
     other = repeat(apart)
-    if own.suspect and not moved:  # the outlier may stay just where it is
+    if own.suspect and not moved and (own.stuck > 1 or own.latest == 0):  # it is stuck, and has no noise
+        other = own.latest - median
+        other = other - within(
+            other, 0.0 - load(entry.offsets, (SIDE + 1) * WIDTH), load(entry.offsets, WIDTH)
+        )
+    elif own.suspect and not moved:  # the outlier may stay just where it is
         other = max(other, own.latest - median) if apart > 0 else min(other, own.latest - median)
     offsets, widest = on_stack(KNOTS), state.scoring.quantiles.widest
     if state.context.proposals.offers[0].steady:
@@ -68,7 +74,9 @@ def write_group(state: State, steps: Steps, entry: Record, report: Floats) -> No
             skew = quantiles.departure(steps.quantiles, entry, skew, gain, spread)
         share = state.scoring.volatility.channels[c].share
         if share:
-            mean = past(window.history, c)[0] + moved + edge.change(state.scoring.edges, c, first)
+            most = _GREATEST_EDGE * load(entry.scale, 0)
+            mean = past(window.history, c)[0] + moved
+            mean = mean + within(edge.change(state.scoring.edges, c, first), 0.0 - most, most)
             convexity = (
                 0.8 * value * min(load(entry.scale, 0) * load(entry.scale, 0), 1.0)
                 if units[0]

@@ -76,7 +76,7 @@ def _build(shape: Shape) -> State:
 def _template(shape: Shape) -> tuple[Any, Builder]:
     """The bytes of a new state's arrays, end to end, and a function that lays a state over a copy."""
     state, image, layout, places = _build(shape), bytearray(), [], {}
-    for place, array in enumerate(arrays_of(state)):
+    for place, array in enumerate(array for array in arrays_of(state) if array.size):
         layout.append((array.shape, array.dtype, len(image)))
         places[id(array)] = place
         image.extend(array.tobytes() + bytes(-array.nbytes % LINE))
@@ -84,7 +84,7 @@ def _template(shape: Shape) -> tuple[Any, Builder]:
     def builder(part: Any) -> Builder:
         if id(part) in places:
             return operator.itemgetter(places[id(part)])
-        if isinstance(part, tuple):
+        if isinstance(part, tuple) and any(id(array) in places for array in _arrays(part)):
             stage, fields = type(part), [builder(field) for field in part]
             return lambda arrays: stage(*[field(arrays) for field in fields])
         return lambda arrays: part

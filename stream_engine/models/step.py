@@ -1,6 +1,8 @@
 """One tick, from values in to forecast out. This is the only path: `update` is a batch of one.
 
 transform ▶ clean ▶ score what is due ▶ candidates propose ▶ combine ▶ distribution ▶ report
+
+Nothing here reads a clock or calls BLAS, and all schedules count ticks, so forecasts can be reproduced.
 """
 
 import numpy as np
@@ -10,7 +12,7 @@ from ..numerics.compile import Handle, entry, inlined, kernel, unbox
 from ..numerics.simd import WIDTH
 from ..numerics.vectors import copy
 from . import candidates, forecast, report, scoring, transform
-from .scoring import pending, scale
+from .scoring import scale
 from .settings import LARGEST, QUANTILES_AFTER
 from .state import State
 from .window import calendar, clean, note_break, survey
@@ -40,7 +42,7 @@ def _advance(handle: Handle, ticks: Floats, reports: Floats) -> None:
         calendar.advance(window.calendar, tick[width] if len(tick) > width else np.nan, clock.ticks)
         # A filled value's distribution is no narrower than the one before it, so that one is needed.
         wanted = last or len(reports) > 0 or _is_any_filled(ticks[t + 1], width)
-        reach = pending.turn(state.scoring.pending, clock.ticks)
+        reach = scoring.turn(state.scoring, clock.ticks)
         state.context.proposals.offers[0].steps = state.context.horizon if wanted else reach
         for c in range(width):
             value = transform.forward(c < state.logged, tick[c])
@@ -97,6 +99,7 @@ def _forecast(state: State, c: int, wanted: bool, issued: Floats) -> None:
                 steps = scoring.steps_from(state.scoring, window, c, first)
                 made = scoring.combine(state.scoring, window, context.proposals, steps, consulted)
                 report.write_group(state, steps, made, issued)
+                scoring.enter(state.scoring, window, steps)
     report.write_summary(state, c, issued)
 
 

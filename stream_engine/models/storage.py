@@ -1,8 +1,8 @@
 """The saved form of a forecaster.
 
 A file is the bytes `SEFC`, a 2-byte version, a CRC-32 of the rest (both little-endian), and `Saved` in
-MessagePack. The settings and the raw window are all that a later release needs: the learnt arrays are a
-shortcut, taken only if they are laid out as this release lays them out.
+MessagePack. The settings, the raw window and the profiles are all that a later release needs: the learnt
+arrays are a shortcut, taken only if they are laid out as this release lays them out.
 """
 
 import hashlib

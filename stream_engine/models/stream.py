@@ -34,7 +34,7 @@ _OBJECT_BYTES, _ARRAY_BYTES = 1000, 250  # what Python and numba add to a stream
 
 
 class Stream:
-    """Until it could be ready, it keeps only its ticks: most keys of a wide feed never get that far."""
+    """Until its 32nd tick it keeps only its ticks: most keys of a wide feed never get that far."""
 
     def __init__(self, settings: Settings, channels: int, inputs: int, *, guest: Guest | None = None) -> None:
         """A `guest` is another model, whose forecasts are issued with our intervals."""
@@ -129,8 +129,8 @@ class Stream:
             self.learn(part)
             own = self._state.candidates.profiles if self._state else None
             for c, profile in enumerate(profiles[: len(own.cells) if own else 0]):
-                if own and profile:
-                    adopt(own, c, profile)
+                if self._state and own and profile:
+                    adopt(own, self._state.context.window.history, c, profile)
         self.learn(ticks[-1:])
 
     def look_ahead(self, horizon: int, channel_axis: int | slice) -> Forecast:
@@ -192,21 +192,27 @@ class Stream:
     def _run(self, ticks: Floats, reports: Floats) -> None:
         if self._guest:
             self._run_guest(self._guest, ticks, reports)
-        elif self._state is None and self._stays_young(ticks):
-            self._run_young(ticks, reports)
+        elif self._state is None and len(self._early) + len(ticks) < READY_AFTER:
+            told = len(reports) and self._forecasts_early(ticks)
+            if told:  # with a state that is made for the occasion
+                grown = copy.copy(self)
+                grown.grow()
+                grown._run(ticks, reports)
+            self._run_young(ticks, _NO_REPORTS if told else reports)
         else:
             if self._state is None:
                 self.grow()
             self._step(self._handle, ticks, reports)
 
-    def _stays_young(self, ticks: Floats) -> bool:
-        settings, count = self.settings, len(self._early) + len(ticks)
-        if not QUANTILES_AFTER <= count < READY_AFTER:
-            return count < QUANTILES_AFTER
-        if settings.quantiles or settings.moments or settings.season:
+    def _forecasts_early(self, ticks: Floats) -> bool:
+        """Whether a young stream may have more to say than its last value."""
+        settings = self.settings
+        if len(self._early) + len(ticks) < QUANTILES_AFTER:
             return False
+        if settings.quantiles or settings.moments or settings.season:
+            return True
         times = self._early[:, self.width].tolist() + ticks[:, self.width : self.width + 1].ravel().tolist()
-        return not any(after - before >= 0.9 * SLOW_STEP for before, after in pairwise(times))
+        return any(after - before >= 0.9 * SLOW_STEP for before, after in pairwise(times))
 
     def _run_guest(self, guest: Guest, ticks: Floats, reports: Floats) -> None:
         given = (self._state or self.grow()).candidates.guest
@@ -264,4 +270,4 @@ def rearranged(stream: Stream | None, columns: Sequence[int | None]) -> Floats:
 def grown_bytes(settings: Settings, channels: int, inputs: int) -> int:
     """The memory that a stream holds once it is no longer young."""
     arrays = list(arrays_of(new_state(Shape(settings, channels, inputs))))
-    return _OBJECT_BYTES + sum(array.nbytes + _ARRAY_BYTES for array in arrays)
+    return _OBJECT_BYTES + sum(array.nbytes + _ARRAY_BYTES for array in arrays if array.size)

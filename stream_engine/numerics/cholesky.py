@@ -5,21 +5,31 @@ A system is [XᵀX | XᵀY], of which the upper triangle is kept. Both parts are
 
 import math
 
+import numpy as np
+
 from .arrays import Floats
 from .compile import inlined, kernel
-from .simd import WIDTH, load, store
+from .simd import WIDTH, load, repeat, store
 from .vectors import STRIP, add_product, fill
 
 
 @kernel
 def accumulate(system: Floats, rows: Floats, size: int, keep: float) -> None:
     """Shrink the system by `keep`, and add rows of [X | Y] in which the first `size` features are used."""
-    # Strip by strip, so that the columns in hand stay in the processor's cache.
-    for first in range(0, system.shape[1], STRIP):
-        for i in range(0 if size <= first < len(system) else min(first + STRIP, size)):
-            strip = system[i, first : first + STRIP]
-            _scale(strip, keep, strip)
-            add_product(strip, 1.0, rows[:, i], rows, first)
+    # Strip by strip, so that the columns in hand stay in the cache; and four rows at once, in the registers.
+    width = rows.shape[1]
+    for first in range(0, width, STRIP):
+        for i in range(0, 0 if size <= first < len(system) else min(first + STRIP, size), 4):
+            a = b = c = d = e = f = g = h = repeat(0.0)
+            for row in range(len(rows)):
+                left, right = load(rows, row * width + first), load(rows, row * width + first + WIDTH)
+                p, q = rows[np.uint64(row), np.uint64(i)], rows[np.uint64(row), np.uint64(i + 1)]
+                r, s = rows[np.uint64(row), np.uint64(i + 2)], rows[np.uint64(row), np.uint64(i + 3)]
+                a, b, c, d = a + p * left, b + p * right, c + q * left, d + q * right
+                e, f, g, h = e + r * left, f + r * right, g + s * left, h + s * right
+            for k, added in enumerate((a, b, c, d, e, f, g, h)):
+                at = (i + k // 2) * width + first + k % 2 * WIDTH
+                store(system, at, keep * load(system, at) + added)
 
 
 @kernel

@@ -1,36 +1,34 @@
-"""How kernels are compiled and cached. With `simd.py`, this is all that touches numba's internals.
+"""How kernels are compiled. With `cache.py` and `simd.py`, this is all that touches numba's internals.
 
 `entry` marks what Python calls: cached on disk, and run without the GIL. The other decorators mark
 functions that are compiled into whichever entry uses them.
 """
 
 import functools
-import hashlib
-import logging
-import pickle
-import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite.binding import parse_assembly
 from numba.core import cgutils, types
-from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.runtime import rtsys
+from numba.core.imputils import impl_ret_borrowed
 from numba.core.runtime.context import NRTContext
+from numba.core.typing.templates import AttributeTemplate
 from numba.experimental import structref
-from numba.extending import intrinsic, register_jitable
+from numba.extending import (
+    infer_getattr,
+    intrinsic,
+    lower_getattr_generic,
+    models,
+    register_jitable,
+    register_model,
+)
+
+from .cache import Caches
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-log = logging.getLogger(__name__)
-
-_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 class _Bitcode(JITCodeLibrary):  # type: ignore[misc]
@@ -99,14 +97,14 @@ def fan_out(calls: Sequence[tuple[int, Callable[..., Any], Sequence[int], Sequen
         plans = []
         for bit, function, indices, constants in calls:
             kind = typing.resolve_value_type(function)
-            kinds = (*(states[index] for index in indices), *shared, *[types.int64] * len(constants))
+            kinds = (*(states.kind(index) for index in indices), *shared, *[types.int64] * len(constants))
             plans.append((bit, kind, typing.resolve_function_type(kind, kinds, {}), indices, constants))
 
         def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
             whole, bits, rest = arguments
             for bit, kind, signature, indices, constants in plans:
                 with builder.if_then(builder.trunc(builder.lshr(bits, bits.type(bit)), cgutils.bool_t)):
-                    own = [builder.extract_value(whole, index) for index in indices]
+                    own = [states.read(context, builder, whole, index) for index in indices]
                     given = [*own, *cgutils.unpack_tuple(builder, rest), *map(bits.type, constants)]
                     call = context.get_function(kind, signature)
                     call(builder, given)
@@ -118,89 +116,10 @@ def fan_out(calls: Sequence[tuple[int, Callable[..., Any], Sequence[int], Sequen
     return each
 
 
-@functools.cache
-def _imported_by(source: Path) -> list[Path]:
-    """Our own modules that it names. They are always imported relatively; parsing would slow each start."""
-    found = []
-    for dots, module, names in _IMPORT.findall(source.read_text("utf-8")):
-        base = source.parents[len(dots) - 1].joinpath(*module.split("."))
-        for stem in (base, *(base / name for name in re.findall(r"\w+", names))):
-            found += [path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()]
-    return found
-
-
-@functools.cache
-def _sources_digest(source: Path) -> bytes:
-    """Of every file that an entry in `source` may compile in: those that it imports, however indirectly."""
-    paths = [source]
-    for path in paths:
-        paths += set(_imported_by(path)).difference(paths)
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).digest()
-
-
-@functools.cache
-def _announce_compiling() -> None:
-    log.info("Compiling the kernels for this machine. This takes up to a minute, on the first run only.")
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """numba's disk cache, made to notice an edit to any kernel and to survive a damaged file."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file._source_stamp = _sources_digest(Path(function.__code__.co_filename))
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first load all that compiling needs, which is 10 MB and a fifth of a start.
-        rtsys.initialize(context)
-        with suppress(OSError):
-            try:
-                return self._load_overload(signature, context)
-            except (EOFError, pickle.UnpicklingError, ImportError, AttributeError):  # or another release's
-                self.flush()
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # a full or read-only disk costs the next run a compile, and nothing else
-            super().save_overload(signature, compiled)
-
-
-class _BesideTheSource(InTreeCacheLocator):  # type: ignore[misc]
-    def ensure_cache_path(self) -> None:
-        """numba passes over a folder that it cannot write to, even if the kernels are there."""
-
-
-class _InstalledCache(_Cache):
-    """What `stream-engine warmup` left in an installation that may since have become read-only."""
-
-    class _impl_class(CompileResultCacheImpl):  # type: ignore[misc]
-        _locator_classes = (_BesideTheSource,)
-
-
-class _Caches:
-    """Kernels are looked for where numba can write, and then in the installation."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._caches: list[_Cache] = []
-        with suppress(RuntimeError):  # numba found no folder that it can write to
-            self._caches.append(_Cache(function))
-        if not (self._caches and numba.config.CACHE_DIR):
-            self._caches.append(_InstalledCache(function))
-        self.cache_path = self._caches[0].cache_path
-        self.save_overload = self._caches[0].save_overload
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        for cache in self._caches:
-            if (compiled := cache.load_overload(signature, context)) is not None:
-                return compiled
-        _announce_compiling()
-        return None
-
-
 def entry(function: Function) -> Function:
     """Compile a function that Python calls."""
     dispatcher: Any = numba.jit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    dispatcher._cache = _Caches(function)
+    dispatcher._cache = Caches(function)
     return cast("Function", dispatcher)
 
 
@@ -221,18 +140,79 @@ def box(state: Any) -> Any:
     return Handle(state)
 
 
+class _Stage(types.Type):  # type: ignore[misc]
+    """A named tuple that stays in memory, and whose fields are loaded where they are read.
+
+    By value, a state is some 1,500 words, which each call would copy and LLVM would spend its time on.
+    """
+
+    def __init__(self, fields: Any) -> None:
+        self.fields = fields
+        super().__init__(f"stage {fields}")
+
+    @property
+    def key(self) -> Any:
+        return self.fields
+
+    def kind(self, index: int) -> Any:
+        field = self.fields[index]
+        return _Stage(field) if isinstance(field, types.BaseNamedTuple) else field
+
+    def read(self, context: Any, builder: Any, pointer: Any, index: int) -> Any:
+        kind, place = self.kind(index), cgutils.gep_inbounds(builder, pointer, 0, index)
+        return place if isinstance(kind, _Stage) else context.unpack_value(builder, kind, place)
+
+
+register_model(_Stage)(
+    lambda manager, kind: models.PrimitiveModel(
+        manager, kind, manager[kind.fields].get_data_type().as_pointer()
+    )
+)
+
+
+@infer_getattr
+class _StageFields(AttributeTemplate):  # type: ignore[misc]
+    key = _Stage
+
+    def generic_resolve(self, stage: _Stage, name: str) -> Any:
+        return stage.kind(stage.fields.fields.index(name)) if name in stage.fields.fields else None
+
+
+@lower_getattr_generic(_Stage)  # type: ignore[untyped-decorator]
+def _read_field(context: Any, builder: Any, stage: _Stage, pointer: Any, name: str) -> Any:
+    index = stage.fields.fields.index(name)
+    return impl_ret_borrowed(
+        context, builder, stage.kind(index), stage.read(context, builder, pointer, index)
+    )
+
+
 @primitive
 def unbox(_: Any, handle: Any) -> Any:
-    """The state in a handle, for code that counts no references: `handle.state` would count each array's."""
+    """The state in a handle."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         meminfo = cgutils.create_struct_proxy(handle)(context, builder, value=arguments[0]).meminfo
-        payload = cgutils.create_struct_proxy(handle.get_data_type())
-        pointer = context.get_value_type(handle.get_data_type()).as_pointer()
-        address = builder.bitcast(NRTContext(context, True).meminfo_data(builder, meminfo), pointer)
-        return payload(context, builder, ref=address).state
+        address = NRTContext(context, True).meminfo_data(builder, meminfo)
+        return builder.bitcast(address, context.get_value_type(signature.return_type))
 
-    return handle.field_dict["state"](handle), build
+    return _Stage(handle.field_dict["state"])(handle), build
+
+
+@primitive
+def as_stage(_: Any, fields: Any) -> Any:
+    """A named tuple, with no stage among its fields, as a stage that lasts until the calling kernel returns.
+
+    A kernel that took both forms would be compiled twice.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if isinstance(fields, _Stage):
+            return arguments[0]
+        pointer = cgutils.alloca_once(builder, context.get_data_type(fields), zfill=False)
+        builder.store(context.get_value_as_data(builder, fields, arguments[0]), pointer)
+        return pointer
+
+    return (fields if isinstance(fields, _Stage) else _Stage(fields))(fields), build
 
 
 def bind(function: Callable[..., Any], handle: Any, *axes: int) -> Any:
@@ -246,7 +226,4 @@ def bind(function: Callable[..., Any], handle: Any, *axes: int) -> Any:
 @functools.cache
 def _bound(function: Any, handle_type: Any, axes: tuple[int, ...]) -> Any:
     signature = (handle_type, *(types.Array(types.float64, count, "C") for count in axes))
-    compiled = function.compile(signature)
-    # numba keeps some 20 MB of LLVM code for linking into compiled callers, and a bound entry has none.
-    function.overloads[signature].library._shared_module = parse_assembly("")
-    return compiled
+    return function.compile(signature)

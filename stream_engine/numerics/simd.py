@@ -1,7 +1,8 @@
 """Eight floats handled as one value, which LLVM maps to the machine's vector registers.
 
 numba only vectorises long loops, and a tick is made of short ones. Indices count elements from the start
-of a C-contiguous array of any shape, and are not checked. An array of singles is widened and narrowed.
+of a C-contiguous array of any shape, and are not checked. An array of singles is widened and narrowed, and
+so is one of uint16, which holds bfloat16: the first half of a single.
 """
 
 import operator
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -20,11 +22,13 @@ from .compile import inlined, primitive
 
 Lanes: TypeAlias = Any  # exists only in compiled code
 WIDTH = 8
+LANE_NUMBERS = np.arange(float(WIDTH))
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _NARROW = ir.VectorType(ir.FloatType(), WIDTH)
 _ZERO = ir.Constant(_VECTOR, None)
 _WHOLE = ir.VectorType(ir.IntType(64), WIDTH)
 _INDICES = ir.VectorType(ir.IntType(32), WIDTH)
+_STORED = {types.float64: _VECTOR, types.float32: _NARROW, types.uint16: ir.VectorType(ir.IntType(16), WIDTH)}
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -42,11 +46,10 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind = signature.args[0]
-    if kind.layout != "C" or kind.dtype not in (types.float64, types.float32):
+    if kind.layout != "C" or kind.dtype not in _STORED:
         raise TypeError(f"lanes need a C-contiguous array of floats, not {kind}")
     data = context.make_array(kind)(context, builder, arguments[0]).data
-    vector = _VECTOR if kind.dtype == types.float64 else _NARROW
-    return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+    return builder.bitcast(builder.gep(data, [arguments[1]]), _STORED[kind.dtype].as_pointer())
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
@@ -57,6 +60,8 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
 def load(_: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = builder.load(_address(context, builder, signature, arguments), align=4)
+        if array.dtype == types.uint16:
+            vector = builder.bitcast(builder.shl(builder.zext(vector, _INDICES), _INDICES(16)), _NARROW)
         return builder.fpext(vector, _VECTOR)
 
     return _LANES(array, types.int64), build
@@ -66,6 +71,9 @@ def load(_: Any, array: Any, index: Any) -> Any:
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = builder.fptrunc(arguments[2], _VECTOR if array.dtype == types.float64 else _NARROW)
+        if array.dtype == types.uint16:
+            rounded = builder.add(builder.bitcast(vector, _INDICES), _INDICES(1 << 15))
+            vector = builder.trunc(builder.lshr(rounded, _INDICES(16)), _STORED[types.uint16])
         builder.store(vector, _address(context, builder, signature, arguments), align=4)
 
     return types.none(array, types.int64, _LANES), build
@@ -125,8 +133,16 @@ def reverse(lanes: Lanes) -> Lanes:
     """The last lane first."""
 
 
+def one_later(lanes: Lanes, following: Lanes) -> Lanes:
+    """All but the first lane, and then the first of `following`."""
+
+
 def exceeds(lanes: Lanes, limit: Lanes | float) -> Lanes:
     """1 where greater, and 0 elsewhere."""
+
+
+def if_above(lanes: Lanes, limit: Lanes | float, chosen: Lanes | float, otherwise: Lanes | float) -> Lanes:
+    """`chosen` where greater, and `otherwise` elsewhere, as where either is NaN."""
 
 
 _FUSED = ["contract"]
@@ -138,8 +154,10 @@ _define(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
 _define(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 _define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 _define(exceeds, 2, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _VECTOR))
+_define(if_above, 4, lambda builder, a, b, c, d: builder.select(builder.fcmp_ordered(">", a, b), c, d))
 _define(abs, 1, lambda builder, a: _call(builder, "fabs.v8f64", _VECTOR, a))
 _define(reverse, 1, lambda builder, a: _shuffle(builder, a, list(range(WIDTH))[::-1]))
+_define(one_later, 2, lambda builder, a, b: builder.shuffle_vector(a, b, _INDICES([*range(1, WIDTH + 1)])))
 _define(root, 1, lambda builder, a: _call(builder, "sqrt.v8f64", _VECTOR, a))
 _define(floor, 1, lambda builder, a: _call(builder, "floor.v8f64", _VECTOR, a))
 _define(with_sign, 2, lambda builder, a, b: _call(builder, "copysign.v8f64", _VECTOR, a, b))
@@ -169,16 +187,17 @@ def within(lanes: Lanes, low: Lanes | float, high: Lanes | float) -> Lanes:
     return min(max(lanes, low), high)
 
 
+def _first_lanes(builder: Any, count: Any) -> Any:
+    limit = _spread(builder, builder.sitofp(count, ir.DoubleType()))
+    return builder.fcmp_ordered("<", ir.Constant(_VECTOR, [*map(float, range(WIDTH))]), limit)
+
+
 @primitive
 def store_first(_: Any, array: Any, index: Any, lanes: Any, count: Any) -> Any:
     """`store` of no more than `count` lanes."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        count = builder.sitofp(arguments[3], ir.DoubleType())
-        mask = builder.fcmp_ordered(
-            "<", ir.Constant(_VECTOR, [*map(float, range(WIDTH))]), _spread(builder, count)
-        )
-        address = _address(context, builder, signature, arguments)
+        mask, address = _first_lanes(builder, arguments[3]), _address(context, builder, signature, arguments)
         _call(
             builder, "masked.store.v8f64.p0", ir.VoidType(), arguments[2], address, cgutils.int32_t(8), mask
         )
@@ -203,18 +222,34 @@ def on_stack(_: Any, count: Any) -> Any:
     return kind(count), build
 
 
+@primitive
+def gather(_: Any, array: Any, indices: Any) -> Any:
+    """The elements at eight indices, which are given as floats."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        places, vector = builder.fptosi(arguments[1], _INDICES), _ZERO
+        for lane in map(cgutils.int32_t, range(WIDTH)):
+            value = builder.load(builder.gep(data, [builder.extract_element(places, lane)]))
+            vector = builder.insert_element(vector, builder.fpext(value, ir.DoubleType()), lane)
+        return vector
+
+    return _LANES(array, _LANES), build
+
+
 UNITS = 48  # a layer's outputs come in blocks of this many
 
 
 @primitive
-def through_layers(_: Any, layers: Any, lanes: Any) -> Any:
-    """Pass each of eight lanes through a network, in single precision and in place, with ReLU between layers.
+def through_layers(_: Any, layers: Any, biases: Any, rows: Any, lanes: Any, count: Any) -> Any:
+    """Pass the first `count` of eight lanes through a network, in single precision, with ReLU between layers.
 
-    A layer is float32 (1 + inputs, outputs), with the biases first. A block of units times eight lanes is 24
-    vectors, which stay in the registers: that is three times as fast as a lane at a time.
+    A layer is float32 (1 + inputs, outputs), with the biases first. The first layer takes `biases` instead,
+    and only the inputs listed in `rows`. The outputs replace the inputs in `lanes`, and are zero in unused
+    lanes. A block of units times four lanes is 12 vectors, which stay in the registers.
     """
     single, index = ir.FloatType(), cgutils.intp_t
-    vector, narrow = ir.VectorType(single, 16), _NARROW
+    vector, half = ir.VectorType(single, 16), WIDTH // 2
     room = 256  # inputs or outputs of a layer, at most
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -224,58 +259,63 @@ def through_layers(_: Any, layers: Any, lanes: Any) -> Any:
         def offset(first: Any, stride: int, second: int) -> Any:
             return builder.add(builder.mul(first, index(stride)), index(second))
 
-        wide = context.make_array(signature.args[1])(context, builder, arguments[1]).data
+        given, listed, wide = (
+            context.make_array(signature.args[k])(context, builder, arguments[k]) for k in (1, 2, 3)
+        )
         source, target = (
             builder.bitcast(cgutils.alloca_once(builder, vector, room * WIDTH // 16), single.as_pointer())
             for _ in range(2)
         )
         sums = {
-            (s, k): cgutils.alloca_once(builder, vector) for s in range(WIDTH) for k in range(0, UNITS, 16)
+            (s, k): cgutils.alloca_once(builder, vector) for s in range(half) for k in range(0, UNITS, 16)
         }
+        halves = builder.udiv(builder.add(arguments[4], index(half - 1)), index(half))
+        with cgutils.for_range(builder, listed.nitems) as loop:
+            place = offset(builder.load(builder.gep(listed.data, [loop.index])), WIDTH, 0)
+            value = builder.fptrunc(builder.load(at(wide.data, place, _VECTOR), align=8), _NARROW)
+            builder.store(value, at(source, offset(loop.index, WIDTH, 0), _NARROW), align=4)
         strides = WIDTH, 1  # from one input to the next, and from one lane to the next
         for depth, layer in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
             weights = context.make_array(signature.args[0][depth])(context, builder, layer)
-            rows, width = cgutils.unpack_tuple(builder, weights.shape)
-            inputs = builder.sub(rows, index(1))
-            with cgutils.for_range(builder, inputs if depth == 0 else index(0)) as loop:
-                place = offset(loop.index, WIDTH, 0)
-                value = builder.fptrunc(builder.load(at(wide, place, _VECTOR), align=8), narrow)
-                builder.store(value, at(source, place, narrow), align=4)
-            with cgutils.for_range(builder, builder.udiv(width, index(UNITS))) as block:
+            height, width = cgutils.unpack_tuple(builder, weights.shape)
+            inputs = builder.sub(height, index(1)) if depth else listed.nitems
+            blocks = builder.udiv(width, index(UNITS))
+            with cgutils.for_range(builder, halves) as part, cgutils.for_range(builder, blocks) as block:
                 for (_, k), total in sums.items():
-                    bias = at(weights.data, offset(block.index, UNITS, k), vector)
+                    bias = at(weights.data if depth else given.data, offset(block.index, UNITS, k), vector)
                     builder.store(builder.load(bias, align=4), total)
+                read = builder.gep(source, [offset(part.index, half * strides[1], 0)])
                 with cgutils.for_range(builder, inputs) as loop:
-                    row = builder.gep(weights.data, [builder.mul(offset(loop.index, 1, 1), width)])
+                    which = loop.index if depth else builder.load(builder.gep(listed.data, [loop.index]))
+                    row = builder.gep(weights.data, [builder.mul(offset(which, 1, 1), width)])
                     for (s, k), total in sums.items():
                         weight = builder.load(at(row, offset(block.index, UNITS, k), vector), align=4)
-                        x = builder.load(
-                            builder.gep(source, [offset(loop.index, strides[0], s * strides[1])])
-                        )
+                        x = builder.load(builder.gep(read, [offset(loop.index, strides[0], s * strides[1])]))
                         x = builder.insert_element(ir.Constant(vector, None), x, cgutils.int32_t(0))
                         x = builder.shuffle_vector(
                             x, x, ir.Constant(ir.VectorType(cgutils.int32_t, 16), None)
                         )
                         product = builder.fmul(weight, x, flags=_FUSED)
                         builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
+                written = builder.gep(target, [offset(part.index, half * room, 0)])
                 for (s, k), total in sums.items():
                     value, zero = builder.load(total), ir.Constant(vector, None)
                     if depth < len(signature.args[0]) - 1:
                         value = builder.select(builder.fcmp_ordered(">", value, zero), value, zero)
                     builder.store(
-                        value, at(target, offset(block.index, UNITS, s * room + k), vector), align=4
+                        value, at(written, offset(block.index, UNITS, s * room + k), vector), align=4
                     )
             source, target, strides = target, source, (1, room)
+        used = _first_lanes(builder, arguments[4])
         with cgutils.for_range(builder, width) as loop:
-            column = ir.Constant(narrow, None)
+            column = ir.Constant(_NARROW, None)
             for s in range(WIDTH):
                 value = builder.load(builder.gep(source, [offset(loop.index, 1, s * room)]))
                 column = builder.insert_element(column, value, cgutils.int32_t(s))
-            builder.store(
-                builder.fpext(column, _VECTOR), at(wide, offset(loop.index, WIDTH, 0), _VECTOR), align=8
-            )
+            column = builder.select(used, builder.fpext(column, _VECTOR), _ZERO)
+            builder.store(column, at(wide.data, offset(loop.index, WIDTH, 0), _VECTOR), align=8)
 
-    return types.none(layers, lanes), build
+    return types.none(layers, biases, rows, lanes, types.int64), build
 
 
 @primitive
@@ -313,24 +353,31 @@ def least(_: Any, lanes: Any) -> Any:
 
 
 @primitive
-def least_of_sixteen(_: Any, array: Any, index: Any) -> Any:
-    """The least of 16 positive float32s, as its bits with the last four replaced by its place.
+def least_in_groups(_: Any, array: Any, index: Any) -> Any:
+    """The least in each of eight runs of 16 positive float32s, as its bits with its place for the last four.
 
-    Positive floats sort as their bits do, so the results can be compared as integers.
+    Positive floats sort as their bits do, so the results can be compared as they are.
     """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = ir.VectorType(cgutils.int32_t, 16)
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        bits = builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer()), align=4)
-        keys = builder.or_(
-            builder.and_(bits, ir.Constant(kind, [-16] * 16)), ir.Constant(kind, list(range(16)))
-        )
-        return builder.zext(
-            _call(builder, "vector.reduce.umin.v16i32", cgutils.int32_t, keys), ir.IntType(64)
-        )
+        first = builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
+        runs = [builder.load(builder.gep(first, [cgutils.int32_t(k)]), align=4) for k in range(WIDTH)]
+        runs = [builder.or_(builder.and_(run, kind([-16] * 16)), kind([*range(16)])) for run in runs]
+        for _ in range(4):  # each round halves every run, and so packs two vectors into one
+            runs = [
+                _call(
+                    builder,
+                    "umin.v16i32",
+                    kind,
+                    *(builder.shuffle_vector(a, b, kind([*range(odd, 32, 2)])) for odd in (0, 1)),
+                )
+                for a, b in zip(runs[::2], runs[1::2] or runs, strict=True)
+            ]
+        return builder.sitofp(_shuffle(builder, runs[0], [*range(WIDTH)]), _VECTOR)
 
-    return types.int64(array, types.int64), build
+    return _LANES(array, types.int64), build
 
 
 def set_bits(mask: int) -> Iterator[int]:  # type: ignore[empty-body]

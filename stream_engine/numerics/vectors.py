@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Floats
+from .arrays import Floats, Singles
 from .compile import allocating, inlined, kernel, reduction
 from .simd import WIDTH, Lanes, load, repeat, store, total
 
@@ -82,7 +82,9 @@ def add_scaled(target: Floats, factor: float, source: Floats) -> None:
 
 
 @inlined
-def add_product(target: Floats, factor: float, weights: Floats, matrix: Floats, column: int) -> None:
+def add_product(
+    target: Floats | Singles, factor: float, weights: Floats, matrix: Floats | Singles, column: int
+) -> None:
     """target += factor · weights @ matrix[:, column:], where `target` is a whole number of strips."""
     stride = matrix.shape[1]
     for j in range(0, len(target), STRIP):

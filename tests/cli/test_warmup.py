@@ -23,7 +23,7 @@ warmup.import_everything()
 print(json.dumps([
     (f"{each.py_func.__module__}.{each.__name__}", len(each.signatures))
     for each in gc.get_objects()
-    if type(each) is CPUDispatcher and type(each._cache).__module__ == "stream_engine.numerics.compile"
+    if type(each) is CPUDispatcher and type(each._cache).__module__ == "stream_engine.numerics.cache"
 ]))
 """
 

@@ -24,8 +24,8 @@ def latest(values, horizon, times=None, **given):
 
 
 @entry
-def pass_through(layers, lanes):
-    through_layers(layers, lanes)
+def pass_through(layers, biases, rows, lanes, count):
+    through_layers(layers, biases, rows, lanes, count)
 
 
 @entry
@@ -34,12 +34,15 @@ def logs_and_powers(values):
     store(values, WIDTH, exp2(load(values, WIDTH)))
 
 
-def test_the_network_is_the_product_of_its_layers():
-    layers, lanes = load_prior(SLOT_NAMES), noise((MOST_UNITS, WIDTH))
-    expected = lanes[: FACTS + 2 * len(SLOT_NAMES)].T
-    for depth, layer in enumerate(layers):
-        expected = (np.maximum(expected, 0) if depth else expected) @ layer[1:] + layer[0]
-    pass_through(layers, lanes.ravel())
+@pytest.mark.parametrize("count", [1, 4, 5, 8])
+def test_the_network_is_the_product_of_its_layers(count):
+    (first, *later), lanes = load_prior(SLOT_NAMES), noise((MOST_UNITS, WIDTH))
+    rows, biases = np.arange(5, FACTS + 2 * len(SLOT_NAMES), 3), noise(first.shape[1], 1).astype(np.float32)
+    expected = lanes[rows].T @ first[1 + rows] + biases
+    for layer in later:
+        expected = np.maximum(expected, 0) @ layer[1:] + layer[0]
+    expected[count:] = 0
+    pass_through((first, *later), biases, rows, lanes.ravel(), count)
     np.testing.assert_allclose(lanes[: expected.shape[1]].T, expected, atol=1e-3)
 
 

@@ -65,25 +65,27 @@ def direct_readouts(series, horizon):
     coefficients, learnt, ticks = np.zeros((48, horizon)), 1, 16
     rows = usual_size = usual_miss = unexplained = total = 0.0
     while ticks <= len(series):
-        origins = 3000 + np.arange(learnt, ticks - horizon)
-        x = np.array([features(values, t) for t in origins])
-        y = values[origins[:, None] + np.arange(1, horizon + 1)] - values[origins, None]
-        errors, weights = y - x @ coefficients, np.empty(len(x))
-        sizes, misses = np.abs(x[:, :44]).mean(1) + np.abs(y).mean(1), np.abs(errors).mean(1)
-        for i, (size, miss) in enumerate(zip(sizes, misses, strict=True)):
-            usual_size += (size - usual_size) / min(rows + i + 1, 256)
-            usual_miss += (miss - usual_miss) / min(rows + i + 1, 256)
-            weights[i] = usual_miss / max(2 * miss, usual_miss) / max(usual_size, size / 4) ** 2
-        keep = np.exp(-len(x) / 1024)
-        gram, moments = keep * gram + (x.T * weights) @ x, keep * moments + (x.T * weights) @ y
-        rows = keep * rows + len(x)
-        unexplained = (unexplained + weights @ errors[:, 0] ** 2) * np.exp(-len(x) / rows)
-        total = (total + weights @ y[:, 0] ** 2) * np.exp(-len(x) / rows)
+        for block in range(learnt, ticks - horizon, 64):
+            origins = 3000 + np.arange(block, min(block + 64, ticks - horizon))
+            x = np.array([features(values, t) for t in origins])
+            y = values[origins[:, None] + np.arange(1, horizon + 1)] - values[origins, None]
+            errors, weights = y - x @ coefficients, np.empty(len(x))
+            sizes, misses = np.abs(x[:, :44]).mean(1) + np.abs(y).mean(1), np.abs(errors).mean(1)
+            for i, (size, miss) in enumerate(zip(sizes, misses, strict=True)):
+                usual_size += (size - usual_size) / min(rows + i + 1, 256)
+                usual_miss += (miss - usual_miss) / min(rows + i + 1, 256)
+                weights[i] = usual_miss / max(2 * miss, usual_miss) / max(usual_size, size / 4) ** 2
+            keep = np.exp(-len(x) / 1024)
+            gram, moments = keep * gram + (x.T * weights) @ x, keep * moments + (x.T * weights) @ y
+            rows = keep * rows + len(x)
+            unexplained = (unexplained + weights @ errors[:, 0] ** 2) * np.exp(-len(x) / rows)
+            total = (total + weights @ y[:, 0] ** 2) * np.exp(-len(x) / rows)
         if rows >= 12:
             ridge = min(unexplained / total, 1) * (3 + 20 * 48 / rows) / rows
             diagonal = np.diag(gram)
             coefficients = np.linalg.solve(gram + np.diag(ridge * diagonal + (diagonal == 0)), moments)
-        learnt, ticks = ticks - horizon, ticks + min(64, max(8, int(rows) // 4))
+        settled = rows > 512 and unexplained > 0.1 * total
+        learnt, ticks = ticks - horizon, ticks + min(64, max(8, int(rows) // 4)) * (1 + settled)
     return coefficients
 
 
@@ -105,7 +107,7 @@ def test_analogs_are_the_nearest_lags_and_what_followed_them():
         [decay @ (shapes[-400:] - shapes[2615 - lag : 3015 - lag]) ** 2 for lag in range(1000)]
     )
     np.testing.assert_allclose(
-        state.candidates.analog.recent[0] * match["unit"] ** 2, distances, rtol=1e-3, atol=1e-9
+        state.candidates.analog.recent[0, :1000] * match["unit"] ** 2, distances, rtol=1e-3, atol=1e-9
     )
     groups = distances[16:992].reshape(-1, 16)
     best = np.argsort(groups.min(1))[:8]

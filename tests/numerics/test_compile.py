@@ -9,6 +9,7 @@ import sys
 import numba
 import pytest
 
+from stream_engine.numerics import cache
 from stream_engine.numerics import compile as compiling
 
 CALLEE = "from .compile import kernel\n\n@kernel\ndef answer():\n    return {}\n"
@@ -33,6 +34,7 @@ def package(tmp_path):
     folder = tmp_path / "toy" / "numerics"
     folder.mkdir(parents=True)
     shutil.copy(compiling.__file__, folder)
+    shutil.copy(cache.__file__, folder)
     (folder / "callee.py").write_text(CALLEE.format(1))
     (folder / "caller.py").write_text(CALLER)
     return folder

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from ...errors import StreamEngineError
 from ...models.candidates import METHODS
-from ...models.forecast import Forecast, Layout
+from ...models.forecast import Forecast
 from ..alerts.key_alerts import SavedAlert
 from ..alerts.silence import Silence
 from ..records import Records, newest
@@ -82,7 +83,9 @@ def _decode(data: bytes, form: type[Summary]) -> Any:
 
 def encode_record(records: Records) -> bytes:
     """The last of these records."""
-    return zlib.compress(msgspec.msgpack.encode((_METHODS, newest(records, 0)), enc_hook=_to_plain), 1)
+    last = newest(records, 0)
+    last = replace(last, forecast=Forecast(last.forecast.reports, last.forecast.layout, None, None))
+    return zlib.compress(msgspec.msgpack.encode((_METHODS, last), enc_hook=_to_plain), 1)
 
 
 def decode_record(data: bytes) -> Records | None:
@@ -93,25 +96,21 @@ def decode_record(data: bytes) -> Records | None:
         )
     except msgspec.ValidationError:
         return None
-    return records if methods == _METHODS else None
+    reports, layout = records.forecast.reports, records.forecast.layout
+    if methods != _METHODS or reports.shape[-1] < layout.length:
+        return None
+    return replace(records, forecast=Forecast(reports, layout, slice(None), slice(None)))
 
 
 def _to_plain(value: Any) -> object:
-    if isinstance(value, Forecast):
-        return value.reports, value.layout
     if isinstance(value, np.generic):
         return value.item()
     return value.dtype.str, value.shape, value.tobytes()
 
 
-def _from_plain(kind: type, plain: Any) -> object:
-    if kind is not Forecast:
-        dtype, shape, data = plain
-        return np.frombuffer(data, dtype).reshape(shape).copy()
-    reports, layout = _from_plain(np.ndarray, plain[0]), msgspec.convert(plain[1], Layout)
-    if not isinstance(reports, np.ndarray) or reports.shape[-1] < layout.length:
-        raise ValueError("another layout")
-    return Forecast(reports, layout, slice(None), slice(None))
+def _from_plain(_: type, plain: Any) -> object:
+    dtype, shape, data = plain
+    return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
 class _Versioned(msgspec.Struct):

@@ -105,6 +105,11 @@ def _learn(
     regressions.add_row(system, row, features, weight, 1 - 1 / _MEMORY if rows > 1 else 0.0)
 
 
+@inlined
+def _is_due(rows: int) -> bool:
+    return rows % _SOLVE_EVERY == 0 and (rows < _MEMORY // 4 or rows % (4 * _SOLVE_EVERY) == 0)
+
+
 @kernel
 def _solve(system: Floats, coefficients: Floats, rows: int, knots: Knots) -> None:
     """Rows that overlap say less, so far steps have the greater ridge."""
@@ -180,7 +185,7 @@ def _observe(own: Record, profile: Record, ring: Floats, knots: Knots, window: W
             row[k * WIDTH + lane] = origin[k]
     if observed:
         _learn(own.plain, own.plain_coefficients, own.errors[0], row, load(known, 0), own.rows[0], knots)
-    if own.rows[0] % _SOLVE_EVERY == 0:
+    if _is_due(own.rows[0]):
         _solve(own.plain, own.plain_coefficients, own.rows[0], knots)
     _pace(own, 24)
     _follow(own, 0, value - own.level, newest)
@@ -207,7 +212,7 @@ def _observe(own: Record, profile: Record, ring: Floats, knots: Knots, window: W
     store(row, _CYCLIC * WIDTH, repeat(value - usual))
     if observed:
         _learn(own.cyclic, own.cyclic_coefficients, own.errors[1], row, load(known, 0), own.rows[1], knots)
-    if own.rows[1] % _SOLVE_EVERY == 0:
+    if _is_due(own.rows[1]):
         _solve(own.cyclic, own.cyclic_coefficients, own.rows[1], knots)
     season = window.seasons.channels[c]
     _note_cycle(own, profile, season.period or season.cycle, value, room, newest[_PLAIN:])

@@ -14,11 +14,11 @@ from msgspec import Struct
 
 from ...numerics.arrays import Floats, Record, Records, Singles, records, zeros
 from ...numerics.compile import inlined, kernel
-from ...numerics.simd import WIDTH, load, on_stack, store
+from ...numerics.simd import LANE_NUMBERS, WIDTH, exceeds, if_above, load, on_stack, repeat, store
 from ...numerics.vectors import TINY, clip, fill, padded
 from ..window import Window
 from ..window.calendar import DAY, cell_of, month_and_day
-from ..window.history import past, past_observed
+from ..window.history import History, past, past_observed
 from ..window.season import cell_at
 from .contract import Candidate, Context, Shape, offer, wanted
 
@@ -55,13 +55,19 @@ def export(profiles: Profiles, c: int) -> Profile | None:
     return Profile(profiles.cells[c].astype("<f4").tobytes(), facts) if own["scheme"] else None
 
 
-def adopt(profiles: Profiles, c: int, profile: Profile) -> None:
+def adopt(profiles: Profiles, history: History, c: int, profile: Profile) -> None:
     """Only if it is of the same cells of the local clock."""
     own = profiles.channels[c]
     if own["scheme"] == profile.facts["scheme"] > 0:
         profiles.cells[c], own["tick"] = np.frombuffer(profile.cells, "<f4"), 0
         for name in _LASTING:
             own[name] = profile.facts[name]
+        if np.isfinite(history.extent["earlier"][c, 0, 0]):
+            known = own["base"] + own["unit"] * profiles.cells[c].astype(float)
+            history.extent["earlier"][c] = (
+                np.fmin.reduce(known, initial=np.inf),
+                np.fmax.reduce(known, initial=-np.inf),
+            )
 
 
 def _allocate(shape: Shape, _: Window) -> Profiles:
@@ -172,8 +178,8 @@ def _look_back(
     own: Record, cells: Singles, now: int, cell: int, known: Floats, step: int, last: float
 ) -> None:
     """Write what earlier cycles say of one target. With none, it is `last`."""
-    room, lap, effect = on_stack(8), count_cells(own), effect_of(own, cell)
-    values, weights, alike = room[:24], room[24:48], room[48:]
+    lap, effect = count_cells(own), effect_of(own, cell)
+    found, shares, values, weights, alike = on_stack(3), on_stack(3), on_stack(3), on_stack(3), on_stack(1)
     kinds = own.multiple if own.multiple <= KINDS else 1
     alike[0], known[PLACE, step] = 1.0, cell % own.cycle
     if kinds > 1:
@@ -182,36 +188,46 @@ def _look_back(
         stride = own.cycle * (own.multiple if row else 1)
         back = max((cell - now + stride - 1) // stride, 1)
         count, whole, weight, place = 0, 0.0, 1.0, (cell - back * stride) % lap
-        for _ in range(_LONG_CYCLES if row else _CYCLES):
-            if cell - back * stride <= max(now - lap, own.first - 1):
-                break
-            value, share = float(cells[place]), weight * (1.0 if row else alike[(back - 1) % kinds])
+        kind, stored = (back - 1) % kinds, (cell - max(now - lap, own.first - 1) - 1) // stride - back + 1
+        for _ in range(min(stored, _LONG_CYCLES if row else _CYCLES)):
+            value, share = float(cells[np.uint64(place)]), weight * (1.0 if row else alike[np.uint64(kind)])
             if not math.isnan(value):
-                if count == 0:
-                    known[row + _LAST, step] = own.base + own.unit * value + effect
-                at, count, whole = count, count + 1, whole + share
-                while at and values[at - 1] > value:
-                    values[at], weights[at], at = values[at - 1], weights[at - 1], at - 1
-                values[at], weights[at] = value, share
-                weight *= _LONG_FADE if row else _FADE
-            back, place = back + 1, place - stride + lap * (place < stride)
+                found[np.uint64(count)], shares[np.uint64(count)] = value, share
+                count, whole, weight = count + 1, whole + share, weight * (_LONG_FADE if row else _FADE)
+            kind, place = kind + 1 if kind + 1 < kinds else 0, place - stride + lap * (place < stride)
         if count == 0:
             for k in range(LONG):
                 known[row + k, step] = known[k, step] if row else last if k <= _LAST else 0.0
             continue
+        known[row + _LAST, step] = own.base + own.unit * found[0] + effect
+        _sort(found, shares, count, values, weights)
         low, middle = (
             _quantile(values, weights, count, _TAIL * whole),
             _quantile(values, weights, count, whole / 2),
         )
         high, mean = _quantile(values, weights, count, (1 - _TAIL) * whole), 0.0
         for k in range(count):
-            mean += weights[k] / whole * clip(values[k], low, high)
+            mean += weights[k] * (1 / whole) * clip(values[k], low, high)
         known[row + MEAN, step] = own.base + own.unit * mean + effect
         known[row + _MEDIAN, step] = own.base + own.unit * middle + effect
         known[row + _BELOW, step], known[row + _ABOVE, step] = (
             own.unit * (middle - low),
             own.unit * (high - middle),
         )
+
+
+@inlined
+def _sort(found: Floats, shares: Floats, count: int, values: Floats, weights: Floats) -> None:
+    """By counting the values below each, which needs no branch. Equal ones keep their order."""
+    ranks = on_stack(1)
+    for first in range(0, count, WIDTH):
+        own, places, below = load(found, first), load(LANE_NUMBERS, 0) + float(first), repeat(0.0)
+        for k in range(count):
+            below = below + if_above(places, float(k), 1.0 - exceeds(found[k], own), exceeds(own, found[k]))
+        store(ranks, 0, below)
+        for k in range(first, min(first + WIDTH, count)):
+            rank = np.uint64(ranks[np.uint64(k - first)])
+            values[rank], weights[rank] = found[np.uint64(k)], shares[np.uint64(k)]
 
 
 @inlined
@@ -290,8 +306,8 @@ def _propose(profiles: Profiles, context: Context, c: int, slot: int) -> None:
             for first in range(0, horizon, WIDTH):
                 store(known[row], first, load(known[row], first + 1))
         # Only the last target is new. Those a whole cycle ahead have just gained their latest value.
-        for ahead in (horizon, period, period * own.multiple):
-            if ahead <= horizon:
+        for k, ahead in enumerate((horizon, period, period * own.multiple)):
+            if ahead < horizon or k == 0:
                 _look_back(own, cells, now, cell_at(season, calendar, ticks, ahead), known, ahead - 1, value)
 
     extent = history.extent[c]

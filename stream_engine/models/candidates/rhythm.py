@@ -18,7 +18,7 @@ def _propose(_: int, context: Context, c: int, slot: int) -> None:
         past(window.history, c),
         context.proposals.spreads[2],
     )
-    if not (period and offers.thorough):
+    if not (period and offers.thorough) or offers.idle:
         return
     cycles, room, phase = min(min(window.gates[c].seen, window.history.window) // period, 5), on_stack(5), 0
     for first in range(0, wanted(context), WIDTH):

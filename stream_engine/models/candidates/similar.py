@@ -11,15 +11,28 @@ import numpy as np
 
 from ...numerics.arrays import Record, Records, Singles, records
 from ...numerics.compile import inlined, kernel
-from ...numerics.simd import WIDTH, load, on_stack, repeat, store
-from ...numerics.vectors import TINY, fill
+from ...numerics.simd import (
+    LANE_NUMBERS,
+    WIDTH,
+    Lanes,
+    exceeds,
+    floor,
+    gather,
+    if_above,
+    least,
+    load,
+    on_stack,
+    repeat,
+    store,
+)
+from ...numerics.vectors import TINY, clip, fill
 from ..window.history import past_observed
 from ..window.season import cell_at
 from .contract import Candidate, Context, Shape, offer, wanted
 from .profiles import KINDS, MEAN, Profiles, count_cells, effect_of
 
-_LAGS, _CHOSEN = 84, 8  # cycles back that are compared, and that are followed
-_ROOM = _CHOSEN + 1
+_LAGS, _CHOSEN = 84, WIDTH  # cycles back that are compared, and that are followed
+_ROOM, _STRIPS = _CHOSEN + 1, -(-_LAGS // WIDTH)
 _FORGIVEN = 0.5  # of the difference in level
 _AGEING = 0.01  # a distance grows by this with each cycle back
 _UNLIKE = 1.3  # times as far, for another place in the long cycle, before weekdays' own distances count
@@ -27,7 +40,7 @@ _CHOOSE_EVERY = 4  # ticks
 
 
 def _allocate(shape: Shape, _: object) -> Records:
-    lags = float, _LAGS
+    lags = float, _STRIPS * WIDTH
     return records(
         shape.channels,
         newest=lags,  # differences from each lag: the latest, and their mean
@@ -44,59 +57,67 @@ def _allocate(shape: Shape, _: object) -> Records:
 @kernel
 def _compare(own: Record, profile: Record, cells: Singles, now: int, period: int) -> None:
     lap, rate = count_cells(profile), min(1.3 / period, 0.15)
-    place, value = now % lap, cells[now % lap]
-    for lag in range(min(_LAGS, min(now - profile.first, lap - 1) // profile.cycle)):
-        place += lap * (place < profile.cycle) - profile.cycle
-        difference = float(value - cells[np.uint64(place)])
-        if not math.isnan(difference):
-            own.count[lag] += 1
-            pace, own.newest[lag] = max(rate, 1 / own.count[lag]), difference
-            own.level[lag] += pace * (difference + TINY - own.level[lag])
-            own.distance[lag] += pace * (
-                abs(difference - _FORGIVEN * own.level[lag]) + TINY - own.distance[lag]
-            )
+    place, lags = now % lap, min(_LAGS, min(now - profile.first, lap - 1) // profile.cycle)
+    for first in range(0, lags, WIDTH):
+        back = load(LANE_NUMBERS, 0) + float(first + 1)
+        difference = np.float64(cells[place]) - _in_ring(
+            cells, lap, float(place) - back * float(profile.cycle)
+        )
+        known = exceeds(abs(difference), -1.0) * exceeds(lags + 0.5, back)
+        difference, count = (
+            if_above(known, 0.0, difference, load(own.newest, first)),
+            load(own.count, first) + known,
+        )
+        pace, level = known * max(1.0 / max(count, 1.0), rate), load(own.level, first)
+        level, distance = level + pace * (difference + TINY - level), load(own.distance, first)
+        store(own.count, first, count)
+        store(own.newest, first, difference)
+        store(own.level, first, level)
+        store(own.distance, first, distance + pace * (abs(difference - _FORGIVEN * level) + TINY - distance))
+
+
+@inlined
+def _in_ring(cells: Singles, lap: int, places: Lanes) -> Lanes:
+    return gather(cells, places - float(lap) * floor((places + 0.5) * (1 / lap)))
 
 
 @kernel
 def _choose(own: Record, profile: Record, now: int, then: int, period: int) -> None:
     """`then` is the cell up to which the steps ahead mostly reach."""
-    room, kinds = on_stack(12), profile.multiple
-    distances, unlike = room[:_LAGS], room[_LAGS:]
+    distances, unlike, kinds = on_stack(_STRIPS), on_stack(1), profile.multiple
     fill(unlike, 1.0)
     for cell in (now, then):
         kind = cell // profile.cycle % kinds
         for back in range(kinds if 1 < kinds <= KINDS else 0):
             if min(profile.compared[kind, back], profile.compared[kind, kinds - 1]) >= profile.cycle / 4:
                 ratio = (profile.distances[kind, back] + TINY) / (profile.distances[kind, kinds - 1] + TINY)
-                unlike[back] *= min(max(ratio, 0.8), 4.0) ** 0.75
-    back = 0
-    for lag in range(_LAGS):
-        factor = (1 + _AGEING * lag) * (1.0 if back == kinds - 1 else _UNLIKE * unlike[min(back, KINDS)])
-        known = own.count[lag] >= min(period / 4, own.count[0]) and own.count[lag] > 0
-        distances[lag], back = (
-            own.distance[lag] * factor if known else math.inf,
-            back + 1 if back + 1 < kinds else 0,
-        )
-    least = whole = 0.0
+                unlike[back] *= math.sqrt(clip(ratio, 0.8, 4.0) * math.sqrt(clip(ratio, 0.8, 4.0)))
+    lags, fewest = min(_LAGS, (now - profile.first) // profile.cycle), max(min(period / 4, own.count[0]), 1.0)
+    for first in range(0, lags, WIDTH):
+        lag = load(LANE_NUMBERS, 0) + float(first)
+        days = lag - float(kinds) * floor((lag + 0.5) * (1 / kinds))
+        factor = if_above(days, kinds - 1.5, 1.0, _UNLIKE * gather(unlike, min(days, float(KINDS))))
+        distance = load(own.distance, first) * factor * (1.0 + _AGEING * lag)
+        unknown = exceeds(fewest, load(own.count, first)) + exceeds(lag, lags - 0.5)
+        store(distances, first, if_above(unknown, 0.0, math.inf, distance))
+    nearest = whole = 0.0
     for k in range(_CHOSEN):
-        best = 0
-        for lag in range(min(_LAGS, (now - profile.first) // profile.cycle)):
-            best = lag if distances[lag] < distances[best] else best
-        least = least if k else distances[best]
-        own.chosen[k], own.weights[k] = (
-            best,
-            (least / distances[best]) ** 3 if distances[best] < math.inf else 0.0,
-        )
-        whole, distances[best] = whole + own.weights[k], math.inf
-    for k in range(_CHOSEN):
-        own.weights[k] /= whole + TINY
+        best, where = repeat(math.inf), repeat(0.0)
+        for first in range(0, lags, WIDTH):
+            where = if_above(best, load(distances, first), load(LANE_NUMBERS, 0) + float(first), where)
+            best = min(best, load(distances, first))
+        found = least(best)
+        nearest, own.chosen[k] = nearest if k else found, int(least(if_above(best, found, math.inf, where)))
+        own.weights[k] = (nearest / found) ** 3 if found < math.inf else 0.0
+        whole, distances[own.chosen[k]] = whole + own.weights[k], math.inf
+    store(own.weights, 0, load(own.weights, 0) * (1 / (whole + TINY)))
 
 
 @inlined
 def _propose(states: Records, profiles: Profiles, context: Context, c: int, slot: int) -> None:
     own, profile, cells, window = states[c], profiles.channels[c], profiles.cells[c], context.window
     season, ticks, proposals = window.seasons.channels[c], window.history.clock[0].ticks, context.proposals
-    if profile.tick != ticks:
+    if profile.tick != ticks or proposals.offers[0].idle:
         return
     now, period = cell_at(season, window.calendar, ticks, 0), season.period or season.cycle
     anew = own.tick != ticks - 1 or own.scheme != profile.scheme
@@ -122,24 +143,17 @@ def _propose(states: Records, profiles: Profiles, context: Context, c: int, slot
             level + own.weights[k] * own.level[own.chosen[k]],
             newest + own.weights[k] * own.newest[own.chosen[k]],
         )
+    place = float(now % lap)
     for first in range(0, wanted(context), WIDTH):
         for lane in range(WIDTH):
-            step = min(first + lane, context.horizon - 1)
-            cell = cell_at(season, window.calendar, ticks, step + 1)
-            origin, ahead, place = profile.base + effect_of(profile, cell), cell - now, cell % lap
-            room[_CHOSEN * WIDTH + lane] = origin
-            for k in range(_CHOSEN):
-                stride = (own.chosen[k] + 1) * profile.cycle
-                at = (
-                    place - stride
-                    if ahead <= stride
-                    else (place - stride * ((ahead - 1) // stride + 1)) % lap
-                )
-                value = float(cells[np.uint64(at + lap * (at < 0))]) + _FORGIVEN * own.level[own.chosen[k]]
-                known = not math.isnan(value)
-                room[k * WIDTH + lane] = (
-                    profile.unit * value if known else profiles.targets[c, MEAN, step] - origin
-                )
+            cell = cell_at(season, window.calendar, ticks, min(first + lane + 1, context.horizon))
+            room[lane], room[_CHOSEN * WIDTH + lane] = cell - now, profile.base + effect_of(profile, cell)
+        ahead, usual = load(room, 0), load(profiles.targets[c, MEAN], first) - load(room, _CHOSEN * WIDTH)
+        for k in range(_CHOSEN):
+            stride = float((own.chosen[k] + 1) * profile.cycle)
+            back = stride * (1.0 + floor(max(ahead - 0.5, 0.0) * (1 / stride)))
+            value = _in_ring(cells, lap, place + ahead - back) + _FORGIVEN * own.level[own.chosen[k]]
+            store(room, k * WIDTH, if_above(abs(value), -1.0, profile.unit * value, usual))
         # One round of reweighting takes the mean most of the way to a median.
         mean, scatter, centre, whole = repeat(0.0), repeat(TINY), repeat(0.0), repeat(0.0)
         for k in range(_CHOSEN):

@@ -138,7 +138,7 @@ def _fit(own: Record, context: Context, c: int) -> None:
     own.count = 0.0
     for age in range(count - 2, -1, -1):
         _take(own, adjusted[age], observed[age])
-    own.due = ticks + min(count // 16, _LONGEST_WAIT)
+    own.due = ticks + min(context.window.gates[c].seen // 16, _LONGEST_WAIT)
 
 
 @inlined
@@ -153,7 +153,7 @@ def _weights(own: Record, method: int) -> Lanes:
 def _propose(states: Records, context: Context, c: int, slot: int) -> None:
     own, history, offers = states[c], context.window.history, context.proposals.offers[0]
     ticks = history.clock[0].ticks
-    if not offers.thorough:
+    if not offers.thorough or offers.idle:
         return
     if (ticks >= own.due and context.window.gates[c].gap == 0) or own.tick != ticks - 1:
         period = own.period

@@ -1,7 +1,8 @@
 """Robust trends: the last value, carried on at the window's slope, a quarter's, and that of the last ticks.
 
 The window is cut into blocks of whole cycles. Its slope is the mean of the middle slopes from each block's
-mean to the next, so that neither a jump nor a season counts as a trend.
+mean to the next, so that neither a jump nor a season counts as a trend. The quarter gives way to any shorter
+span whose slope is surer.
 """
 
 import math
@@ -18,7 +19,8 @@ from .contract import Candidate, Context, offer, wanted
 _BLOCKS = 12
 _LOCAL = 4  # the local slope is from the mean of this many ticks to that of the next
 _LOCAL_REACH = 48  # steps, over which the local slope fades to a quarter
-_LONGEST_WAIT = 32
+_SHORTEST, _SURE = 12, 6.0  # ticks of a trend that has lately begun; and its standard errors
+_LONGEST_WAIT = 64
 _LANES = np.arange(1.0, WIDTH + 1)
 
 
@@ -51,11 +53,17 @@ def _measure(history: History, c: int, span: int, period: int) -> tuple[float, f
 def _propose(trends: Records, context: Context, c: int, slot: int) -> None:
     own, history, offers = trends[c], context.window.history, context.proposals.offers[0]
     ticks, values = history.clock[0].ticks, past(history, c)
-    if ticks >= own.due:
+    if ticks >= own.due or (context.mixer.channels[c].beaten and ticks % _SHORTEST == 0):
         span = min(usable_ticks(history, c), context.window.gates[c].seen)
-        period = context.window.seasons.channels[c].period
+        period, rhythm = context.window.seasons.channels[c].period, context.window.seasons.channels[c].rhythm
         own.slope, own.evidence = _measure(history, c, span, period)
         own.recent, own.recent_evidence = _measure(history, c, max(span // 4, min(span, 8)), period)
+        shorter = span // 8
+        while offers.thorough and shorter >= max(_SHORTEST, 2 * rhythm):
+            slope, evidence = _measure(history, c, shorter, period)
+            if abs(evidence) > max(_SURE, abs(own.recent_evidence)):
+                own.recent, own.recent_evidence = slope, evidence
+            shorter //= 2
         own.due = ticks + min(span // 32, _LONGEST_WAIT)
     sums = history.sums[c, history.clock[0].head :]
     local = (sums[0] - 2 * sums[_LOCAL] + sums[2 * _LOCAL]) / _LOCAL**2

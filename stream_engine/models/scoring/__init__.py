@@ -13,23 +13,26 @@ from ..settings import Settings
 from ..window import Window, season
 from ..window.calendar import clocks_change
 from ..window.gate import MISSING, OUTLIER, SETTLING
-from ..window.history import is_filled
+from ..window.history import is_filled, known_range, likely_range
 from ..window.season import has_phases
 from . import edge, mix, pending, prior, quantiles, scale, surprise, volatility
 from .edge import Edges
 from .mix import NAIVE, Mixer
 from .pending import KNOTS, Pending, Steps
-from .prior import MOST_UNITS, Prior
+from .prior import MOST_UNITS, Facts, Prior
 from .quantiles import Quantiles
 from .scale import Scales
 from .volatility import Volatility
 
-_REWEIGH_YOUNG, _REWEIGH = 4, 16  # ticks; in a long record, weights move by a 256th at each
-_NEAR = 16  # steps. A longer horizon always has the prior, and a gap is forecast anew this often
+_REWEIGH_YOUNG, _REWEIGH, _REWEIGH_CALM = 4, 16, 32  # ticks, and powers of two
+_NEAR = 16  # steps. A longer horizon always has the prior
 _YOUTH = 256  # values, for which any stream has it
 _ROUGH = 0.05  # the share of very large errors, from which weights move quickly
 _LONGEST_GAP = 32  # ticks; the prior has seen none longer
 _AFTER_A_SHOCK = 96  # ticks
+_SETTLED, _NOISY = 1024, 0.92  # values; and a skill. Past the one and under the other, a channel may be calm
+_REST, _TRIAL = 2048, 384  # ticks; and those of them in which no candidate rests
+_STICKY = 0.4  # the share of steps that are zero
 _CYCLIC = 0.1  # of the errors' relative variance, if the place in the cycle explains that much
 _SHAPE_MEMORY = 96
 _LANES = np.arange(1.0, WIDTH + 1)
@@ -51,6 +54,7 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
         1,
         thorough=bool,  # to the candidates: the costlier ones are wanted
         steps=int,  # this many are; the nearer ones must be the same, however many
+        idle=bool,  # nothing has long beaten the last value, so those that can may rest
         logged=bool,  # and the channel is modelled as logarithms
         active=int,  # from them: a bit for each slot with a proposal
         informed=bool,  # one draws on another column's news at this tick
@@ -80,16 +84,16 @@ class Scoring(NamedTuple):
     volatility: Volatility
     edges: Edges
     tails: Records  # (channels,) for the surprise
-    shocks: Records  # (channels,) until: the tick up to which the prior is consulted after one
+    efforts: Records  # (channels,) how much work each gets
     prior: Prior
     has_prior: bool
-    facts: Floats  # of the channel in hand, for the prior
+    facts: Facts
     changes: Floats  # as in `Steps`
 
 
 def new_scoring(settings: Settings, channels: int, slots: tuple[str, ...], imposed: int) -> Scoring:
     horizon = settings.horizon
-    queues = pending.new_pending(channels, horizon, len(slots))
+    queues, network = pending.new_pending(channels, horizon, len(slots)), prior.load_prior(slots)
     return Scoring(
         queues,
         mix.new_mixer(channels, queues.groups, horizon, len(slots), imposed),
@@ -100,10 +104,14 @@ def new_scoring(settings: Settings, channels: int, slots: tuple[str, ...], impos
         volatility.new_volatility(channels, horizon),
         edge.new_edges(channels * settings.moments, horizon),
         surprise.new_tails(channels),
-        records(channels, until=int),
-        prior.load_prior(slots),
+        records(
+            channels,
+            shaken=int,  # the tick up to which it gets all, after a shock
+            calm=bool,  # a sample of its forecasts is enough to score
+        ),
+        network,
         settings.model == "auto",
-        zeros((3 * WIDTH,)),
+        prior.new_facts(network, len(slots)),
         zeros((len(slots) * WIDTH,)),
     )
 
@@ -135,7 +143,7 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
             )  # the step that ends at this tick
             if queues.outcome[2, last]:
                 sizes, count = (
-                    sizes + abs(queues.outcome[0, last] - entry.plain[last]) / entry.scale[last],
+                    sizes + abs(queues.outcome[0, last] - entry.plain[last]) / queues.draft[0].scale[last],
                     count + 1,
                 )
     # Errors in one place are alike, so only the first of a visit counts.
@@ -157,22 +165,30 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
         )
     broken = scale.note(scales, c, miss, value - expected.anchor, scoring.volatility.channels[c].used)
     if broken or expected.strain > 0.3:
-        scoring.shocks[c].until = ticks + _AFTER_A_SHOCK
+        scoring.efforts[c].shaken = ticks + _AFTER_A_SHOCK
     return rarity, broken
 
 
 @inlined
 def _score_group(scoring: Scoring, window: Window, c: int, g: int, entry: Record) -> None:
     queues, record, own = scoring.pending, scoring.mixer.groups[c, g], scoring.scales.groups[c, g]
+    draft = queues.draft[0]
+    pending.recall(entry, draft)
     pending.look_up(queues, window.history, c, g, entry.anchor)
     change, real = load(queues.outcome, 0), load(queues.outcome, 2 * WIDTH)
-    rate = mix.score(record, scoring.mixer.channels[c], entry, change, load(queues.outcome, WIDTH))
-    miss, usual, tracked = change - load(entry.issued, 0), load(own.error, 0), scoring.quantiles.groups[c, g]
-    quantiles.score(tracked, record, entry, miss, real, usual, scoring.volatility.channels[c].used)
+    known, sampled = load(queues.outcome, WIDTH), queues.groups[g].sampled
+    rate = mix.score(record, scoring.mixer.channels[c], entry, draft, change, known, sampled)
+    if g == 0 and entry.closely:
+        far = scoring.mixer.groups[c, scoring.mixer.groups.shape[1] - 1]
+        mix.score_lately(scoring.mixer.channels[c], far, entry, change, known, sampled)
+    miss, usual, tracked = change - load(draft.issued, 0), load(own.error, 0), scoring.quantiles.groups[c, g]
+    stands_for = queues.groups[g].share / sampled
+    quantiles.score(
+        tracked, record, draft, miss, real * stands_for, usual, scoring.volatility.channels[c].used
+    )
     if len(scoring.quantiles.nodes.below):
-        quantiles.score_mean(tracked, entry, miss, real, usual * load(entry.stretch, 0))
-    shape = entry.consulted or queues.groups[g].phase < 0.125
-    scale.score(own, (change - load(entry.plain, 0)) / load(entry.stretch, 0), rate * real, shape)
+        quantiles.score_mean(tracked, draft, miss, real, usual * load(draft.stretch, 0))
+    scale.score(own, (change - load(draft.plain, 0)) / load(draft.stretch, 0), rate * real)
 
 
 @inlined
@@ -183,15 +199,41 @@ def _is_thorough(scoring: Scoring, window: Window, c: int) -> bool:
 
 
 @inlined
+def _is_unbeaten(scoring: Scoring, window: Window, c: int) -> bool:
+    """Where nothing beats the last value, as on a price, the prior has nothing to weigh."""
+    unbeaten = scoring.mixer.channels[c].share[NAIVE] > 0.95
+    return bool(unbeaten and window.gates[c].seen >= _YOUTH and scoring.scales.horizon <= _NEAR)
+
+
+@inlined
+def turn(scoring: Scoring, tick: int) -> int:
+    """Move to the next tick. Returns how many steps ahead it must forecast, even if nobody reads them."""
+    calm = True
+    for c in range(len(scoring.efforts)):
+        calm &= scoring.efforts[c].calm
+    return pending.turn(scoring.pending, tick, calm)
+
+
+@inlined
+def _is_calm(scoring: Scoring, window: Window, c: int) -> bool:
+    settled = window.gates[c].seen >= _SETTLED and window.history.clock[0].ticks >= scoring.efforts[c].shaken
+    return bool(settled and scoring.mixer.skill[c] < _NOISY)
+
+
+@inlined
 def invite(
     scoring: Scoring, window: Window, proposals: Proposals, c: int, logged: bool, informed: bool
 ) -> None:
     """Clear the proposals for a channel."""
     offers = proposals.offers[0]
     offers.thorough, offers.logged, offers.informed = _is_thorough(scoring, window, c), logged, informed
+    scoring.efforts[c].calm = calm = _is_calm(scoring, window, c)
+    offers.idle = (
+        calm and _is_unbeaten(scoring, window, c) and window.history.clock[0].ticks % _REST >= _TRIAL
+    )
     offers.active = offers.local = offers.regression = offers.leaders = 0
     offers.alpha = offers.drift = offers.gain = offers.strength = offers.cycles = offers.bursts = 0.0
-    if not (offers.thorough or window.history.clock[0].ticks < scoring.shocks[c].until):
+    if not (offers.thorough or window.history.clock[0].ticks < scoring.efforts[c].shaken):
         return
     for row in range(len(proposals.spreads)):
         for first in range(0, offers.steps, WIDTH):
@@ -210,13 +252,11 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     joining = offers.active & ~mixer.channels[c].active
     for place in range(scoring.pending.entries.shape[1] if joining else 0):
         scoring.pending.entries[c, place].active &= ~joining  # what it said before it left is not its record
-    mix.enlist(mixer, c, offers.active)
+    if offers.active != mixer.channels[c].active:
+        mix.enlist(mixer, c, offers.active)
     changing = own.seen < _YOUTH or scoring.scales.channels[c].strain > _ROUGH
-    if (
-        mixer.channels[c].stale
-        or own.seen <= SETTLING
-        or ticks % (_REWEIGH_YOUNG if changing else _REWEIGH) == 0
-    ):
+    wait = _REWEIGH_YOUNG if changing else _REWEIGH_CALM if scoring.efforts[c].calm else _REWEIGH
+    if mixer.channels[c].stale or own.seen <= SETTLING or ticks & wait - 1 == 0:
         local = offers.local if offers.local and clocks_change(window.calendar) else 0
         mix.reweigh(mixer, c, local, window.seasons.channels[c].period * window.seasons.channels[c].dated)
         scale.settle(scoring.scales, c, mixer.groups[c])
@@ -233,9 +273,8 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     offers.phased = scale.belief(scoring.scales, c, 0) + scale.belief(scoring.scales, c, 1) > 0
     if offers.phased:
         season.place(window.seasons, window.calendar, c, ticks, -(-offers.steps // WIDTH) * WIDTH)
-    # Where nothing beats the last value, as on a price, there is nothing to weigh.
-    idle = mixer.channels[c].share[NAIVE] > 0.95 and own.seen >= _YOUTH and scoring.scales.horizon <= _NEAR
-    consulted = scoring.has_prior and ((offers.thorough and not idle) or ticks < scoring.shocks[c].until)
+    useful = offers.thorough and not _is_unbeaten(scoring, window, c)
+    consulted = scoring.has_prior and (useful or ticks < scoring.efforts[c].shaken)
     consulted &= own.gap <= _LONGEST_GAP
     cycle = window.seasons.channels[c]
     cyclic = cycle.rhythm > 0 and (
@@ -244,15 +283,16 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
     cyclic |= scoring.scales.channels[c].belief[1, 0] > _CYCLIC
     offers.steady = consulted and not cyclic
     if consulted:
-        prior.describe_channel(window, scoring.scales, offers, c, scoring.facts)
+        prior.describe_channel(window, scoring.scales, mixer.channels[c], offers, c, scoring.facts.shared)
+        prior.take_channel(scoring.prior, scoring.facts, offers.active)
     return bool(consulted)
 
 
 @inlined
 def is_entered(scoring: Scoring, first: int) -> bool:
-    """Whether this tick's forecast of the group of steps from `first` is to be scored."""
+    """Whether this tick's forecast of the group of steps from `first` is to be scored, or to bridge a gap."""
     group = scoring.pending.groups[scoring.pending.places[first // WIDTH]]
-    return bool(group.start == first and group.fresh >= 0)
+    return bool(first == 0 or (group.start == first and group.fresh >= 0))
 
 
 @inlined
@@ -274,6 +314,7 @@ def steps_from(scoring: Scoring, window: Window, c: int, first: int) -> Steps:
     return Steps(
         c,
         first,
+        min(scales.horizon - first, WIDTH),
         scoring.pending.groups[g].fresh if scored and window.gates[c].seen >= SETTLING else -1,
         mixer.groups[c, g] if scored else mixer.between[0],
         scales.groups[c, g] if scored else scales.between[0],
@@ -286,17 +327,17 @@ def steps_from(scoring: Scoring, window: Window, c: int, first: int) -> Steps:
 def blend(window: Window, proposals: Proposals, steps: Steps, imposed: bool, entry: Record) -> None:
     """Fill the entry with the candidates' forecasts and their mix.
 
-    None leaves the window's range by more than that range, and twice what a steady trend across it would add.
+    None leaves the known range by more than that range, and twice what a steady trend across it would add.
     """
     c, offers = steps.channel, proposals.offers[0]
-    own, extent, limits = window.gates[c], window.history.extent[c], window.limits[c]
+    own, limits, (low, high) = window.gates[c], window.limits[c], known_range(window.history.extent[c])
     entry.anchor, entry.active = own.last, offers.active
     entry.least = -math.inf if offers.logged else min(limits.floor - own.last, 0.0)
     entry.greatest = math.inf if offers.logged else max(limits.ceiling - own.last, 0.0)
     ahead = load(steps.scale.ahead, 0) + float(own.gap)
-    span = math.inf if imposed else extent.high - extent.low
+    span = math.inf if imposed else high - low
     room = span * (1.0 + ahead * (2 / min(own.seen, window.history.window)))
-    reach = min((extent.low - own.last) - room, 0.0), max((extent.high - own.last) + room, 0.0)
+    reach = min((low - own.last) - room, 0.0), max((high - own.last) + room, 0.0)
     mix.mix(steps.mix, proposals.paths, steps.first, reach, steps.changes, entry)
 
 
@@ -324,28 +365,27 @@ def measure(
 
 @inlined
 def combine(scoring: Scoring, window: Window, proposals: Proposals, steps: Steps, consulted: bool) -> Record:
-    """The median and the knots of a group of steps, in an entry that is kept if they are to be scored."""
+    """The median and the knots of a group of steps, in the draft."""
     c, first, fresh, record, tracked = steps.channel, steps.first, steps.fresh, steps.mix, steps.quantiles
     own, offers, extent = window.gates[c], proposals.offers[0], window.history.extent[c]
-    entry, room, phases = scoring.pending.entries[c, fresh], on_stack(MOST_UNITS), on_stack(1)
+    entry, room, phases = scoring.pending.draft[0], on_stack(MOST_UNITS), on_stack(1)
     blend(window, proposals, steps, scoring.mixer.imposed != NAIVE, entry)
-    if fresh >= 0:
-        mix.enter(steps.changes, extent.high - extent.low + 1e-9 * abs(own.last) + TINY, entry)
     size, factor = measure(scoring, window, proposals, steps, entry, phases)
     issued, ahead = load(entry.plain, 0), load(steps.scale.ahead, 0)
     if consulted:
-        prior.describe_steps(
-            window, scoring.scales, steps, entry, (size, factor), proposals.spreads, scoring.facts, room
-        )
-        prior.refine(scoring.prior, room, steps, entry, size, scale.upheaval(scoring.scales, c))
+        prior.describe_steps(window, scoring.scales, steps, entry, (size, factor), proposals.spreads, room)
+        shaken = scoring.facts.shared[prior.UPHEAVAL]
+        prior.refine(scoring.prior, scoring.facts, room, steps, entry, size, shaken)
         store(entry.refined, 0, within(load(entry.refined, 0), entry.least, entry.greatest))
-        guard = max(load(record.guard, 0), scale.upheaval(scoring.scales, c))
+        guard = max(load(record.guard, 0), shaken)
         issued = issued + guard * (load(entry.refined, 0) - issued)
     else:
         store(entry.refined, 0, issued)
+    # Values that mostly repeat have quantiles that jump, which the stream's own factors follow more steadily.
+    sticky = offers.steady and own.repeats > _STICKY and own.seen >= _YOUTH
     for k in range(KNOTS):
         shape = load(tracked.shape, k * WIDTH)
-        if not consulted:
+        if not consulted or sticky:
             store(entry.offsets, k * WIDTH, shape * size * factor)
         elif fresh >= 0 and own.seen < _YOUTH:
             seen = min(load(entry.offsets, k * WIDTH) / (size * factor), 2.0 * shape + 0.1)
@@ -356,26 +396,37 @@ def combine(scoring: Scoring, window: Window, proposals: Proposals, steps: Steps
         store(entry.offsets, k * WIDTH, share * offset + (1 - share) * load(entry.offsets, k * WIDTH))
     store(entry.issued, 0, issued)
     store(entry.scale, 0, size)
-    entry.consulted = consulted
+    entry.closely = consulted or offers.thorough
     growth = max(
         load(steps.scale.usual, 0) * load(entry.stretch, 0) * (1 / scoring.scales.groups[c, 0].usual[0]), 1.0
     )
-    widest = (extent.high - extent.low) * min(growth, root(ahead + float(own.gap)))
+    (low, high), (least, most) = known_range(extent), likely_range(extent)
+    widest = (high - low) * min(growth, root(ahead + float(own.gap)))
+    # A price has no range to keep to, and a record says little of steps as far ahead as it is long.
+    loose = math.inf if share or 8 * scoring.scales.horizon > min(own.seen, window.history.window) else 0.0
+    clear = (most - own.last + loose) - issued, issued - (least - own.last - loose)
     quantiles.calibrate(
-        tracked, entry, widest, scoring.quantiles.latest[c, first // WIDTH], is_filled(window.history, c)
+        tracked,
+        entry,
+        widest,
+        clear,
+        scoring.quantiles.latest[c, first // WIDTH],
+        is_filled(window.history, c),
     )
     if first == 0:
-        _expect(
-            scoring,
-            window,
-            c,
-            entry,
-            phases[0],
-            offers.informed and window.status[0].present,
-        )
-    if first < _NEAR and own.bridged == 0:
-        store(window.bridges[c], first, own.last + issued)
+        _expect(scoring, window, c, entry, phases[0], offers.informed and window.status[0].present)
+        if own.bridged == 0:
+            store(window.bridges[c], 0, own.last + issued)
     return entry
+
+
+@inlined
+def enter(scoring: Scoring, window: Window, steps: Steps) -> None:
+    """Keep the draft, if it is to be scored."""
+    extent, draft = window.history.extent[steps.channel], scoring.pending.draft[0]
+    if steps.fresh >= 0:
+        unit = extent.high - extent.low + 1e-9 * abs(draft.anchor) + TINY
+        pending.keep(draft, steps.changes, unit, scoring.pending.entries[steps.channel, steps.fresh])
 
 
 @inlined
@@ -384,5 +435,5 @@ def _expect(scoring: Scoring, window: Window, c: int, entry: Record, factor: flo
     expected.open, expected.anchor, expected.factor = own.seen >= SETTLING, own.last, factor
     expected.issued, expected.stretch, expected.scale = entry.plain[0], entry.stretch[0], entry.scale[0]
     # A gap is bridged by the forecast from before it, unless other columns keep bringing news.
-    anew = own.gap == 0 or own.bridged + 1 >= min(scoring.scales.horizon, _NEAR) or informed
+    anew = own.gap == 0 or own.bridged + 1 >= min(scoring.scales.horizon, WIDTH) or informed
     own.bridged = 0 if anew else own.bridged + 1

@@ -21,9 +21,21 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Record, Records, records, zeros
 from ...numerics.compile import inlined, kernel
-from ...numerics.simd import WIDTH, Lanes, exp2, load, log2, repeat, root, set_bits, store, total, within
+from ...numerics.simd import (
+    WIDTH,
+    Lanes,
+    exp2,
+    load,
+    log2,
+    repeat,
+    root,
+    set_bits,
+    store,
+    total,
+    within,
+)
 from ...numerics.vectors import TINY, clip
-from .pending import bridge, steps_ahead
+from .pending import bridge, miss_of, steps_ahead
 
 NAIVE = 0  # the slot of the last value, against which the rest are judged
 
@@ -37,6 +49,9 @@ _UNTRIED = 0.4  # in log₂ of the error, for each group of steps at which a can
 _NEWCOMER = 0.15  # the share of the record that makes up half of what a newcomer is judged by
 _UNSCORED, _SEASONED = 4.0, 48  # in log₂ of the error; and the record of the others at which that is in full
 _HEDGE = 0.42  # the share that a long record of the mix keeps, since two good forecasts err apart
+_LATELY, _FORGOTTEN = 1 / 8, 1 / 128  # rates: for each tick, and for each such memory
+_LATER = np.arange(1.0, WIDTH + 1)  # the weights of those steps
+_BEATEN = 1.6, 2.2, 2.8  # times the least error: from which an overturn ends, begins, and is whole
 _FAVOUR = 1.5  # in log₂ of the error
 _BIAS, _LUCK = 0.7, 0.1  # a and b above
 _FULL_TRUST = 0.04  # the gain over the last value at which the mix is used whole
@@ -71,7 +86,6 @@ def new_mixer(channels: int, groups: Records, horizon: int, slots: int, imposed:
         alone=lanes,
         ramp=lanes,  # how far each step is along the line from the groups before;
         pull=float,  # and how far the group moves from those before it
-        memory=float,  # in scored forecasts
         share=float,
         span=float,
         present=(float, slots),  # the share of the record in which each candidate took part
@@ -82,12 +96,23 @@ def new_mixer(channels: int, groups: Records, horizon: int, slots: int, imposed:
     ahead, steps["span"] = steps_ahead(groups), groups["span"]
     steps["ramp"] = np.where(groups["span"][:, None] > 1, 1, np.arange(1, WIDTH + 1) / WIDTH)
     steps["ahead"], steps["share"] = ahead * (ahead <= horizon), groups["share"]
-    steps["memory"] = np.maximum(_MEMORY * groups["share"], _FEWEST_ERRORS)
     for name in ("loss", "error", "mixed", "plain", "refined", "naive"):
         steps[name] = TINY
     summary = records(
-        channels, share=(float, slots), carry=(float, slots), active=int, top=int, stale=bool, patience=float
+        channels,
+        share=(float, slots),
+        carry=(float, slots),
+        lately=(float, slots),  # each one's error over the first steps, in the last few forecasts;
+        mix_lately=float,  # and the mix's
+        overturn=float,  # from 0 to 1, as those with weight far ahead have lately been beaten nearby
+        beaten=bool,
+        episodes=float,  # recent times that they have
+        active=int,  # a bit for each candidate that takes part
+        top=int,
+        stale=bool,
+        patience=float,
     )
+    summary["lately"] = summary["mix_lately"] = TINY
     summary["active"], summary["stale"], summary["patience"] = 1 << NAIVE, True, 1
     return Mixer(
         steps, zeros((int(groups["span"].max() > 1),), steps.dtype), summary, np.zeros(channels), imposed
@@ -99,46 +124,73 @@ def takes_part(active: int, candidate: int) -> bool:
     return bool(active >> candidate & 1)
 
 
-@inlined
+@kernel
 def enlist(mixer: Mixer, c: int, active: int) -> None:
     """Set which candidates take part. One that joins starts with the record of the mix."""
     channel = mixer.channels[c]
-    if active == channel.active:
-        return
     for k in set_bits(active & ~channel.active):
         for g in range(mixer.groups.shape[1]):
             store(mixer.groups[c, g].loss, k * WIDTH, load(mixer.groups[c, g].error, 0))
             mixer.groups[c, g].present[k] = 0.0
+        channel.lately[k] = channel.mix_lately
     channel.active, channel.stale = active, True
 
 
 @inlined
-def score(group: Record, channel: Record, entry: Record, change: Lanes, known: Lanes) -> Lanes:
+def _memory(share: float) -> float:
+    """In scored forecasts, if that share of all are."""
+    return max(_MEMORY * share, float(_FEWEST_ERRORS))
+
+
+@inlined
+def score(
+    group: Record, channel: Record, entry: Record, draft: Record, change: Lanes, known: Lanes, share: float
+) -> Lanes:
     """Charge each candidate for its forecast of `change`. Returns the rate for the mean error."""
     scored = load(group.scored, 0) + known
     store(group.scored, 0, scored)
     # A young record leans toward its newer errors, since every candidate improves with its first data.
     youth = 0.5 * (scored + 1.0)
     rate, error = (
-        known / within(youth, 1.0, group.memory * channel.patience),
-        abs(change - load(entry.issued, 0)),
+        known / within(youth, 1.0, _memory(share) * channel.patience),
+        abs(change - load(draft.issued, 0)),
     )
-    missed = change - load(entry.plain, 0)
     pace = min(total(rate) / (total(known) + TINY), 1.0)
     for k in set_bits(entry.active):
-        miss = missed - entry.unit * load(entry.distances, k * WIDTH) if k != NAIVE else change
+        miss = miss_of(entry, k, change)
         _average(group.loss, k * WIDTH, abs(miss), rate)
         group.present[k] += pace * (1 - group.present[k])
     for k in set_bits(channel.active & ~entry.active):
         _average(group.loss, k * WIDTH, error, rate)
     _average(group.error, 0, error, rate)
-    slow = known / within(youth, 1.0, max(_TRUST_MEMORY, channel.patience) * group.memory)
-    _average(group.mixed, 0, abs(change - load(entry.mixed, 0)), slow)
+    slow = known / within(youth, 1.0, max(_TRUST_MEMORY, channel.patience) * _memory(share))
+    _average(group.mixed, 0, abs(change - load(draft.mixed, 0)), slow)
     _average(group.plain, 0, abs(change - load(entry.plain, 0)), slow)
-    _average(group.refined, 0, abs(change - load(entry.refined, 0)), slow)
+    _average(group.refined, 0, abs(change - load(draft.refined, 0)), slow)
     _average(group.naive, 0, abs(change), slow)
     # A break shows as errors far above their mean, so that must not be quick to follow them.
     return rate * min(channel.patience, 1.0)
+
+
+@inlined
+def score_lately(
+    channel: Record, far: Record, entry: Record, change: Lanes, known: Lanes, share: float
+) -> None:
+    """Follow the first group's errors closely. They show a change long before the `far` group's can."""
+    rate, missed, least, weighted = min(_LATELY / share, 1.0), change - load(entry.plain, 0), np.inf, 0.0
+    known = known * load(_LATER, 0)
+    rate *= total(known) > 0
+    for k in set_bits(entry.active):
+        miss = miss_of(entry, k, change)
+        channel.lately[k] += rate * (total(known * abs(miss)) + TINY - channel.lately[k])
+        least, weighted = min(least, channel.lately[k]), weighted + far.weight[k * WIDTH] * channel.lately[k]
+    channel.mix_lately += rate * (total(known * abs(missed)) + TINY - channel.mix_lately)
+    excess = (far.trust[0] * weighted + (1 - far.trust[0]) * channel.lately[NAIVE]) / least
+    beaten = excess > (_BEATEN[0] if channel.beaten else _BEATEN[1])
+    channel.episodes = channel.episodes * (1 - rate * _FORGOTTEN) + (beaten and not channel.beaten) + TINY
+    # Where that is a habit, as it is of solar power at night, it shows nothing.
+    channel.beaten, rare = beaten, clip(2.5 - channel.episodes, 0.0, 1.0)
+    channel.overturn = beaten * rare * clip((excess - _BEATEN[0]) / (_BEATEN[2] - _BEATEN[0]), 0.0, 1.0)
 
 
 @inlined
@@ -186,7 +238,7 @@ def reweigh(mixer: Mixer, c: int, local: int, period: int) -> None:
         )
         _weigh(group, channel, favoured)
 
-        overlap = ahead * group.share / min(scored + 1.0, 2 * _TRUST_MEMORY * group.memory)
+        overlap = ahead * group.share / min(scored + 1.0, 2 * _TRUST_MEMORY * _memory(group.share))
         gain = 1.0 - load(group.mixed, 0) / load(group.naive, 0) - _BIAS * overlap - _LUCK * root(overlap)
         # A record too short to show any gain says nothing against that of the steps before.
         unproven = within(2 * _BIAS * overlap - 0.2, 0.0, 1.0) * trusted
@@ -250,11 +302,11 @@ def _weigh(group: Record, channel: Record, favoured: int) -> None:
 
 @inlined
 def _set_weights(group: Record, active: int) -> None:
-    least, whole = load(group.rank, NAIVE * WIDTH), repeat(0.0)
+    best, whole = load(group.rank, NAIVE * WIDTH), repeat(0.0)
     for k in set_bits(active):
-        least = min(least, load(group.rank, k * WIDTH))
+        best = min(best, load(group.rank, k * WIDTH))
     for k in set_bits(active):
-        rank = load(group.rank, k * WIDTH) - least
+        rank = load(group.rank, k * WIDTH) - best
         weight = max(exp2(-_SHARPNESS * rank) - 1e-20, 0.0)
         store(group.rank, k * WIDTH, rank)
         store(group.weight, k * WIDTH, weight)
@@ -298,15 +350,6 @@ def mix(
     mixed = within(mixed, entry.least, entry.greatest)
     store(entry.mixed, 0, mixed)
     store(entry.plain, 0, load(group.trust, 0) * mixed)
-
-
-@inlined
-def enter(changes: Floats, unit: float, entry: Record) -> None:
-    """Keep the candidates' forecasts, to be scored."""
-    entry.unit, plain, gain = unit, load(entry.plain, 0), 1 / unit
-    for k in set_bits(entry.active):
-        distance = (within(load(changes, k * WIDTH), entry.least, entry.greatest) - plain) * gain
-        store(entry.distances, k * WIDTH, within(distance, -1e30, 1e30))
 
 
 @inlined

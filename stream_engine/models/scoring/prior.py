@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.arrays import Floats, Record, Singles, zeros
+from ...numerics.arrays import Floats, Ints, Record, Singles, zeros
 from ...numerics.compile import inlined, kernel
 from ...numerics.simd import (
     UNITS,
@@ -29,15 +29,18 @@ from ...numerics.simd import (
     with_sign,
     within,
 )
-from ...numerics.vectors import TINY, clip
+from ...numerics.vectors import STRIP, TINY, add_product, clip, padded
 from ..window import Window
 from ..window.calendar import DAY
-from ..window.history import mean_offset, past
+from ..window.history import known_range, mean_offset, past
+from .mix import takes_part
 from .pending import KNOTS, Steps
 from .scale import Scales, roughness, upheaval
 
+SHARED = 3 * WIDTH  # the first inputs, which are the same for all steps
 SPREADS = 6  # that candidates give of the cycles that they have looked at
-FACTS = 53  # inputs that are not a candidate's. Each slot then has two: its forecast, and its record
+FACTS = 53  # inputs that are not a candidate's. Each slot then has two: its forecast and its record
+# A slot has a third, which is also shared, and comes after all those: its error of late.
 UPHEAVAL = 20  # the place of that among them
 SHARPNESS, DISCORD, GAPS = range(3)  # outputs; each slot's preference follows the gaps
 PREFERENCES = GAPS + KNOTS
@@ -55,6 +58,25 @@ class Prior(NamedTuple):
     last: Singles
 
 
+class Facts(NamedTuple):
+    """Of the channel in hand."""
+
+    shared: Floats  # (SHARED + padded slots,) inputs
+    biases: Singles  # of the first layer, with those inputs' part added
+    rows: Ints  # the other inputs that are not zero: those of candidates that take no part are
+    used: Ints  # (1,) how many of those there are
+
+
+def new_facts(prior: Prior, slots: int) -> Facts:
+    rows = np.arange(SHARED, FACTS + 2 * slots)
+    return Facts(
+        zeros((SHARED + padded(slots),)),
+        zeros((prior.first.shape[1],), np.float32),
+        rows,
+        np.zeros(1, np.int64),
+    )
+
+
 @functools.cache
 def load_prior(slots: tuple[str, ...]) -> Prior:
     """A slot that the network has not been trained with is weighed by its record alone."""
@@ -66,7 +88,7 @@ def load_prior(slots: tuple[str, ...]) -> Prior:
             stored["slots"].tolist(),
         )
     prior = Prior(
-        zeros((1 + FACTS + 2 * len(slots), first.shape[1]), np.float32),
+        zeros((1 + FACTS + 3 * len(slots), first.shape[1]), np.float32),
         zeros(second.shape, np.float32),
         zeros((len(last), -(-(PREFERENCES + len(slots)) // UNITS) * UNITS), np.float32),
     )
@@ -79,6 +101,7 @@ def load_prior(slots: tuple[str, ...]) -> Prior:
         if name in known:
             was = known.index(name)
             prior.first[1 + FACTS + 2 * slot :][:2] = first[1 + FACTS + 2 * was :][:2]
+            prior.first[1 + FACTS + 2 * len(slots) + slot] = first[1 + FACTS + 2 * len(known) + was]
             prior.last[:, PREFERENCES + slot] = last[:, PREFERENCES + was]
     for layer in prior:
         layer.flags.writeable = False
@@ -97,8 +120,10 @@ def _size(lanes: Lanes) -> Lanes:
 
 
 @inlined
-def describe_channel(window: Window, scales: Scales, offers: Record, c: int, facts: Floats) -> None:
-    """Write three lanes of what is the same for all steps: sizes, signed sizes, and numbers as they are."""
+def describe_channel(
+    window: Window, scales: Scales, mix: Record, offers: Record, c: int, facts: Floats
+) -> None:
+    """Write what all steps share: a lane each of sizes, signed sizes and plain numbers; then the errors."""
     own, gate, season, history = (
         scales.channels[c],
         window.gates[c],
@@ -113,11 +138,35 @@ def describe_channel(window: Window, scales: Scales, offers: Record, c: int, fac
     facts[11], facts[12] = offers.recent_evidence, (past(history, c)[0] - past(history, c)[1]) / unit
     facts[13], facts[14], facts[15] = mean_offset(history, c, 0, 4) / unit, own.signed / unit, season.dated
     facts[16], facts[17] = limits.floor > -math.inf and not offers.logged, limits.ceiling < math.inf
-    facts[18], facts[19], facts[UPHEAVAL] = 2 * gate.repeats, offers.strength, upheaval(scales, c)
+    facts[18], facts[19], facts[UPHEAVAL] = (
+        2 * gate.repeats,
+        offers.strength,
+        max(upheaval(scales, c), mix.overturn),
+    )
     facts[21], facts[22] = math.asinh(clip(offers.drift, -100.0, 100.0)), clip(4 * offers.gain, -2.0, 4.0)
     facts[23] = 2 * own.bursts
+    for k in range(len(mix.lately)):
+        facts[SHARED + k] = mix.lately[k] / mix.mix_lately if takes_part(offers.active, k) else 1.0
+    for at in range(SHARED, SHARED + len(mix.lately), WIDTH):
+        store(facts, at, 2.0 * _size(within(load(facts, at), 1 / 16, 16.0)))
     store(facts, 0, _size(load(facts, 0)))
     store(facts, WIDTH, _squash(within(load(facts, WIDTH), -1e3, 1e3)))
+
+
+@kernel
+def take_channel(prior: Prior, facts: Facts, active: int) -> None:
+    """Do the part of the first layer that all steps share, once the channel has been described."""
+    slots = (len(prior.first) - 1 - FACTS) // 3
+    for first in range(0, len(facts.biases), STRIP):
+        for at in range(first, first + STRIP, WIDTH):
+            store(facts.biases, at, load(prior.first, at))
+        biases, lately = facts.biases[first : first + STRIP], facts.shared[SHARED : SHARED + slots]
+        add_product(biases, 1.0, facts.shared[:SHARED], prior.first[1:], first)
+        add_product(biases, 1.0, lately, prior.first[1 + FACTS + 2 * slots :], first)
+    count = FACTS - SHARED
+    for k in set_bits(active):
+        facts.rows[count], facts.rows[count + 1], count = FACTS + 2 * k, FACTS + 2 * k + 1, count + 2
+    facts.used[0] = count
 
 
 @inlined
@@ -128,18 +177,19 @@ def describe_steps(
     entry: Record,
     lanes: tuple[Lanes, Lanes],
     spreads: Floats,
-    facts: Floats,
     inputs: Floats,
 ) -> None:
-    """Write the network's inputs for a group of steps.
+    """Write the network's inputs for a group of steps, but for the shared ones and absent candidates'.
 
     `lanes` are the scale, and the factor for the place in the cycle.
     """
     c, record, changes, (scale, factor) = steps.channel, steps.mix, steps.changes, lanes
     group, history, gain, plain = steps.scale, window.history, 1.0 / scale, load(entry.plain, 0)
-    ahead, extent, value = load(group.ahead, 0), history.extent[c], entry.anchor + load(entry.plain, 0)
-    for k in range(3 * WIDTH):
-        store(inputs, k * WIDTH, repeat(facts[k]))
+    ahead, (low, high), value = (
+        load(group.ahead, 0),
+        known_range(history.extent[c]),
+        entry.anchor + load(entry.plain, 0),
+    )
     seen, period = window.gates[c].seen, window.seasons.channels[c].period
     least = load(record.loss, 0) * exp2(0.0 - load(record.rank, 0))
     sizes = (
@@ -154,10 +204,10 @@ def describe_steps(
         least * gain + exp2(-20.0 * load(record.scored, 0)),
     )
     for k, size in enumerate(sizes):
-        store(inputs, (24 + k) * WIDTH, _size(size))
+        store(inputs, (SHARED + k) * WIDTH, _size(size))
     signed = (
-        value - extent.low,
-        extent.high - value,
+        value - low,
+        high - value,
         mean_offset(history, c, 0, min(seen, 16)) - plain,
         mean_offset(history, c, 0, min(seen, max(period, 48), 512)) - plain,
         mean_offset(history, c, 0, min(seen, 512)) - plain,
@@ -171,8 +221,6 @@ def describe_steps(
     for k in range(SPREADS):
         spread = load(spreads[k], steps.first)
         store(inputs, (42 + k) * WIDTH, _size(spread * gain) * exceeds(spread, -1.0))
-    for k in range(2 * len(record.rank) // WIDTH):
-        store(inputs, (FACTS + k) * WIDTH, repeat(0.0))
     # How far the better candidates lie above and below the mix, and from it; and how many of them there are.
     above, below, apart, best = repeat(0.0), repeat(0.0), repeat(0.0), repeat(0.0)
     whole, squares = repeat(0.0), repeat(0.0)
@@ -194,13 +242,16 @@ def describe_steps(
 
 
 @kernel
-def refine(prior: Prior, outputs: Floats, steps: Steps, entry: Record, scale: Lanes, shaken: float) -> None:
+def refine(
+    prior: Prior, facts: Facts, outputs: Floats, steps: Steps, entry: Record, scale: Lanes, shaken: float
+) -> None:
     """Write the entry's refined median, and its knots' expected distances from that.
 
     `outputs` holds the inputs at first.
     """
     record, changes = steps.mix, steps.changes
-    through_layers(prior, outputs)
+    layers = prior.first, prior.second, prior.last
+    through_layers(layers, facts.biases, facts.rows[: facts.used[0]], outputs, steps.lanes)
     sharpness, most = 2.0 + exp2(within(load(outputs, SHARPNESS * WIDTH), -4.0, 5.0)), repeat(-math.inf)
     for k in set_bits(entry.active):
         rank = load(record.rank, k * WIDTH)

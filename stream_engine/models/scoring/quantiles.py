@@ -23,7 +23,19 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Ints, Record, Records, records, zeros
 from ...numerics.compile import inlined, kernel
-from ...numerics.simd import WIDTH, Lanes, exceeds, exp2, load, repeat, store, total, with_sign, within
+from ...numerics.simd import (
+    WIDTH,
+    Lanes,
+    exceeds,
+    exp2,
+    if_above,
+    load,
+    repeat,
+    store,
+    total,
+    with_sign,
+    within,
+)
 from ...numerics.vectors import TINY
 from .mix import smooth
 from .pending import KNOTS, bridge, steps_ahead
@@ -36,6 +48,7 @@ _PACES = 1 / np.sqrt(TAILS * (1 - TAILS))
 _SURE = 0.6
 _NARROW = 16.0  # times narrower than usual, from which a distribution counts for less
 _HELD_OPEN = 0.95
+_CUT_SHORT = np.array([0.1, 0.15, 0.2, 0.3] * 2)  # the least that is left of a distance
 _HEAVIER = 0.35  # beyond the last knot, tails are taken to be heavier than they have been so far
 NODES = np.linspace(-3.2, 3.2, 17)  # normal scores, at which the moments are summed
 MASSES = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
@@ -111,7 +124,11 @@ def score(
     # A channel that has never moved says nothing of how it will.
     weight = min(_NARROW * width / (load(group.width, 0) + TINY), 1.0) * exceeds(usual, 1e-150)
     pace, alone = load(group.pace, 0) * (1 - _SURE * sure) * known * weight * weight, load(record.alone, 0)
-    lopsided = 0.6 / load(group.run, 0)
+    # The sides share their evidence, which is scarce far ahead. Beside a limit they have nothing in common.
+    issued = load(entry.issued, 0)
+    lopsided = if_above(
+        min(issued - entry.least, entry.greatest - issued), usual, 0.6 / load(group.run, 0), 1.0
+    )
     for k in range(SIDE):
         above = exceeds(miss, load(entry.offsets, k * WIDTH)) - TAILS[k]
         below = exceeds(0.0 - miss, load(entry.offsets, (SIDE + k) * WIDTH)) - TAILS[k]
@@ -166,15 +183,19 @@ def bridge_groups(quantiles: Quantiles, c: int, g: int, share: Lanes) -> None:
 
 
 @inlined
-def calibrate(group: Record, entry: Record, widest: Lanes, latest: Floats, filled: bool) -> None:
+def calibrate(
+    group: Record, entry: Record, widest: Lanes, clear: tuple[Lanes, Lanes], latest: Floats, filled: bool
+) -> None:
     """Turn the expected distances in `entry.offsets` into calibrated ones, which never cross.
 
-    None is further than if the standard deviation were `widest`. A `filled` value is no news,
-    so it brings none nearer.
+    None is further than if the standard deviation were `widest`. `clear` is the room above and below the
+    median that is likely to be used, and what reaches beyond is cut short. A `filled` value is no news, so it
+    brings none nearer.
     """
     inner = repeat(0.0)
     for k in range(KNOTS):
         offset = min(load(entry.offsets, k * WIDTH) * load(group.factor, k * WIDTH), NORMAL[k] * widest)
+        offset = min(offset, max(clear[0] if k < SIDE else clear[1], _CUT_SHORT[k] * offset))
         inner = max(offset, inner if k % SIDE else repeat(0.0))
         if filled:
             inner = max(inner, load(latest, k * WIDTH))

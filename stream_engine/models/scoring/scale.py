@@ -94,13 +94,10 @@ def start(scales: Scales, c: int, mean_step: float) -> None:
 
 
 @inlined
-def score(group: Record, miss: Lanes, rate: Lanes, shape: bool) -> None:
-    """The errors' `shape` is only for the prior."""
+def score(group: Record, miss: Lanes, rate: Lanes) -> None:
     usual, lasting, rate = load(group.error, 0), load(group.lasting, 0), min(rate, 1 / _PRIOR)
     store(group.error, 0, usual + rate * (abs(miss) + TINY - usual))
     store(group.lasting, 0, lasting + rate * 0.125 * (abs(miss) + TINY - lasting))
-    if not shape:
-        return
     size = within(miss / load(group.error, 0), -1e3, 1e3)
     store(group.bias, 0, load(group.bias, 0) + rate * (size + TINY - load(group.bias, 0)))
     store(group.bulk, 0, load(group.bulk, 0) + rate * (root(abs(size)) + TINY - load(group.bulk, 0)))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...numerics.arrays import Floats, Record, Records, records, zeros
-from ...numerics.compile import inlined, kernel
+from ...numerics.compile import inlined
 from ...numerics.simd import WIDTH, Lanes, exp2, load, log2, on_stack, repeat, root, store, total, within
 from ...numerics.vectors import TINY, clip, fill, padded
 from ..window import Window
@@ -206,7 +206,7 @@ def _is_plausible(extent: Record, logged: bool, last: float, value: float) -> bo
     return bool(abs(value - last) < extent.high - extent.low)
 
 
-@kernel
+@inlined
 def _follow(own: Record, window: Window, c: int, logged: bool, usual: float, factor: float) -> None:
     gate, extent, size = (
         window.gates[c],
@@ -258,14 +258,16 @@ def update(
     )
 
 
-@kernel
+@inlined
 def project(volatility: Volatility, window: Window, c: int, horizon: int) -> None:
     own, path, variance = volatility.channels[c], volatility.path, 0.0
     for first in range(0, horizon, WIDTH):
         later = load(_STEPS, 0) + float(first + window.gates[c].gap * (window.gates[c].verdict == MISSING))
         store(path, first, exp2(own.spell * (4.0 / (10.0 + later) + 90.0 / (150.0 + later))))
+        for step in range(first, first + WIDTH if _hour(window, 0) >= 0 else 0):
+            path[step] *= _usual_at(own, _hour(window, step + 1))
         for step in range(first, first + WIDTH):
-            variance += (path[step] * _usual_at(own, _hour(window, step + 1))) ** 2
+            variance += path[step] ** 2
             path[step] = variance
         store(path, first, root(load(path, first)) * own.anchor)
 

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from ...numerics.arrays import Floats, Records, records, zeros
 from ...numerics.compile import inlined
+from ...numerics.simd import WIDTH
 from ..settings import QUANTILES_AFTER, READY_AFTER, SLOW_STEP, Settings
 from . import filter as filtering
 from . import gate, limits, season
 from .calendar import Calendar, new_calendar
 from .gate import SETTLING
-from .history import History, mend, new_history, past, past_observed, restate, shift, store
+from .history import History, mend, new_history, past, past_observed, remember_range, restate, shift, store
 from .season import Seasons
 
 _KEPT_AT_A_BREAK = 16  # ticks: it takes about this many to notice one
@@ -24,7 +25,7 @@ class Window(NamedTuple):
     calendar: Calendar
     seasons: Seasons
     limits: Records  # (channels,)
-    bridges: Floats  # (channels, 16) what stands in for the next ticks if they are missing
+    bridges: Floats  # (channels, WIDTH) what stands in for the next ticks if they are missing
     status: Records  # (1,) ready: a channel has had enough values; present: this tick has a value
     channels: int
 
@@ -38,7 +39,7 @@ def new_window(settings: Settings, channels: int, inputs: int) -> Window:
         new_calendar(settings.window_length, settings.horizon, settings.timezone),
         season.new_seasons(channels, settings.horizon, settings.season),
         limits.new_limits(channels, settings.bounds),
-        zeros((channels, 16)),
+        zeros((channels, WIDTH)),
         records(1, ready=bool, present=bool),
         channels,
     )
@@ -88,6 +89,9 @@ def survey(window: Window, c: int, value: float) -> None:
     """Bring a channel's cycle and limits up to date. `value` is its newest, before any transform."""
     own = window.gates[c]
     season.update(window.seasons, window.history, window.calendar, c, own)
+    clock = window.calendar.clock[0]
+    if own.seen > SETTLING:
+        remember_range(window.history, c, clock.step if clock.dated else 0.0)
     limits.update(window.limits[c], window.history, c, value, gate.is_learnt(own))
 
 

@@ -3,7 +3,8 @@
 A channel's scale is its peak: the largest recent step or Kalman innovation. An innovation several peaks
 large is an outlier. Two in a row are a new level, and the past moves to meet it. Outliers raise the peak,
 so those that keep coming are learnt in the end. But one exact value that repeats, in a channel that does not
-repeat itself, is more likely a fault code or a dropout, and has to last longer.
+repeat itself, is more likely a fault code or a dropout, and has to last longer. So does a zero that lies more
+than a peak below all else.
 """
 
 import numpy as np
@@ -65,7 +66,7 @@ def admit(gate: Record, filtered: Record, value: float, extent: Record, seconds:
     if gate.seen == 0:
         filtering.start(filtered, value if present else 0.0)
     kalman.predict(filtered)
-    gate.verdict = _judge(gate, filtered, value, extent.high - extent.low, seconds) if present else MISSING
+    gate.verdict = _judge(gate, filtered, value, extent, seconds) if present else MISSING
     gate.latest = value if present else gate.latest
     gate.highest = max(gate.highest, value) if present else gate.highest
     if gate.verdict == SHIFTED:
@@ -84,7 +85,7 @@ def is_learnt(gate: Record) -> bool:
 
 
 @inlined
-def _judge(gate: Record, filtered: Record, value: float, span: float, seconds: float) -> int:
+def _judge(gate: Record, filtered: Record, value: float, extent: Record, seconds: float) -> int:
     if gate.seen < SETTLING or not gate.closed:
         return LEARNT
     innovation = value - filtered.mean[0]
@@ -92,15 +93,16 @@ def _judge(gate: Record, filtered: Record, value: float, span: float, seconds: f
     if gate.peak == 0 and step > 0 and not gate.suspect:
         # A flat channel has no scale until it has moved twice.
         gate.peak = min(size, abs(gate.jump))
+    span, dropout = extent.high - extent.low, value == 0 and extent.low > gate.peak > 0
     repeated = gate.suspect and value == gate.latest
     gate.stuck = gate.stuck + 1 if repeated else 1
     if repeated and span > 0:
         far = abs(gate.jump) > _FAR * span
         patience = max(_STUCK_FAR, _STUCK_SECONDS / seconds if seconds >= 1 else 0) if far else _STUCK
-        if gate.stuck < patience and (far or gate.repeats < _STICKY):
+        if gate.stuck < patience and (far or dropout or gate.repeats < _STICKY):
             gate.jump = innovation
             return OUTLIER
-    elif min(size, step) <= _PEAKS * gate.peak:
+    elif min(size, step) <= _PEAKS * gate.peak and not dropout:
         if gate.suspect:
             gate.suspect = gate.lasting = False
             gate.peak *= _PEAKS if abs(gate.jump) < _GLITCH * gate.peak else 1.0

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics.arrays import Flags, Floats, Records, records
+from ...numerics.arrays import Flags, Floats, Record, Records, records
 from ...numerics.compile import inlined, kernel, slicing
 from ...numerics.vectors import fill
 
 LONGEST_MEAN = 512
 _SLACK = 256
 _LONGEST_MENDED = 64
+_FORTNIGHT = 14 * 86_400
+_SHORTEST_QUARTER = 128  # ticks
+_NEAR_ZERO = 0.15  # of the greatest value
 
 
 class History(NamedTuple):
@@ -23,14 +26,27 @@ class History(NamedTuple):
     observed: Flags
     filled: Flags  # the caller made the value up, as for a bar with no tick
     raw: Floats  # (window, channels) a ring of the ticks as they came, from which all else can be rebuilt
-    extent: Records  # (channels,) base; low and high of what was observed; regime: its last break
+    extent: Records  # (channels,)
     clock: Records  # (1,) head: the newest tick's index; ticks; slid: at this tick
     window: int
 
 
 def new_history(channels: int, window: int, horizon: int) -> History:
     shape = channels, max(window, horizon + 64) + LONGEST_MEAN + 1 + _SLACK
-    extent = records(channels, base=float, low=float, high=float, regime=int)
+    extent = records(
+        channels,
+        base=float,
+        low=float,  # of what was observed
+        high=float,
+        usual_low=float,  # that every quarter of the window has reached
+        usual_high=float,
+        earlier=(
+            float,
+            (2, 2),
+        ),  # the low and the high of this fortnight and the last, if the window is shorter
+        regime=int,  # the tick of its last break
+    )
+    extent["earlier"], extent["usual_low"], extent["usual_high"] = (np.inf, -np.inf), np.inf, -np.inf
     clock = records(1, head=int, ticks=int, slid=bool)
     clock["head"] = _SLACK
     raw = np.zeros((window, channels))
@@ -99,6 +115,42 @@ def bounds(history: History, c: int) -> tuple[float, float]:
 
 
 @inlined
+def known_range(extent: Record) -> tuple[float, float]:
+    """The window's range, and that of the weeks before it: a Monday's window may hold only a weekend."""
+    low = min(extent.low, min(extent.earlier[0, 0], extent.earlier[1, 0]))
+    return low, max(extent.high, max(extent.earlier[0, 1], extent.earlier[1, 1]))
+
+
+@inlined
+def likely_range(extent: Record) -> tuple[float, float]:
+    """The known range, and as much more as its ends have varied.
+
+    Values that keep nearing zero and never pass it are unlikely to, and the same goes for 100%.
+    """
+    low, high = known_range(extent)
+    least, most = low - (extent.usual_low - low), high + (high - extent.usual_high)
+    if low < 0:
+        return least, most
+    return max(least, 0.0) if extent.usual_low < _NEAR_ZERO * high else least, high if high in (
+        1.0,
+        100.0,
+    ) else most
+
+
+@inlined
+def remember_range(history: History, c: int, seconds: float) -> None:
+    """`seconds` is the step, or 0 if that is not known."""
+    extent = history.extent[c]
+    if not 0 < seconds * history.window < _FORTNIGHT:
+        return
+    if history.clock[0].ticks % int(_FORTNIGHT / seconds) == 0:
+        extent.earlier[1, 0], extent.earlier[1, 1] = extent.earlier[0, 0], extent.earlier[0, 1]
+        extent.earlier[0, 0], extent.earlier[0, 1] = extent.low, extent.high
+    extent.earlier[0, 0] = min(extent.earlier[0, 0], extent.low)
+    extent.earlier[0, 1] = max(extent.earlier[0, 1], extent.high)
+
+
+@inlined
 def open_tick(history: History, tick: Floats) -> None:
     """Make room for one more tick.
 
@@ -133,6 +185,9 @@ def shift(history: History, c: int, start: int, jump: float) -> None:
     values = past(history, c)[start:]
     for i in range(len(values)):
         values[i] += jump
+    for fortnight in range(2):
+        for end in range(2):
+            history.extent[c].earlier[fortnight, end] += jump
     _measure(history, c)
 
 
@@ -181,12 +236,18 @@ def _measure(history: History, c: int) -> None:
     values, observed, extent = past(history, c), past_observed(history, c), history.extent[c]
     sums = history.sums[c, history.clock[0].head :]
     base, total, low, high = values[0], 0.0, np.inf, -np.inf
-    for i in range(len(values) - 1, -1, -1):
-        at = np.uint64(i)
-        total += values[at] - base
-        sums[at] = total
-        if observed[at]:
-            low, high = min(low, values[at]), max(high, values[at])
+    quarter = max(min(history.clock[0].ticks, len(values)) // 4, _SHORTEST_QUARTER)
+    extent.usual_low, extent.usual_high = -np.inf, np.inf
+    for part in range(3, -1, -1):
+        least, most = np.inf, -np.inf
+        for i in range((len(values) if part == 3 else (part + 1) * quarter) - 1, part * quarter - 1, -1):
+            at = np.uint64(i)
+            total += values[at] - base
+            sums[at] = total
+            if observed[at]:
+                least, most = min(least, values[at]), max(most, values[at])
+        low, high = min(low, least), max(high, most)
+        extent.usual_low, extent.usual_high = max(extent.usual_low, least), min(extent.usual_high, most)
     extent.base = base
     if low <= high:
         extent.low, extent.high = low, high

@@ -10,13 +10,13 @@ import numpy as np
 from ...numerics.arrays import Record, Records, records
 from ...numerics.compile import inlined, kernel
 from ..settings import Bounds
-from .history import History, past_observed
+from .history import History, known_range, past_observed
 
 _FEWEST, _LEAST_SHARE, _VISITS = 4, 0.015, 3  # values on a limit; their share of all; separate visits
 _PILE = 3  # times as many as on the next value, unless the limit is a natural one
 _SKEW = 2.5  # the greatest value is this much further from the mean than the least is
 _LEANING, _CROWD, _NEAR = 1.4, 0.05, 0.03  # or this much, if that share of values is so near zero
-_LONGEST_WAIT = 256
+_LONGEST_WAIT = 768
 
 
 def new_limits(channels: int, declared: tuple[Bounds, ...]) -> Records:
@@ -60,6 +60,9 @@ def _review(limits: Record, history: History, c: int) -> None:
     floor = low if _piles_up(history, c, low, count, low == 0) else 0.0 if skewed else -np.inf
     full = high in (1.0, 100.0) and 0 <= low < high / 2
     ceiling = high if _piles_up(history, c, high, count, high == 0 or full) else np.inf
+    extent, (least, most) = history.extent[c], known_range(history.extent[c])
+    floor = floor if least > extent.low - 0.1 * (most - least) else 0.0 if skewed and least >= 0 else -np.inf
+    ceiling = ceiling if most < extent.high + 0.1 * (most - least) else np.inf
     limits.floor = floor if limits.least == -np.inf else limits.least
     limits.ceiling = ceiling if limits.greatest == np.inf else limits.greatest
 

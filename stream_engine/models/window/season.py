@@ -7,7 +7,8 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Ints, Record, Records, records
 from ...numerics.compile import allocating, inlined
-from ...numerics.vectors import TINY, dot, padded
+from ...numerics.simd import WIDTH, load, repeat, store
+from ...numerics.vectors import TINY, padded
 from .calendar import DAY, MOST_CELLS, PHASES, Calendar
 from .history import History, past
 
@@ -103,6 +104,21 @@ def _review(seasons: Seasons, own: Record, history: History, calendar: Calendar,
 
 
 @allocating
+def _lagged_products(x: Floats, count: int, lags: int) -> Floats:
+    """Σ x[t] · x[t + lag], 32 lags at a time. Zeros follow the `count` values."""
+    products = np.empty(lags + 4 * WIDTH)
+    for lag in range(0, lags, 4 * WIDTH):
+        a = b = c = d = repeat(0.0)
+        for t in range(count - lag):
+            at = t + lag
+            a, b = a + x[t] * load(x, at), b + x[t] * load(x, at + WIDTH)
+            c, d = c + x[t] * load(x, at + 2 * WIDTH), d + x[t] * load(x, at + 3 * WIDTH)
+        for k, sums in enumerate((a, b, c, d)):
+            store(products, lag + k * WIDTH, sums)
+    return products
+
+
+@allocating
 def find_period(values: Floats, held: int) -> int:
     """The lag at which the variogram dips most below its level in mid-cycle, or 0.
 
@@ -112,7 +128,7 @@ def find_period(values: Floats, held: int) -> int:
     longest = min(count // 2, _LONGEST)
     if longest < 2:
         return 0
-    x, middle, mean, slope = np.empty(count), (count - 1) / 2, 0.0, 0.0
+    x, middle, mean, slope = np.zeros(count + longest + 2 + 4 * WIDTH), (count - 1) / 2, 0.0, 0.0
     for t in range(count):
         mean += (values[t] - values[0]) / count
         slope += (values[t] - values[0]) * (t - middle) * (12 / (count**3 - count))
@@ -121,11 +137,10 @@ def find_period(values: Floats, held: int) -> int:
         x[t] = values[t] - values[0] - mean - slope * (t - middle)
         squares[t + 1] = squares[t] + x[t] ** 2
     gaps, sums, dips = np.zeros(longest + 2), np.zeros(longest + 2), np.zeros(longest + 1)
+    products = _lagged_products(x, count, longest + 2)
     for lag in range(1, longest + 2):
         both = squares[count - lag] + squares[count] - squares[lag]
-        gaps[lag] = (
-            max(both - 2 * dot(x[lag:], x), 0.0) / (count - lag) + 1e-9 * squares[count] / count + TINY
-        )
+        gaps[lag] = max(both - 2 * products[lag], 0.0) / (count - lag) + 1e-9 * squares[count] / count + TINY
         sums[lag] = sums[lag - 1] + gaps[lag]
     best = 0
     for lag in range(2, longest + 1):

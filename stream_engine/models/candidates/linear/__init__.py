@@ -8,9 +8,10 @@ from ....numerics.vectors import copy, padded
 from ...settings import Settings
 from ...window import Window, inputs_are_lost
 from ...window.gate import SETTLING
+from ...window.history import past
 from ..contract import Candidate, Context, Names, Shape, offer, wanted
 from . import leaders, readout, units
-from .readout import OWN, Readout, new_readout
+from .readout import DIRECT, OWN, Readout, new_readout
 from .units import UNITS, new_units
 
 
@@ -26,7 +27,7 @@ def _allocate(shape: Shape, _: Window) -> Linear:
     settings, channels, horizon = shape.settings, shape.channels, shape.settings.horizon
     has_units = settings.model in UNITS
     has_joint, slots = has_units or shape.width > 1, leaders.count_slots(channels, shape.inputs)
-    own = new_readout(channels, horizon, 0, new_units(Settings(), 1))
+    own = new_readout(channels, min(horizon, DIRECT), 0, new_units(Settings(), 1))
     joint = new_readout(channels * has_joint, horizon, max(slots, 0), new_units(settings, shape.width))
     return Linear(own, joint, zeros((padded(horizon),)), has_units, has_joint)
 
@@ -52,7 +53,12 @@ def _observe(linear: Linear, context: Context, slot: int) -> None:
 def _propose(linear: Linear, context: Context, c: int, slot: int) -> None:
     history, joint = context.window.history, linear.joint
     steps = padded(wanted(context))
-    readout.forecast(linear.own, history, c, linear.path[:steps])
+    readout.forecast(linear.own, history, c, linear.path[: min(steps, DIRECT)])
+    if steps > DIRECT:
+        coefficients, origin = linear.own.coefficients[c], past(history, c)[0]
+        readout.extend(
+            coefficients, history, c, ((0,), (1.0,)), origin, linear.own.features, linear.path[:steps]
+        )
     if not linear.has_units:
         copy(context.proposals.paths[slot, :steps], linear.path)
         offer(context, slot)

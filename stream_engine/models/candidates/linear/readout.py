@@ -1,8 +1,9 @@
-"""Direct linear readouts: one for each step ahead, so none can diverge.
+"""Direct linear readouts: one for each step ahead, so that errors do not compound.
 
 All steps share one Gram matrix and one Cholesky factor. A channel has a readout on its own past, and may have
 a joint one that adds nonlinear units and the channels that lead it. They are learnt apart, so that a change
-of leaders leaves the first as it would be with none.
+of leaders leaves the first as it would be with none. The first reaches 48 steps, and is then applied to its
+own forecast, so a long horizon costs it no more to learn.
 """
 
 import math
@@ -13,7 +14,7 @@ import numpy as np
 from ....numerics.arrays import Floats, Ints, Record, Records, records, zeros
 from ....numerics.cholesky import accumulate, factorise, substitute
 from ....numerics.compile import allocating, inlined, kernel
-from ....numerics.simd import WIDTH, load, repeat, store
+from ....numerics.simd import WIDTH, load, one_later, repeat, store, total
 from ....numerics.vectors import TINY, add_product, copy, fill, mean_abs, padded, scale, scratch
 from ...window.history import (
     LONGEST_MEAN,
@@ -27,6 +28,7 @@ from .units import Units, state_at
 
 BLOCK = 64  # rows learnt at once
 _FEWEST_ROWS = 12
+_NOISY = 0.1  # share of the changes that is not explained
 # The ridge is noise · (_RIDGE + _RIDGE_PER_FEATURE · features / rows) / rows, times each feature's size.
 # The first is a prior worth that many rows. The second holds back a readout with few rows for its features.
 _RIDGE, _RIDGE_PER_FEATURE = 3, 20
@@ -36,6 +38,7 @@ _RIDGE, _RIDGE_PER_FEATURE = 3, 20
 STEPS = 44
 _MEANS = (48, 96, 192, LONGEST_MEAN)
 OWN = STEPS + len(_MEANS)
+DIRECT = 48  # steps; more than `STEPS`
 
 LEADER_STEPS = 14
 _LEADER_MEANS = (48, 192)
@@ -89,17 +92,24 @@ def write_own(history: History, c: int, ages: Any, weights: Any, features: Float
 
     They are its latest steps, and how far its longer means lay from its value.
     """
-    values = past(history, c)
-    for k in range(0, OWN, WIDTH):
-        steps = repeat(0.0)
+    values, sums = past(history, c), history.sums[c, history.clock[0].head :]
+    older = repeat(0.0)
+    for k in range(OWN - WIDTH, -1, -WIDTH):
+        blended = repeat(0.0)
         for i in range(len(ages)):
-            steps = steps + weights[i] * (load(values, ages[i] + k) - load(values, ages[i] + k + 1))
-        store(features, k, steps)
-    for k in range(len(_MEANS)):
-        offset = 0.0
-        for i in range(len(ages)):
-            offset += weights[i] * mean_offset(history, c, ages[i], _MEANS[k])
-        features[STEPS + k] = offset
+            blended = blended + weights[i] * (load(values, ages[i] + k) - values[np.uint64(ages[i])])
+        store(features, k, blended - one_later(blended, older))
+        older = blended
+    level = a = b = d = e = 0.0
+    for i in range(len(ages)):
+        weight, at = weights[i], np.uint64(ages[i])
+        level += weight * (values[at] - history.extent[c].base)
+        a += weight * (sums[at] - sums[at + np.uint64(_MEANS[0])])
+        b += weight * (sums[at] - sums[at + np.uint64(_MEANS[1])])
+        d += weight * (sums[at] - sums[at + np.uint64(_MEANS[2])])
+        e += weight * (sums[at] - sums[at + np.uint64(_MEANS[3])])
+    features[STEPS], features[STEPS + 1] = a * (1 / _MEANS[0]) - level, b * (1 / _MEANS[1]) - level
+    features[STEPS + 2], features[STEPS + 3] = d * (1 / _MEANS[2]) - level, e * (1 / _MEANS[3]) - level
 
 
 @inlined
@@ -149,16 +159,38 @@ def forecast(readout: Readout, history: History, c: int, path: Floats) -> None:
 
 
 @kernel
+def extend(
+    coefficients: Floats, history: History, c: int, lags: Any, origin: float, features: Floats, path: Floats
+) -> None:
+    """Continue a forecast from its `DIRECT` steps, as if they had come true.
+
+    It was made from `origin`, on the past that `write_own` blends from the ages and weights in `lags`.
+    """
+    ages, weights = lags
+    for done in range(DIRECT, len(path), DIRECT):
+        last = path[done - 1]
+        for k in range(STEPS):
+            features[k] = path[np.uint64(done - 1 - k)] - path[np.uint64(done - 2 - k)]
+        for k, length in enumerate(_MEANS):
+            gained, older, before = repeat(0.0), length - done, 0.0
+            for step in range(max(-older, 0), done, WIDTH):
+                gained = gained + (load(path, step) - origin)
+            for i in range(len(ages) if older > 0 else 0):
+                before += weights[i] * older * mean_offset(history, c, ages[i], older)
+            features[STEPS + k] = (total(gained) + before) / length - (last - origin)
+        apply(coefficients, features, last, path[done : done + DIRECT])
+
+
+@kernel
 def restart(readout: Readout, own: Readout, history: History, c: int) -> None:
     """Forget what was learnt, and learn again from what is usable of the window."""
     fit, coefficients, ticks = readout.fit[c], readout.coefficients[c], history.clock[0].ticks
     fit.rows = 0.0
     # Until then, it stands on the features whose meaning cannot have changed.
     for feature in range(len(coefficients)):
-        if feature < OWN:
-            copy(coefficients[feature], own.coefficients[c, feature])
-        else:
-            fill(coefficients[feature], 0.0)
+        kept = own.coefficients.shape[2] * (feature < OWN)
+        copy(coefficients[feature, :kept], own.coefficients[c, min(feature, OWN - 1)])
+        fill(coefficients[feature, kept:], 0.0)
     fit.learnt = ticks - min(usable_ticks(history, c), history.window // 2)
     fit.due = ticks
 
@@ -180,14 +212,15 @@ def learn(readout: Readout, history: History, c: int) -> None:
             fade = math.exp(-rows / fit.rows)
             fit.unexplained, fit.total = fade * fit.unexplained, fade * fit.total
         fit.learnt += count
-    # A solution costs the cube of the size, so larger readouts are solved less often.
-    fit.due = ticks + min(BLOCK, max(8, int(fit.rows) // 4)) * max(1, size // 32 - 1)
+    # A solution costs the cube of the size, so larger readouts are solved less often, as are settled ones.
+    noise = min(fit.unexplained / (fit.total + TINY), 1.0)
+    settled = fit.rows > 8 * BLOCK and noise > _NOISY
+    fit.due = ticks + min(BLOCK, max(8, int(fit.rows) // 4)) * max(1 + settled, size // 32 - 1)
     if fit.rows < _FEWEST_ROWS or not fit.moved:
         return
     fit.moved = False
 
     # The ridge fades as rows gather and as the signal proves clean, so it never blurs an exact law.
-    noise = min(fit.unexplained / (fit.total + TINY), 1.0)
     factor = scratch(size, size + readout.coefficients.shape[2])
     factorise(system, 1e-11 + noise * (_RIDGE + _RIDGE_PER_FEATURE * size / fit.rows) / fit.rows, factor)
     substitute(factor, readout.coefficients[c, :size])

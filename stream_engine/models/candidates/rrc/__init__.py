@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....numerics.arrays import Floats, Records
-from ....numerics.compile import inlined, slicing
+from ....numerics.compile import as_stage, inlined, slicing
 from ...scoring.mix import is_earning
 from ...window import Window, inputs_are_lost
 from ...window.history import History, one_column
@@ -63,14 +63,14 @@ def _advance(
         hasten(plan, ticks)
     if present and ticks >= plan.due:
         plan.awake |= not rests
-        refit(service, history, gates, basis, skill)
+        refit(as_stage(service), as_stage(history), gates, basis, skill)
     elif plan.awake and present and ticks >= plan.woke + _PROBATION and rests:
         earning = 0
         for c in range(len(skill)):
             earning += is_earning(mixer, first + c, slot)
         plan.awake, plan.woke = earning * QUORUM >= len(skill), ticks
     if plan.awake and plan.accepted:
-        run(service.model, history, 0, wanted(context), service.path)
+        run(as_stage(service.model), as_stage(history), 0, wanted(context), service.path)
 
 
 def _allocate(shape: Shape, window: Window) -> Joint:
@@ -151,7 +151,8 @@ def _allocate_own(shape: Shape, _: Window) -> Service:
 def _service_of(stack: Service, c: int) -> Service:
     model, challenger = _model_of(stack.model, c), _model_of(stack.challenger, c)
     plan, tried, path, errors = stack.plan[c], stack.tried[c], stack.path[c], stack.errors[c]
-    return Service(model, challenger, stack.structures, stack.horizon, plan, tried, path, errors)
+    structures = Structures(stack.structures.sizes, stack.structures.terms, stack.structures.factors)
+    return Service(model, challenger, structures, stack.horizon, plan, tried, path, errors)
 
 
 @slicing

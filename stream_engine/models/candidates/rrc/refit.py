@@ -12,7 +12,7 @@ from ....numerics.compile import allocating, inlined, kernel
 from ....numerics.orthogonal import diagonalise
 from ....numerics.polynomial import regress
 from ....numerics.sparse import solve_sparse
-from ....numerics.vectors import copy, moments
+from ....numerics.vectors import copy, dot, moments
 from ...window.gate import SETTLING
 from ...window.history import (
     History,
@@ -25,6 +25,7 @@ from .service import HELD_BACK, NEARLY_EXACT, Service, held_back_error, standard
 QUORUM = 16  # an RRC runs for all channels or none, so it must help one in this many
 
 _SHORTEST_WAIT, _LONGEST_WAIT_AWAKE, _LONGEST_WAIT = 48, 1536, 4096
+_PATIENCE = 512  # a wait from which an RRC that has never earned is unlikely to
 _BUDGET, _BUDGET_AWAKE = 1_500, 8_000  # multiply-adds that a tick of one channel pays toward refits
 _SAVINGS = 4096  # ticks of budget that can be saved up
 _YOUTH_DISCOUNT = 8  # a clean stream that is still showing new states gains most from refits
@@ -66,8 +67,12 @@ def refit(service: Service, history: History, gates: Records, basis: Floats, ski
         diagonalise(system, singular)
         # A fit on part of the window knows less of the law, so it must win clearly.
         bar = before if span + held == stored else _GAIN * before
+        size = np.nan
         for delta, epsilon in _THRESHOLDS:
             solve_sparse(system, singular, delta, _ROUNDS, epsilon, coupling)
+            previous, size = size, dot(coupling.ravel(), coupling.ravel())
+            if size == previous:  # on noisy data, most thresholds give the same solution
+                continue
             install(challenger, lags, terms, coupling)
             error = trial(service, challenger, history, held, steps)
             if error < min(best, bar):
@@ -99,7 +104,8 @@ def hasten(plan: Record, ticks: int) -> None:
 @kernel
 def _schedule(plan: Record, ticks: int, gained: bool, work: float) -> None:
     """Wait less after a gain and more after none, and always until the work so far has been paid for."""
-    wait = plan.wait // 2 if gained and plan.awake else plan.wait * 3 // 2
+    growth = 1.5 if plan.awake or plan.wait < _PATIENCE else 2.5
+    wait = plan.wait // 2 if gained and plan.awake else int(plan.wait * growth)
     plan.wait = min(max(wait, _SHORTEST_WAIT), _LONGEST_WAIT_AWAKE if plan.awake else _LONGEST_WAIT)
     plan.paid = max(plan.paid, ticks - _SAVINGS) + int(work / (_BUDGET_AWAKE if plan.awake else _BUDGET))
     plan.due = max(ticks + plan.wait, plan.paid)
