@@ -52,6 +52,11 @@ class LiveSource(Source, Generic[Item]):
             self._bytes += size + _OVERHEAD
             self._changes.announce()
 
+    def drop(self, count: int) -> None:
+        """That many messages found no room. The next batch says so."""
+        self.dropped += count
+        self.wake()
+
     def wake(self) -> None:
         """Ask for a batch, though nothing may be held."""
         self._asked = True

@@ -66,7 +66,7 @@ class Websocket(LiveSource[Item]):
 
     def offer(self, item: Item, size: int, arrival: int) -> None:
         if self.full:
-            self.dropped += 1
+            self.drop(1)
         else:
             self.hold(item, size, arrival)
 

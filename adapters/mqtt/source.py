@@ -219,7 +219,7 @@ class MqttSource(MqttPort, LiveSource[Arrival]):
                 if qos or self.fits(size):
                     self.hold((link, part, now), size, now)
                 else:
-                    self.dropped += len(part)
+                    self.drop(len(part))
         if self.full and link.up and self.unacknowledged > before:
             log.warning("The backlog is full; %s must keep the ticks until there is room.", self._address)
             self._connection.wanted.clear()
