@@ -23,7 +23,7 @@ from .times import as_local
 from .window.calendar import DAY, WEEK
 
 _ENOUGH = 4 * WEEK  # a window this long teaches a weekly routine by itself
-_ROUTINE = 0.5  # the most that values a day or a week apart may differ, beside those half a day apart
+_ROUTINE = 0.7  # the most that values a day or a week apart may differ, beside those half a day apart
 _LEVELS = 8  # at which the scatter is measured
 _MOST_GROWTH = 20  # of the scatter, at a level that the window lacks
 _STARTS = 8  # places in the profiles' ring at which the past may begin

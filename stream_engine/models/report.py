@@ -19,6 +19,7 @@ from .window.history import past
 
 _ON_A_LIMIT = 0.02  # of the usual error
 _GREATEST_EDGE = 1.5  # usual errors. With more, the channel would not be taken to wander
+_LOG_TAIL = 2.0  # times the greatest value. The moments stop there, or a wide tail of logarithms rules them
 _NOT_A_TIME = float("nan")
 
 
@@ -62,8 +63,9 @@ def write_group(state: State, steps: Steps, entry: Record, report: Floats) -> No
     run, nodes = forecast.LOWER + len(asked.below), state.scoring.quantiles.nodes
     if len(nodes.below):
         skew, squares = repeat(0.0), repeat(0.0)
+        top = _LOG_TAIL * max(value, transform.invert(True, own.highest)) if units[0] else repeat(math.inf)
         for k in range(len(nodes.below)):
-            offset = _in_units(quantiles.interpolate(points, nodes, k), units) - value
+            offset = min(_in_units(quantiles.interpolate(points, nodes, k), units), top) - value
             skew, squares = skew + MASSES[k] * offset, squares + MASSES[k] * offset * offset
         spread = root(max(squares - skew * skew, 0.0))
         if not units[0]:  # the entry is scored on the model's scale

@@ -223,9 +223,10 @@ class Sums:
         self._coarse.catch_up(coarse.settings(horizon), self.stream.channels, coarse.ticks, youth)
         cells = np.rint(coarse.places(stop)[start:]).astype(np.intp).clip(max=horizon - 1)
         latest = self._anchored(self._coarse) if coarse.steps_in_cell == 1 else self._coarse.latest
-        for c, means in enumerate(latest[0]):  # a mean of logarithms falls short
-            means += coarse.scatter(c, means, np.mean)[0]
-        return self._coarse.total(np.bincount(cells, minlength=horizon), latest)
+        counts = np.bincount(cells, minlength=horizon)
+        # A cell's mean of logarithms falls short, and the past sums of cells know nothing of that.
+        shortfall = [coarse.scatter(c, means, np.mean)[0] @ counts for c, means in enumerate(latest[0])]
+        return np.asarray(self._coarse.total(counts, latest) + shortfall)
 
     def _anchored(self, replay: "_Replay") -> Floats:
         """The stream's own medians may know what a replay's ticks do not."""

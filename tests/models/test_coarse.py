@@ -60,8 +60,9 @@ def test_each_channel_is_forecast_in_its_own_way():
     )
 
 
-def test_the_mean_of_a_logarithms_cell_is_made_good():
-    values = np.where(MINUTES > 55, 100, 10) * np.exp(0.6 * noise(len(MINUTES), 1))
+@pytest.mark.parametrize("seed", [1, 9, 16])
+def test_the_mean_of_a_logarithms_cell_is_made_good(seed):
+    values = np.where(MINUTES > 55, 100, 10) * np.exp(0.6 * noise(len(MINUTES), seed))
     total = learnt(values, MONDAY + 1440, transform="log").total(0, 1440)
     assert total.value == pytest.approx(40 * 1440 * np.exp(0.18), rel=0.06)
 

@@ -210,6 +210,12 @@ def test_a_slow_trend_is_kept_far_past_the_horizon():
     assert np.abs(np.diff(far.value[12:])).max() < 0.6
 
 
+def test_the_mean_under_logarithms_stays_near_the_values_while_the_band_is_still_wide():
+    values = np.where(np.arange(600) % 144 // 48 == 1, 100, 10) * np.exp(0.2 * noise(600))
+    forecast = Forecaster(144, transform="log", moments=True).update_many(values)
+    assert (forecast.mean[40:] < 2 * np.maximum(forecast.value[40:], values.max())).all()
+
+
 def test_the_band_of_a_steady_level_stays_narrow_far_past_the_horizon():
     forecaster = Forecaster()
     forecaster.learn(lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=2000)))
