@@ -29,6 +29,7 @@ from ..identification.model import identify
 from ..models.forecaster import Forecaster
 from ..models.step import advance
 from ..numerics import cache
+from ..web import spikiness
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +100,7 @@ KERNELS: dict[str, Callable[[], object]] = {
     "known inputs": _known_inputs,
     "anomalies": scanner,
     "limits": _limits,
+    "live page": spikiness.adder,
     "backtest": _backtest,
     "identify": _identification,
     "KalmanFilter and EigenTracker": _estimation,

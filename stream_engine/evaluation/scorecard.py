@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from scipy.special import stdtrit
 
+from ..models import spikes
 from ..numerics.arrays import Floats, Ints, Record, Records, records
 from ..numerics.compile import entry, inlined, kernel
 from ..numerics.vectors import copy
@@ -25,11 +26,6 @@ QUANTILED, PINBALL = 12, 13
 _SEASONAL = 4
 BLOCKS = 64
 ROUNDING = 1e-13  # a forecast this close to the last value, as a share of it, is the last value
-
-# A value is taken for a spike if it lies this many usual moves from the last one that was not. The
-# threshold is low, since leaving out a few ordinary forecasts costs little. What lasts longer is a new level.
-_SPIKE_MOVES, _LONGEST_SPIKE = 3.0, 3
-_MOVES_REMEMBERED = 64
 
 CONFIDENCE = 0.95
 _FEWEST_STRETCHES, _MOST_STRETCHES = 4, 20
@@ -56,9 +52,7 @@ class Scorecard:
         self.dips = np.zeros((len(CYCLES), 3))  # a count; distances to a cycle ago, and to half a cycle ago
         self.levels = np.array(quantiles, float)
         self._quantiles = np.empty((horizon, len(quantiles), horizon))
-        self._state = records(
-            1, last=float, targets=int, block_length=int, calm=float, usual_move=float, moves=int, spike=int
-        )
+        self._state = records(1, targets=int, block_length=int, **spikes.FIELDS)
         self._state["last"], self._state["block_length"] = np.nan, 1
         # The forecasts that are still open, by the step that they were made at, modulo the horizon.
         self._open = records(horizon, step=int, last=float, at_spike=bool)
@@ -141,26 +135,11 @@ def _score(
                     _score_seasons(block[ahead], target, guesses[:, ahead], last)
                     scored = True
             card.targets += scored
-            _follow(card, target)
+            spikes.follow(card, target)
             remember(past, past_state[0], times[row], step, target)
         _enter(origins[slot], open_fans[slot], step, card, fans[row])
         for k in range(len(levels)):
             copy(open_quantiles[slot, k], quantiles[row, k])
-
-
-@kernel
-def _follow(card: Record, value: float) -> None:
-    """`spike` counts the values for which the channel has been far from `calm`."""
-    far = card.moves > 0 and abs(value - card.calm) > _SPIKE_MOVES * card.usual_move
-    if far and card.spike < _LONGEST_SPIKE:
-        card.spike += 1
-    else:
-        if not math.isnan(card.last):
-            move = abs(value - (card.last if far else card.calm))
-            card.moves += 1
-            card.usual_move += (move - card.usual_move) / min(card.moves, _MOVES_REMEMBERED)
-        card.calm, card.spike = value, 0
-    card.last = value
 
 
 @inlined

@@ -16,9 +16,11 @@ from ..engine.batch import in_seconds
 from ..engine.limits import Capacity
 from ..engine.records import Records, concatenated, count, newest, shape
 from ..engine.timing.steps import History as Window
+from . import spikiness
 
 LENGTH = 120  # values kept for the chart
 _MEMORY = 500  # records over which an outcome's weight in the coverage falls by e
+_KEPT = math.exp(-1 / _MEMORY)
 _LONGEST_STEP = 1.5  # in steps; a later tick is not the one that the first interval was for
 _LONG_PART = 200  # records; shorter parts are cheaper to copy into one than to score one by one
 
@@ -51,7 +53,17 @@ class Arrivals:
 class History:
     """One key's latest record, recent values and recent coverage."""
 
-    __slots__ = ("_hits", "_longest_gap", "_trail", "arrivals", "complete", "latest", "reasons", "trials")
+    __slots__ = (
+        "_errors",
+        "_hits",
+        "_longest_gap",
+        "_trail",
+        "arrivals",
+        "complete",
+        "latest",
+        "reasons",
+        "trials",
+    )
 
     def __init__(self, first: Records, arrivals: Arrivals) -> None:
         self.latest, self.arrivals = first, arrivals
@@ -59,6 +71,7 @@ class History:
         self.complete = first.first_seq == 1  # the key's model knows of no values before these
         self._trail = np.empty((0, 2 + len(first.channels)))  # as `times`, `filled` and `observed`
         self._hits = self.trials = np.zeros(len(first.channels))
+        self._errors = spikiness.new_errors(len(first.channels))
         self._longest_gap: float | None = None
 
     @property
@@ -129,12 +142,20 @@ class History:
         weights = np.exp(np.arange(-len(outcomes), 1) / _MEMORY)
         self.trials = weights[0] * self.trials + weights[1:] @ tried
         self._hits = weights[0] * self._hits + weights[1:] @ hit
+        guesses = np.concatenate([part.forecast.value[:, 0] for part in pair])[:-1]
+        guesses[~tried] = np.nan
+        spikiness.adder()(self._errors, outcomes.copy(), np.ascontiguousarray(guesses), _KEPT)
 
     @property
     def skill(self) -> list[float]:
         """By channel; NaN until the key is ready."""
         forecast = self.latest.forecast
         return list(forecast.skill[0].tolist()) if forecast.ready[0] else [math.nan] * len(self._hits)
+
+    @property
+    def spiky(self) -> list[bool]:
+        """By channel, whether its recent skill comes only from ignoring spikes."""
+        return spikiness.owed_to_spikes(self._errors)
 
     @property
     def coverage(self) -> list[float]:
@@ -160,6 +181,7 @@ class HistoryCache:
     """The histories of the keys that ticked last, in bounded memory and at little cost for each batch."""
 
     def __init__(self, capacity: Capacity, horizon: int) -> None:
+        spikiness.adder()
         self._capacity = capacity
         self._patience = _MOST_VALUES // horizon
         self._histories: OrderedDict[str, History] = OrderedDict()  # the longest silent first

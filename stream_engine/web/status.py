@@ -53,6 +53,7 @@ class Survey:
             "learning": not latest.forecast.ready[0],
             "miscoverage": any(off) and off,
             "steady": any(steady) and steady,
+            "spiky": any(spiky := history.spiky) and spiky,
             "silent": silent,
             "alerts": [_alert(history, *rule, self._present(history, silent)) for rule in rules],
         }

@@ -50,6 +50,23 @@ def test_a_trail_matches_the_records_however_they_are_batched(seed):
     assert history.skill == [records[-1]["channels"]["value"]["skill"]]
 
 
+@pytest.mark.parametrize("size", [7, 1000])
+def test_a_skill_that_only_ignores_spikes_is_told_from_a_real_one(size):
+    chance, rows = np.random.default_rng(0), np.arange(1000)
+    spikes = 1.0 * (chance.random(1000) < 0.05)
+    channels = {
+        "door": spikes,
+        "glitching wave": np.sin(rows / 4) + 5 * np.roll(spikes, 500),
+        "hourly job": 1.0 * (rows % 20 == 0),
+        "noise": chance.normal(size=1000),
+    }
+    cache, engine = HistoryCache(Capacity(), 12), engine_for()
+    for key, values in channels.items():
+        for part in np.split(values, rows[size::size]):
+            feed(cache, engine, [{"key": key, "value": value} for value in part.tolist()])
+    assert [key for key in channels if cache.history(key).spiky == [True]] == ["door"]
+
+
 def test_a_key_that_is_not_ready_has_no_scores():
     cache = HistoryCache(Capacity(), 12)
     feed(cache, engine_for(), sine_ticks(5))

@@ -262,6 +262,18 @@ def test_a_channel_that_does_not_change_is_no_fault_and_lowers_no_score(house, p
         expect(row_of(page, key).locator(".coverage")).to_have_text(re.compile(r"^\d+%$"))
 
 
+def test_ignoring_spikes_is_not_called_beating_the_last_value(page):
+    chance = random.Random(0)
+    with served("run", "-", "--no-state") as running:
+        ticks = readings("door", int(time.time()), 1000, value=lambda _: int(chance.random() < 0.05))
+        running.process.stdin.write(json_lines(ticks))
+        running.process.stdin.flush()
+        wait_until(lambda: running.get("/forecasts/door").status == 200)
+        open_key(page, running, "door")
+        expect(row_of(page, "door").locator(".verdict")).to_have_text("only ignores spikes")
+        expect(page.locator("#beats")).to_have_text("only ignores spikes")
+
+
 def test_the_filter_takes_words_in_any_order_and_without_accents(house, page):
     page.goto(house.url)
     for words in ("kuche", "küche erd", "KU\u0308CHE "):

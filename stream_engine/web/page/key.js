@@ -83,7 +83,8 @@ function showFigures(forecast, line, number, grain) {
   put($("interval"), lower === null ? lacking : `${number(lower)} to ${number(upper)}`);
 
   put($("skill"), score(history.skill[index]));
-  $("beats").replaceChildren(toned("span", history.steady?.[index] ? STEADY : ofSkill(history.skill[index])));
+  const beats = history.steady?.[index] ? STEADY : ofSkill(history.skill[index], history.spiky?.[index]);
+  $("beats").replaceChildren(toned("span", beats));
   const off = { "-1": "too low: ", 1: "too high: " }[miscoverage?.[index]] ?? "";
   put($("coverage"), percent(history.coverage[index]));
   $("level").replaceChildren(toned("span", { text: `${off}aim ${percent(record.level)}`, tone: off && "warn" }));

@@ -24,10 +24,11 @@ export function mean(values, steady = []) {
 export const furthestOff = (miscoverage, coverage) =>
   [...miscoverage.keys()].filter((index) => miscoverage[index]).sort((a, b) => coverage[a] - coverage[b])[0];
 
-export function ofSkill(skill) {
+export function ofSkill(skill, spiky = false) {
   if (skill === null) return verdict(RANK.fine, "not scored yet");
   if (skill < WORSE) return verdict(RANK.poor, "worse than the last value");
   if (skill < SLIGHT) return verdict(RANK.fine, "no better than the last value");
+  if (spiky) return verdict(RANK.fine, "only ignores spikes");
   return verdict(RANK.fine, `${skill < STRONG ? "" : "easily "}beats the last value`, "good");
 }
 
@@ -49,7 +50,8 @@ export function ofAlert(alert) {
 }
 
 // All that is to be said of a key, the most urgent first.
-export function verdicts({ channels, skill, coverage, learning, miscoverage = [], steady, silent, alerts = [] }) {
+export function verdicts(status) {
+  const { channels, skill, coverage, learning, miscoverage = [], steady, spiky = [], silent, alerts = [] } = status;
   const [firing, others] = [true, false].map((wanted) => alerts.filter((one) => one.firing === wanted));
   const heeded = firing.some(({ kind }) => kind === "silent");
   const found = [...firing.filter(({ kind }) => !(silent && kind === "silent")), ...others].map(ofAlert);
@@ -63,5 +65,7 @@ export function verdicts({ channels, skill, coverage, learning, miscoverage = []
   const urgent = found.filter(({ rank }) => rank < RANK.fine).sort(byUrgency);
   if (urgent.length) return urgent;
   if (learning) return [verdict(RANK.fine, "still learning")];
-  return [steady?.every(Boolean) ? STEADY : ofSkill(mean(skill, steady))];
+  if (steady?.every(Boolean)) return [STEADY];
+  const earned = mean(skill.map((value, index) => (spiky[index] ? Math.min(value, 0) : value)), steady);
+  return [earned < SLIGHT && spiky.includes(true) ? ofSkill(mean(skill, steady), true) : ofSkill(earned)];
 }
