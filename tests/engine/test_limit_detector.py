@@ -154,6 +154,32 @@ def test_a_freezer_warns_when_it_dies_and_not_at_defrosts_or_doors(step):
     assert (t[np.argmax(values > -10)] - fired) * 1440 > 20
 
 
+def room(seed):
+    """Hourly, heated by day, and following the weather."""
+    hours = np.arange(2400) % 24
+    weather = 4 * np.sin((hours - 10) * np.pi / 12) + lfilter([1], [1, -0.97], noise(hours, 0.7, seed))
+    heat = 0.75 * ((hours >= 6) & (hours < 22)) + 0.6 + 0.1 * weather + noise(hours, 0.08, seed + 100)
+    return 17 + lfilter([1], [1, -0.7], heat)
+
+
+def test_a_room_is_not_warned_of_on_its_first_morning_and_seldom_surely_in_vain():
+    vain = []
+    for values in map(room, range(6)):
+        fired = events("x > 23.5 within 6h", dates(days(100, 3600)), values)[::2]
+        vain += [event for event in fired if values[event.seq - 1 : event.seq + 12].max() <= 23.5]
+    assert min(event.seq for event in vain) >= 32
+    assert sum(event.probability > 0.9 for event in vain) <= 8
+
+
+@pytest.mark.parametrize("minute", [0, 7, 190, 801])
+def test_the_range_of_a_crossing_narrows_with_the_forecast(minute):
+    t = days(200 / 144, 600)
+    engine = Engine(make_plan(EngineOptions(alert=("x > 95 within 6h",))))
+    *_, (records,) = engine.process(batch(dates(t + minute / 1440), 74.5 + 14.4 * t + noise(t, 0.02)))
+    (standing,) = records.standings
+    assert standing.latest - standing.earliest <= 30 * 60
+
+
 def test_frost_is_foreseen_while_the_day_is_still_warming():
     t = days(12)
     found = changes("x < 0 within 12h", t, 3 - 5 * np.cos(2 * np.pi * t) + noise(t, 0.2))

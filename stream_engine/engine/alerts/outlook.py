@@ -3,6 +3,7 @@
 The outlook is the likeliest of three: the key's own forecast, for the steps that it reaches; a forecast of
 the highs of coarse bars, which reaches as far as the rule and knows daily and weekly cycles; and `trends`.
 The two forecasts are consulted only while the limit is `near`, so the usual tick costs a few comparisons.
+Near the peaks of earlier rises, a forecast that covers the whole span has an equal say with the trends.
 
 An alert ends only once the chance is under a quarter of the rule's and the value is clear, so it cannot flap.
 """
@@ -269,7 +270,7 @@ def _look_ahead(own: Record, scales: Records, bands: Floats, row: int) -> None:
         best[0], best[1], best[2], best[3] = 1.0, own.now, own.now, own.now
         return
     if rising and own.reachable:
-        trends.foresee(scales, own.now, own.value, own.limit, own.within, own.score, other)
+        trends.foresee(scales, own.now, own.value, own.limit, own.within, own.score, own.seen, other)
         _prefer(best, other, 0.01)
     if own.near:
         # Their times are only as fine as a step, so a trend that is likely enough keeps its own.
@@ -279,6 +280,9 @@ def _look_ahead(own: Record, scales: Records, bands: Floats, row: int) -> None:
         steps = int(min(own.within / own.spacing + 0.01, bands.shape[2])) if own.spacing else 0
         if steps:
             _time_passage(own, bands[row], own.sign, own.now + own.spacing, own.spacing, steps, other)
+            spans = (steps + 1) * own.spacing > own.within and own.seen >= READY_AFTER
+            if spans and best[0] > other[0] and trends.is_familiar(scales, own.value - own.reach / 3):
+                best[0] = math.sqrt(best[0] * other[0])  # a trend cannot know that the day's peak is near
             _prefer(best, other, margin if other[0] < 0.9 else -0.05)
     for n in range(1, 4):
         best[n] = np.nan if best[0] < own.threshold / 2 else own.now if best[n] < own.now else best[n]
@@ -308,7 +312,7 @@ def _decide(own: Record) -> bool:
     own.clears = own.clears + 1 if chance < own.threshold / 4 and _is_clear(own) else 0
     if own.clears > (_GLITCH if own.held_value < own.limit else 0):
         holds = OVER
-    moved = abs(own.best[1] - own.told[1]) > 0.02 * (own.best[1] - own.now) + own.spacing and not crossed
+    moved = not crossed and (_has_moved(own, 1, 0.02) or _has_moved(own, 2, 0.1) or _has_moved(own, 3, 0.1))
     if (
         holds == own.holds
         and abs(chance - own.told[0]) < 0.02
@@ -322,6 +326,15 @@ def _decide(own: Record) -> bool:
     if not crossed:
         own.told[0] = min(chance, 0.999)
     return True
+
+
+@inlined
+def _has_moved(own: Record, n: int, share: float) -> bool:
+    """Whether one of the outlook's times is off the one told by a tick and that share of the wait."""
+    time, told = own.best[n], own.now if own.told[n] < own.now else own.told[n]
+    if math.isnan(time) or math.isnan(told):
+        return math.isnan(time) != math.isnan(told)
+    return bool(abs(time - told) > share * (time - own.now) + own.spacing)
 
 
 @inlined

@@ -14,6 +14,7 @@ import math
 import numpy as np
 
 from ...models.crossing import chance_below
+from ...models.settings import READY_AFTER
 from ...numerics.arrays import Floats, Record, Records, records
 from ...numerics.compile import inlined, kernel
 
@@ -34,6 +35,7 @@ _REACH, _LEAST_REACH = (
     3.0,
 )  # how many times its own length a rise is carried on: the first, and a usual one
 _YOUNG_REACH, _EVIDENT = 2.0, 2.0  # the same on a young stream; and the standard errors that earn each length
+_FAMILIAR = 2  # precedents at one scale that have reached a value
 _NEIGHBOURS = 3  # scales on each side, whose precedents count
 _LONGER, _SLOWER = (
     1.4,
@@ -229,7 +231,14 @@ def _remember(scale: Record) -> None:
 
 @kernel
 def foresee(
-    scales: Records, time: float, value: float, limit: float, within: float, score: float, outlook: Floats
+    scales: Records,
+    time: float,
+    value: float,
+    limit: float,
+    within: float,
+    score: float,
+    seen: int,
+    outlook: Floats,
 ) -> None:
     """Write the probability of passing the limit, and the expected, earliest and latest times.
 
@@ -241,6 +250,8 @@ def foresee(
     for k in range(len(scales) - 1, -1, -1):
         scale = scales[k]
         if not scale.rising or time - scale.began < _briefest(within):
+            continue
+        if seen < READY_AFTER and scale.span < _DAY:  # any first morning looks like a trend
             continue
         line = scale.top + scale.slope * (time - scale.top_time)
         shortfall = line - scale.depth - value
@@ -270,6 +281,18 @@ def foresee(
             stretch, pace = math.exp(score * doubt), scale.slope
             outlook[0], outlook[1] = chance, time + wait
             outlook[2], outlook[3] = time + wait / stretch, time + wait * stretch
+
+
+@kernel
+def is_familiar(scales: Records, value: float) -> bool:
+    """Whether earlier rises have come this high, and ended."""
+    for k in range(len(scales)):
+        reached = 0
+        for n in range(min(scales[k].endings, _PRECEDENTS)):
+            reached += scales[k].peaks[n] >= value
+        if reached >= _FAMILIAR:
+            return True
+    return False
 
 
 @kernel
