@@ -37,7 +37,7 @@ def test_changed_settings_rebuild_a_key_and_say_so():
     (record,) = as_json(processed(engine_for(stored_after(ticks[:399]).get, horizon=5), last))
     assert (record["seq"], len(record["channels"]["value"]["value"])) == (400, 5)
     assert record["channels"]["value"]["skill"] > 0.5
-    assert "rebuilt from its stored window" in last.remarks.notes[-1][1]
+    assert "or the release changed; rebuilt from its stored window" in last.remarks.notes[-1][1]
 
 
 def test_a_channel_that_is_no_longer_asked_for_is_dropped():

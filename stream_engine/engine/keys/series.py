@@ -201,7 +201,8 @@ class Series:
         series._name_columns(was.channels, was.inputs)
         series.seq = was.seq
         if series.model.learner.rebuilt:
-            remarks.note("rebuilt", f"Key {key!r}: its settings changed; rebuilt from its stored window.")
+            why = "its settings or the release changed"
+            remarks.note("rebuilt", f"Key {key!r}: {why}; rebuilt from its stored window.")
         if was.channels and (resampled := series._carry_on(clock, bars)) is not None:
             before = "ticks" if was.step is None else f"steps of {was.step:.10g}"
             now = f"now {series.describe_clock()}, so {_fate(resampled)}"
