@@ -86,7 +86,7 @@ def clock(rng: Generator, n: int, step: int) -> Floats:
 
 def routine(rng: Generator) -> Series:
     """Load, traffic, weather and the like: days, weekends and holidays, under noise on many time scales."""
-    step = int(rng.choice([3600, 1800, 900, 600, 300, 60], p=[0.48, 0.28, 0.1, 0.03, 0.085, 0.025]))
+    step = int(rng.choice([3600, 1800, 900, 600, 300, 60], p=[0.46, 0.27, 0.1, 0.03, 0.085, 0.055]))
     per_day = DAY // step
     days = spread(rng, 3.5, 12) if rng.random() < 0.35 else spread(rng, 15, 160)
     horizon = int(rng.choice([12, 24, per_day, per_day, per_day, per_day, 2 * per_day, 168]))
@@ -101,7 +101,8 @@ def routine(rng: Generator) -> Series:
     elif kind < 0.32:
         values = weather(rng, phase, per_day)
     else:
-        form = int(rng.choice(4, p=[0.35, 0.35, 0.2, 0.1]))
+        # Fine steps show the edges of opening hours.
+        form = int(rng.choice(4, p=[0.35, 0.35, 0.2, 0.1] if step > 300 else [0.25, 0.25, 0.4, 0.1]))
         shape = cycle(rng, phase, form)
         if rng.random() < 0.75:
             rest = np.isin(weekday, [5, 6] if rng.random() < 0.9 else [rng.integers(7)])
@@ -118,7 +119,7 @@ def routine(rng: Generator) -> Series:
             shape = shape + rng.uniform(0.1, 0.7) * change * cycle(rng, phase, 1)
         if per_day > horizon:  # few forecasts would otherwise reach over the steepest part of a day
             steepest = np.argsort(-np.abs(np.diff(shape[: n - horizon])))[: max(int(days), 4)]
-            events = (rng.choice(steepest, 4) - rng.integers(horizon, size=4)).tolist()
+            events = (rng.choice(steepest, 8) - rng.integers(horizon, size=8)).tolist()
         jobs = 0.0
         if per_day >= 96 and rng.random() < 0.3:  # a job that runs every hour or so
             job = np.arange(n) % (per_day // rng.choice([24, 24, 12, 8])) < rng.integers(1, 3)

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import OneCycleLR
 
-HIDDEN, EPOCHS, BATCH = (48, 48), 10, 1024
+HIDDEN, EPOCHS, BATCH = (48, 48), 10, 4096
 SOFT = 2.5
 LEVELS = torch.tensor([0.5, 0.7, 0.9, 0.95, 0.99, 0.3, 0.1, 0.05, 0.01])
 WEIGHTS = torch.tensor([3.0, 3, 2, 1.3, 1.5, 3, 2, 1.3, 1.5])  # the tails' losses are small by nature
@@ -57,16 +58,24 @@ def main(source: str, target: str) -> None:
     with torch.no_grad():
         layers[2].weight *= 0.1
         layers[2].bias[: prior.PREFERENCES] = torch.tensor([2.0, 0, *[-0.4, 0.1, -0.9, 0] * 2])
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
     steps = len(rows) // BATCH
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=EPOCHS * steps, pct_start=0.1)
+    biases = torch.optim.AdamW([each.bias for each in layers], weight_decay=0.1, fused=True)
+    weights = torch.optim.Muon(
+        [each.weight for each in layers], weight_decay=0.1, adjust_lr_fn="match_rms_adamw"
+    )
+    schedules = (
+        OneCycleLR(biases, 6e-3, EPOCHS * steps, pct_start=0.1),
+        OneCycleLR(
+            weights, 4e-3, EPOCHS * steps, pct_start=0.05, cycle_momentum=False, anneal_strategy="linear"
+        ),
+    )
     for epoch in range(EPOCHS):
         for batch in torch.randperm(len(rows))[: steps * BATCH].view(steps, BATCH):
-            optimiser.zero_grad()
+            network.zero_grad()
             loss(network, rows[batch], prior).backward()
             nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimiser.step()
-            schedule.step()
+            for each in (biases, weights, *schedules):
+                each.step()
         with torch.no_grad():
             print(f"epoch {epoch + 1}: loss {loss(network, held, prior):.4f} on held-out series", flush=True)
 

@@ -28,6 +28,7 @@ Guest = Callable[[Floats], Floats]  # learns a tick, and gives (channels, horizo
 _LOOKAHEAD_TICKS = 256  # run at once
 _TRUSTED, _HANDOVER = 12, 24  # steps past the horizon that need no longer one; and in which it takes over
 _LONGER_HORIZONS = 128, 512
+_LAWFUL = 0.5  # a skill
 _CALENDAR_KNOWN = 40  # ticks, by which a stream has grown and found its step
 _NO_REPORTS = np.empty((0, 0, 0))
 _OBJECT_BYTES, _ARRAY_BYTES = 1000, 250  # what Python and numba add to a stream, and to each array
@@ -146,14 +147,14 @@ class Stream:
 
         Far past the horizon, a stream with a longer one learns the window and takes over: a trend or a return
         to the mean that is lost in the noise nearby counts there. For a routine that outlasts the window, it
-        learns the `Coarse` past. Otherwise an RRC needs no such help.
+        learns the `Coarse` past. Otherwise an RRC that has found a law needs no such help.
         """
         settings, start = self.settings, self.settings.horizon + _TRUSTED
         if settings.model != "auto" or self._guest or inputs is not None or horizon <= start:
             return self._run_on(horizon, inputs)
         coarse, further = Coarse(self.state, settings), _longer_horizon(horizon)
-        leading = Forecast(self.state.report[None], self._layouts[True], 0, slice(None)).model
-        lawful = (leading == "rrc") & ~coarse.routine
+        latest = Forecast(self.state.report[None], self._layouts[True], 0, slice(None))
+        lawful = (latest.model == "rrc") & (latest.skill > _LAWFUL) & ~coarse.routine
         relearnt = further >= 2 * settings.horizon and not (lawful | coarse.routine).all()
         own = self._run_on(horizon if lawful.any() or not relearnt else min(horizon, start + _HANDOVER), None)
         runs = own.copy()

@@ -38,6 +38,7 @@ _ORIGINS = 24  # forecasts that a replay keeps in each horizon's length
 _QUIET, _RECENT = 0.25, 96  # corrections fade below this share of the mean spread of so many sums
 _FEWEST_CELLS = 6  # in a sum that is left to the coarse past
 _PLENTY = 8  # shorter sums that fit in a replay
+_LEAST_WANDER = 0.1  # the power of the step by which a far level is in doubt; a random walk's is 0.5
 _NUMBERS_AT_ONCE = 200_000
 
 
@@ -282,18 +283,26 @@ class _Replay:
     def _widest(self, chosen: Flags, means: Floats) -> Floats:
         """A limit to the miss of a sum so long that few have been seen, from shorter ones.
 
-        It grows as a random walk's would. Any drift that the forecast shows beyond them is in doubt too.
+        It grows as a random walk's would, unless their own misses grow far slower than that. Any drift that
+        the forecast shows beyond them is in doubt too.
         """
         short, steps = len(self._ticks) // _PLENTY, np.flatnonzero(chosen)
         if not 0 < short < len(steps):
             return np.array(np.inf)
-        past = self._past(np.arange(len(chosen)) < short)
+        (miss, count), (first_miss, _) = self._mean_miss(short), self._mean_miss(1)
+        # A walk's misses grow as the length to the power 1.5, and those of noise as its root.
+        growth = np.log(np.maximum(_ratio(miss, first_miss), 1)) / math.log(max(short, 2))
+        power = np.clip(growth - 0.5, _LEAST_WANDER, 0.5) if short >= _PLENTY else 0.5
+        drift = np.abs(add_up(means, chosen) - len(steps) * means[:, :short].mean(axis=1))
+        widest = miss * len(steps) / short * ((steps[-1] + 1) / short) ** power + drift / 2
+        return np.where(count > 2, widest, np.inf)[:, None]
+
+    def _mean_miss(self, steps: int) -> tuple[Floats, Floats]:
+        """Of past sums of the first steps, and what they are worth."""
+        past = self._past(np.arange(self._summands.shape[-1]) < steps)
         past = _usable(PastSums(*(each[..., len(past.worth) // 3 :] for each in past)))  # once it had grown
         count = past.worth.sum(axis=-1)
-        miss = _ratio((past.worth * np.abs(past.outcomes - past.means)).sum(axis=-1), count)
-        drift = np.abs(add_up(means, chosen) - len(steps) * means[:, :short].mean(axis=1))
-        widest = miss * len(steps) / short * math.sqrt((steps[-1] + 1) / short) + drift / 2
-        return np.where(count > 2, widest, np.inf)[:, None]
+        return _ratio((past.worth * np.abs(past.outcomes - past.means)).sum(axis=-1), count), count
 
     def _past(self, chosen: Flags) -> PastSums:
         values = self._ticks[:, : self._expected.shape[1]]

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.integrate import odeint
 from scipy.signal import lfilter
-from series import noise, outcomes, sine, walk
+from series import coverage, noise, outcomes, sine, walk
 
 from stream_engine import Forecaster, UsageError
 from stream_engine.models.candidates import SLOT_NAMES
@@ -216,11 +217,68 @@ def test_the_mean_under_logarithms_stays_near_the_values_while_the_band_is_still
     assert (forecast.mean[40:] < 2 * np.maximum(forecast.value[40:], values.max())).all()
 
 
-def test_the_band_of_a_steady_level_stays_narrow_far_past_the_horizon():
+@pytest.mark.parametrize("seed", [0, 3])  # the RRC leads on the second
+def test_the_band_of_a_steady_level_stays_narrow_far_past_the_horizon(seed):
     forecaster = Forecaster()
-    forecaster.learn(lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=2000)))
+    forecaster.learn(lfilter([1], [1, -0.9], noise(2000, seed)))
     far = forecaster.forecast(400)
     assert (far.upper - far.lower)[100:] == pytest.approx(2 * 1.645 / np.sqrt(1 - 0.81), rel=0.35)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_is_forecast_as_noise_further_ahead_than_its_history_is_long(seed):
+    forecaster = Forecaster()
+    forecaster.learn(noise(600, seed))
+    far = forecaster.forecast(2000)
+    assert np.abs(far.value).max() < 0.7
+    assert (far.upper - far.lower).max() < 2 * 2 * 1.645
+
+
+def test_the_band_of_a_walk_goes_on_growing_further_ahead_than_its_history_is_long():
+    widths = []
+    for seed in range(7):
+        forecaster = Forecaster()
+        forecaster.learn(walk(600, seed))
+        far = forecaster.forecast(2000)
+        widths.append(far.upper[-1] - far.lower[-1])
+    assert 0.6 < np.median(widths) / (2 * 1.645 * np.sqrt(2000)) < 2
+
+
+@pytest.mark.parametrize(
+    ("values", "spread"), [(walk(1500, 2), np.sqrt(300)), (lfilter([1], [1, -0.9], noise(3000)), 2.3)]
+)
+def test_the_next_step_after_a_long_gap_is_as_unsure_as_a_far_one(values, spread):
+    forecast = latest(np.r_[values, np.full(300, np.nan)], 128)
+    assert 0.6 < (forecast.upper - forecast.lower)[0] / (2 * 1.645 * spread) < 2
+
+
+def test_a_flat_stream_that_starts_to_move_gets_a_band_and_stays_among_its_values():
+    values = np.zeros(62)
+    values[[9, 36, 61]] = 2
+    forecast = latest(values, 12)
+    assert 0 <= forecast.value.min() <= forecast.value.max() <= 2
+    assert (forecast.upper - forecast.lower > 1).all()
+
+
+def test_a_trend_that_has_stopped_is_not_carried_on():
+    values = np.minimum(np.arange(660.0), 600) + 0.3 * noise(660)
+    assert latest(values, 100).value == pytest.approx(600, abs=10)
+
+
+def test_noiseless_chaos_is_covered_as_often_as_asked():
+    def lorenz(s, _):
+        return 10 * (s[1] - s[0]), s[0] * (28 - s[2]) - s[1], s[0] * s[1] - 8 / 3 * s[2]
+
+    values = odeint(lorenz, [1, 1, 20], np.arange(6000) * 0.05)[:, 0]
+    assert coverage(values, Forecaster().update_many(values), 2000)[0] == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "values", [np.isin(np.arange(100), [9, 36, 61]) * 2.0, np.random.default_rng(0).poisson(2, 1500) * 1.0]
+)
+def test_the_unit_of_a_count_does_not_matter(values):
+    plain, scaled = (Forecaster().update_many(values * unit) for unit in (1, 3.7))
+    np.testing.assert_allclose(scaled.upper / 3.7, plain.upper, atol=1e-3)
 
 
 @pytest.mark.parametrize("horizon", [100, 300])

@@ -116,7 +116,8 @@ def test_filled_values_do_not_narrow_the_band(model):
 def test_a_long_forecast_of_explosive_growth_is_bounded(model):
     series, forecaster = 1.02 ** np.arange(400.0), Forecaster(model=model)
     forecaster.update_many(series)
-    assert np.abs(forecaster.forecast(3000).value).max() <= (2 + 2 * 3000 / 400) * series[-1]
+    reach = (2 + 2 * 3000 / 400) * series[-1] + 3000 * (series[-1] - series[-2])
+    assert np.abs(forecaster.forecast(3000).value).max() <= reach
 
 
 def test_looking_further_changes_nothing(model):

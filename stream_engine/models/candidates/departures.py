@@ -177,7 +177,8 @@ def _observe(own: Record, profile: Record, ring: Floats, knots: Knots, window: W
     value, usual, weekly, head = room[0], room[1], room[2], ticks % len(ring)
     newest, known = ring[head], room[WIDTH:]
 
-    own.level += (value - own.level) / min(own.rows[0], _LEVEL_MEMORY)
+    rate = 1 / min(own.rows[0], _LEVEL_MEMORY)
+    own.level = (1 - rate) * own.level + rate * value  # so that the first leaves nothing of another unit's
     for lane in range(WIDTH):
         origin = ring[np.uint64(head - knots.steps[lane] + len(ring) * (head < knots.steps[lane]))]
         known[lane], row[_PLAIN * WIDTH + lane] = origin[_OBSERVED], value - origin[_LEVEL]

@@ -39,7 +39,7 @@ def _measure(history: History, c: int, span: int, period: int) -> tuple[float, f
     centre, deviations = median(slopes), np.empty(count)
     for k in range(count):
         deviations[k] = abs(slopes[k] - centre)
-    limit = 2 * np.sum(deviations) / count + 2 * median(deviations)
+    limit = 2.001 * np.sum(deviations) / count + 2 * median(deviations)  # at 2, counts would tie with it
     total = squares = 0.0
     kept = 0
     for k in range(count):
@@ -67,20 +67,21 @@ def _propose(trends: Records, context: Context, c: int, slot: int) -> None:
         own.due = ticks + min(span // 32, _LONGEST_WAIT)
     sums = history.sums[c, history.clock[0].head :]
     local = (sums[0] - 2 * sums[_LOCAL] + sums[2 * _LOCAL]) / _LOCAL**2
+    fading = 1 / (_LOCAL_REACH * (1 + 2 * offers.upheaval))  # a slope that has upset the record lasts longer
     for first in range(0, wanted(context), WIDTH):
         ahead = load(_LANES, 0) + float(first)
         store(context.proposals.paths[slot], first, values[0] + own.slope * ahead)
         store(context.proposals.paths[slot + 1], first, values[0] + own.recent * ahead)
-        store(
-            context.proposals.paths[slot + 2],
-            first,
-            values[0] + local * ahead / (1.0 + ahead / float(_LOCAL_REACH)),
-        )
+        store(context.proposals.paths[slot + 2], first, values[0] + local * ahead / (1.0 + ahead * fading))
     offer(context, slot)
     offer(context, slot + 2)
     if offers.thorough:
         offer(context, slot + 1)
     offers.evidence, offers.recent_evidence = own.evidence, own.recent_evidence
+    if not context.window.gates[c].gap:  # a gap is bridged by forecasts, which would widen their own reach
+        sure = abs(own.recent_evidence) > _SURE
+        own.pace = max(abs(own.recent) * sure, abs(local) * offers.upheaval)
+    offers.pace = own.pace
 
 
 @inlined
@@ -94,7 +95,7 @@ TREND = Candidate(
     early=True,
     used=lambda shape: shape.settings.model == "auto",
     allocate=lambda shape, window: records(
-        shape.channels, slope=float, evidence=float, recent=float, recent_evidence=float, due=int
+        shape.channels, slope=float, evidence=float, recent=float, recent_evidence=float, pace=float, due=int
     ),
     start=None,
     observe=None,

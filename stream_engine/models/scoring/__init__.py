@@ -28,12 +28,12 @@ _REWEIGH_YOUNG, _REWEIGH, _REWEIGH_CALM = 4, 16, 32  # ticks, and powers of two
 _NEAR = 16  # steps. A longer horizon always has the prior
 _YOUTH = 256  # values, for which any stream has it
 _ROUGH = 0.05  # the share of very large errors, from which weights move quickly
-_LONGEST_GAP = 32  # ticks; the prior has seen none longer
 _AFTER_A_SHOCK = 96  # ticks
 _SETTLED, _NOISY = 1024, 0.92  # values; and a skill. Past the one and under the other, a channel may be calm
 _REST, _TRIAL = 2048, 384  # ticks; and those of them in which no candidate rests
 _STICKY = 0.4  # the share of steps that are zero
 _CYCLIC = 0.1  # of the errors' relative variance, if the place in the cycle explains that much
+_FLAT = 1e-30  # of a miss: a usual error under this is none
 _SHAPE_MEMORY = 96
 _LANES = np.arange(1.0, WIDTH + 1)
 
@@ -55,6 +55,7 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
         thorough=bool,  # to the candidates: the costlier ones are wanted
         steps=int,  # this many are; the nearer ones must be the same, however many
         idle=bool,  # nothing has long beaten the last value, so those that can may rest
+        upheaval=float,  # from 0 to 1, as the latest errors belie the record
         logged=bool,  # and the channel is modelled as logarithms
         active=int,  # from them: a bit for each slot with a proposal
         informed=bool,  # one draws on another column's news at this tick
@@ -63,6 +64,7 @@ def new_proposals(slots: int, horizon: int) -> Proposals:
         bursts=float,  # as in `Scales`
         evidence=float,  # for the prior: of the window's trend, and of the recent one, in standard errors
         recent_evidence=float,
+        pace=float,  # the size of a recent slope that is sure, or has brought an upheaval
         alpha=float,  # the likeliest rate of smoothing
         drift=float,  # in standard errors of a random walk's
         gain=float,  # how much less Theta errs than simple smoothing
@@ -159,6 +161,9 @@ def score(scoring: Scoring, window: Window, c: int, value: float) -> tuple[float
     rarity = surprise.rate(scoring.tails[c], abs(miss) / scale.usual_next_error(scales, c))
     if own.verdict == OUTLIER:
         return rarity, False
+    if scales.groups[c, 0].error[0] < _FLAT * abs(miss):  # the first move of a flat channel gives it a scale
+        scale.start(scales, c, abs(miss) / 2)
+        scoring.mixer.channels[c].stale = True
     if arrived:
         scale.score_phase(
             scales, c, 0, cycle.phase, abs(miss) * expected.stretch / expected.scale, cycle.period
@@ -179,8 +184,7 @@ def _score_group(scoring: Scoring, window: Window, c: int, g: int, entry: Record
     known, sampled = load(queues.outcome, WIDTH), queues.groups[g].sampled
     rate = mix.score(record, scoring.mixer.channels[c], entry, draft, change, known, sampled)
     if g == 0 and entry.closely:
-        far = scoring.mixer.groups[c, scoring.mixer.groups.shape[1] - 1]
-        mix.score_lately(scoring.mixer.channels[c], far, entry, change, known, sampled)
+        mix.score_lately(scoring.mixer.channels[c], entry, change, known, sampled)
     miss, usual, tracked = change - load(draft.issued, 0), load(own.error, 0), scoring.quantiles.groups[c, g]
     stands_for = queues.groups[g].share / sampled
     quantiles.score(
@@ -231,10 +235,12 @@ def invite(
     offers.idle = (
         calm and _is_unbeaten(scoring, window, c) and window.history.clock[0].ticks % _REST >= _TRIAL
     )
+    offers.upheaval = scoring.mixer.channels[c].overturn
     offers.active = offers.local = offers.regression = offers.leaders = 0
     offers.alpha = offers.drift = offers.gain = offers.strength = offers.cycles = offers.bursts = 0.0
     if not (offers.thorough or window.history.clock[0].ticks < scoring.efforts[c].shaken):
         return
+    offers.upheaval = max(offers.upheaval, scale.upheaval(scoring.scales, c))
     for row in range(len(proposals.spreads)):
         for first in range(0, offers.steps, WIDTH):
             store(proposals.spreads[row], first, repeat(-1.0))
@@ -254,7 +260,7 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
         scoring.pending.entries[c, place].active &= ~joining  # what it said before it left is not its record
     if offers.active != mixer.channels[c].active:
         mix.enlist(mixer, c, offers.active)
-    changing = own.seen < _YOUTH or scoring.scales.channels[c].strain > _ROUGH
+    changing = own.seen < _YOUTH or scoring.scales.channels[c].strain > _ROUGH or mixer.channels[c].beaten
     wait = _REWEIGH_YOUNG if changing else _REWEIGH_CALM if scoring.efforts[c].calm else _REWEIGH
     if mixer.channels[c].stale or own.seen <= SETTLING or ticks & wait - 1 == 0:
         local = offers.local if offers.local and clocks_change(window.calendar) else 0
@@ -275,7 +281,6 @@ def prepare(scoring: Scoring, window: Window, proposals: Proposals, c: int) -> b
         season.place(window.seasons, window.calendar, c, ticks, -(-offers.steps // WIDTH) * WIDTH)
     useful = offers.thorough and not _is_unbeaten(scoring, window, c)
     consulted = scoring.has_prior and (useful or ticks < scoring.efforts[c].shaken)
-    consulted &= own.gap <= _LONGEST_GAP
     cycle = window.seasons.channels[c]
     cyclic = cycle.rhythm > 0 and (
         own.seen >= 6 * cycle.rhythm or (cycle.dated and cycle.rhythm == cycle.period)
@@ -327,7 +332,8 @@ def steps_from(scoring: Scoring, window: Window, c: int, first: int) -> Steps:
 def blend(window: Window, proposals: Proposals, steps: Steps, imposed: bool, entry: Record) -> None:
     """Fill the entry with the candidates' forecasts and their mix.
 
-    None leaves the known range by more than that range, and twice what a steady trend across it would add.
+    None leaves the known range by more than that range, twice what a steady trend across it would add, and
+    what the recent pace would.
     """
     c, offers = steps.channel, proposals.offers[0]
     own, limits, (low, high) = window.gates[c], window.limits[c], known_range(window.history.extent[c])
@@ -336,7 +342,7 @@ def blend(window: Window, proposals: Proposals, steps: Steps, imposed: bool, ent
     entry.greatest = math.inf if offers.logged else max(limits.ceiling - own.last, 0.0)
     ahead = load(steps.scale.ahead, 0) + float(own.gap)
     span = math.inf if imposed else high - low
-    room = span * (1.0 + ahead * (2 / min(own.seen, window.history.window)))
+    room = span * (1.0 + ahead * (2 / min(own.seen, window.history.window))) + ahead * offers.pace
     reach = min((low - own.last) - room, 0.0), max((high - own.last) + room, 0.0)
     mix.mix(steps.mix, proposals.paths, steps.first, reach, steps.changes, entry)
 
@@ -374,7 +380,7 @@ def combine(scoring: Scoring, window: Window, proposals: Proposals, steps: Steps
     issued, ahead = load(entry.plain, 0), load(steps.scale.ahead, 0)
     if consulted:
         prior.describe_steps(window, scoring.scales, steps, entry, (size, factor), proposals.spreads, room)
-        shaken = scoring.facts.shared[prior.UPHEAVAL]
+        shaken = offers.upheaval
         prior.refine(scoring.prior, scoring.facts, room, steps, entry, size, shaken)
         store(entry.refined, 0, within(load(entry.refined, 0), entry.least, entry.greatest))
         guard = max(load(record.guard, 0), shaken)

@@ -55,6 +55,7 @@ _BEATEN = 1.6, 2.2, 2.8  # times the least error: from which an overturn ends, b
 _FAVOUR = 1.5  # in log₂ of the error
 _BIAS, _LUCK = 0.7, 0.1  # a and b above
 _FULL_TRUST = 0.04  # the gain over the last value at which the mix is used whole
+_LARGE_GAIN = 0.1
 _NEAR = 16  # steps that stand on their own record. By twice this, a step has only its neighbours'
 # The prior's share falls from all to none as its error passes the mix's by this much. It has the benefit of
 # the doubt while the record is short, and must earn its share where the last value has never been beaten.
@@ -104,6 +105,7 @@ def new_mixer(channels: int, groups: Records, horizon: int, slots: int, imposed:
         carry=(float, slots),
         lately=(float, slots),  # each one's error over the first steps, in the last few forecasts;
         mix_lately=float,  # and the mix's
+        favourites=(float, slots),  # the weights furthest ahead, by the record alone
         overturn=float,  # from 0 to 1, as those with weight far ahead have lately been beaten nearby
         beaten=bool,
         episodes=float,  # recent times that they have
@@ -173,19 +175,17 @@ def score(
 
 
 @inlined
-def score_lately(
-    channel: Record, far: Record, entry: Record, change: Lanes, known: Lanes, share: float
-) -> None:
-    """Follow the first group's errors closely. They show a change long before the `far` group's can."""
+def score_lately(channel: Record, entry: Record, change: Lanes, known: Lanes, share: float) -> None:
+    """Follow the first group's errors closely. They show a change long before a far group's can."""
     rate, missed, least, weighted = min(_LATELY / share, 1.0), change - load(entry.plain, 0), np.inf, 0.0
     known = known * load(_LATER, 0)
     rate *= total(known) > 0
     for k in set_bits(entry.active):
         miss = miss_of(entry, k, change)
         channel.lately[k] += rate * (total(known * abs(miss)) + TINY - channel.lately[k])
-        least, weighted = min(least, channel.lately[k]), weighted + far.weight[k * WIDTH] * channel.lately[k]
+        least, weighted = min(least, channel.lately[k]), weighted + channel.favourites[k] * channel.lately[k]
     channel.mix_lately += rate * (total(known * abs(missed)) + TINY - channel.mix_lately)
-    excess = (far.trust[0] * weighted + (1 - far.trust[0]) * channel.lately[NAIVE]) / least
+    excess = weighted / least
     beaten = excess > (_BEATEN[0] if channel.beaten else _BEATEN[1])
     channel.episodes = channel.episodes * (1 - rate * _FORGOTTEN) + (beaten and not channel.beaten) + TINY
     # Where that is a habit, as it is of solar power at night, it shows nothing.
@@ -239,9 +239,12 @@ def reweigh(mixer: Mixer, c: int, local: int, period: int) -> None:
         _weigh(group, channel, favoured)
 
         overlap = ahead * group.share / min(scored + 1.0, 2 * _TRUST_MEMORY * _memory(group.share))
-        gain = 1.0 - load(group.mixed, 0) / load(group.naive, 0) - _BIAS * overlap - _LUCK * root(overlap)
-        # A record too short to show any gain says nothing against that of the steps before.
-        unproven = within(2 * _BIAS * overlap - 0.2, 0.0, 1.0) * trusted
+        seeming = 1.0 - load(group.mixed, 0) / load(group.naive, 0)
+        gain = seeming - _BIAS * overlap - _LUCK * root(overlap)
+        # A record too short to show any gain, or to prove a large one, says nothing against the steps before.
+        unproven = (
+            within(max(2 * _BIAS * overlap - 0.2, seeming * (1 / _LARGE_GAIN) - 0.5), 0.0, 1.0) * trusted
+        )
         trust, trusted = smooth(group, max(within(gain * (1 / _FULL_TRUST), 0.0, 1.0), unproven), trusted)
         margin = _DOUBT * root(overlap) + _PRIOR_CREDIT * trust - _PRIOR_DEBT * (1.0 - trust)
         excess = load(group.refined, 0) / load(group.plain, 0) - 1.0
@@ -261,6 +264,12 @@ def reweigh(mixer: Mixer, c: int, local: int, period: int) -> None:
         trust = trust * used
         store(group.trust, 0, trust)
         store(group.guard, 0, guard)
+        if g == mixer.groups.shape[1] - 1:
+            for k in set_bits(channel.active):
+                channel.favourites[k] = group.trust[0] * group.weight[k * WIDTH]
+            channel.favourites[NAIVE] += 1 - group.trust[0]
+        if channel.overturn and g and not mixer.imposed:
+            _overturn(group, channel)
         trust, used = trust * group.span, used * group.span
         for k in set_bits(channel.active):
             channel.share[k] += total(trust * load(group.weight, k * WIDTH))
@@ -297,6 +306,16 @@ def _weigh(group: Record, channel: Record, favoured: int) -> None:
         rank, channel.carry[k] = smooth(group, relative, channel.carry[k])
         rank = rank - _FAVOUR * (favoured >> k & 1)
         store(group.rank, k * WIDTH, rank)
+    _set_weights(group, channel.active)
+
+
+@kernel
+def _overturn(group: Record, channel: Record) -> None:
+    """Rank the candidates by their latest errors nearby, as far as those have overturned the record."""
+    for k in set_bits(channel.active):
+        rank = load(group.rank, k * WIDTH)
+        lately = log2(within(repeat(channel.lately[k] / channel.mix_lately), 1e-30, 1e30))
+        store(group.rank, k * WIDTH, rank + channel.overturn * (lately - rank))
     _set_weights(group, channel.active)
 
 

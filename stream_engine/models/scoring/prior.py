@@ -35,7 +35,7 @@ from ..window.calendar import DAY
 from ..window.history import known_range, mean_offset, past
 from .mix import takes_part
 from .pending import KNOTS, Steps
-from .scale import Scales, roughness, upheaval
+from .scale import Scales, roughness
 
 SHARED = 3 * WIDTH  # the first inputs, which are the same for all steps
 SPREADS = 6  # that candidates give of the cycles that they have looked at
@@ -48,6 +48,7 @@ VETO = 6.0  # in calm times, no preference outweighs an error of several times t
 CONCORD = 0.3  # scales: disagreement under this says little more
 ROUNDS = 2  # of reweighting
 MOST_UNITS = 176  # inputs or outputs: enough for 62 slots
+_LONGEST_GAP = 32  # ticks; it has seen none longer
 
 
 class Prior(NamedTuple):
@@ -132,17 +133,17 @@ def describe_channel(
     )
     unit, limits, clock = scales.groups[c, 0].error[0], window.limits[c], window.calendar.clock[0]
     facts[0], facts[1], facts[2] = min(gate.seen, 2048) / 256, roughness(scales, c), own.slow / unit
-    facts[3], facts[4], facts[5] = 1 + min(offers.cycles, 32.0), 1 + gate.gap, max(season.period, 1) / 24
+    facts[3], facts[4], facts[5] = (
+        1 + min(offers.cycles, 32.0),
+        1 + min(gate.gap, _LONGEST_GAP),
+        max(season.period, 1) / 24,
+    )
     facts[6], facts[7] = 0.02 + offers.alpha, max(clock.step / DAY, 1.0) if clock.dated else 1.0
     facts[8], facts[9], facts[10] = own.newest / unit, 3 * own.signed / own.recent, offers.evidence
     facts[11], facts[12] = offers.recent_evidence, (past(history, c)[0] - past(history, c)[1]) / unit
     facts[13], facts[14], facts[15] = mean_offset(history, c, 0, 4) / unit, own.signed / unit, season.dated
     facts[16], facts[17] = limits.floor > -math.inf and not offers.logged, limits.ceiling < math.inf
-    facts[18], facts[19], facts[UPHEAVAL] = (
-        2 * gate.repeats,
-        offers.strength,
-        max(upheaval(scales, c), mix.overturn),
-    )
+    facts[18], facts[19], facts[UPHEAVAL] = 2 * gate.repeats, offers.strength, offers.upheaval
     facts[21], facts[22] = math.asinh(clip(offers.drift, -100.0, 100.0)), clip(4 * offers.gain, -2.0, 4.0)
     facts[23] = 2 * own.bursts
     for k in range(len(mix.lately)):

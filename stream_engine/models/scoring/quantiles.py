@@ -9,7 +9,7 @@ on the level:
 The factor is at rest only where a share p of the outcomes pass the knot. The root is the spread of that
 event, so that factors wander by the same few percent at any p. Misses far ahead come in runs, so each says
 less: hence the power of h. The weight is small where the distribution is unusually narrow, or the nights of a
-solar panel, which are never missed, would narrow its days.
+solar panel, which are never missed, would narrow its days. With no floor or ceiling, a miss counts in full.
 
 Other quantiles lie on straight lines between the knots, against the normal distribution's. The mean departs
 from the median by the distribution's skew and by the linear readout's edge, each as far as it proves right.
@@ -46,6 +46,7 @@ NORMAL = np.array([NormalDist().inv_cdf(1 - tail) for tail in TAILS])
 _PACE, _OVERLAP = 0.01, 0.4
 _PACES = 1 / np.sqrt(TAILS * (1 - TAILS))
 _SURE = 0.6
+_ROUNDED = 0.999  # an outcome on a knot has not passed it, though the entry waited in single precision
 _NARROW = 16.0  # times narrower than usual, from which a distribution counts for less
 _HELD_OPEN = 0.95
 _CUT_SHORT = np.array([0.1, 0.15, 0.2, 0.3] * 2)  # the least that is left of a distance
@@ -122,16 +123,20 @@ def score(
         group.width, 0, load(group.width, 0) + known * (min(width, 20.0) - load(group.width, 0)) * (1 / 256)
     )
     # A channel that has never moved says nothing of how it will.
-    weight = min(_NARROW * width / (load(group.width, 0) + TINY), 1.0) * exceeds(usual, 1e-150)
-    pace, alone = load(group.pace, 0) * (1 - _SURE * sure) * known * weight * weight, load(record.alone, 0)
+    pace = load(group.pace, 0) * (1 - _SURE * sure) * known * exceeds(usual, 1e-150)
+    weight, alone = min(_NARROW * width / (load(group.width, 0) + TINY), 1.0), load(record.alone, 0)
+    weight = weight * weight
+    # Away from a limit, a narrow band that is missed is no night.
+    missed = weight if entry.least > -math.inf or entry.greatest < math.inf else repeat(1.0)
     # The sides share their evidence, which is scarce far ahead. Beside a limit they have nothing in common.
     issued = load(entry.issued, 0)
     lopsided = if_above(
         min(issued - entry.least, entry.greatest - issued), usual, 0.6 / load(group.run, 0), 1.0
     )
+    miss = miss * _ROUNDED
     for k in range(SIDE):
-        above = exceeds(miss, load(entry.offsets, k * WIDTH)) - TAILS[k]
-        below = exceeds(0.0 - miss, load(entry.offsets, (SIDE + k) * WIDTH)) - TAILS[k]
+        above = missed * exceeds(miss, load(entry.offsets, k * WIDTH)) - weight * TAILS[k]
+        below = missed * exceeds(0.0 - miss, load(entry.offsets, (SIDE + k) * WIDTH)) - weight * TAILS[k]
         both, apart = (
             pace * (0.5 * _PACES[k]) * (above + below),
             pace * _PACES[k] * lopsided * (above - below) * 0.5,

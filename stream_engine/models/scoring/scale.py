@@ -15,7 +15,7 @@ import numpy as np
 
 from ...numerics.arrays import Floats, Ints, Record, Records, Singles, records, zeros
 from ...numerics.compile import inlined, kernel
-from ...numerics.simd import WIDTH, Lanes, exp2, load, log2, repeat, root, store, within
+from ...numerics.simd import WIDTH, Lanes, exp2, load, log2, repeat, root, store, total, within
 from ...numerics.vectors import TINY, clip
 from ..window.calendar import PHASES
 from .mix import NAIVE, smooth
@@ -24,6 +24,7 @@ from .pending import bridge, steps_ahead
 _RECENT, _RECENT_SHARE = 1 / 10, 0.6
 _SPELL = 24  # ticks over which roughness is expected to last
 _PRIOR = 8  # the first guess at a step's error counts as this many errors
+_LEAST_GROWTH, _DOUBT = 0.15, 0.1  # of that guess, as a power of the step; and what is added to that seen
 # The recent error takes in a shock at once, and the mean only when its group of steps is scored. After a
 # flat spell the mean is then still zero, so their ratio is held to what it would come to.
 _ROUGHEST = 256 * _RECENT
@@ -137,6 +138,15 @@ def phase_factors(scales: Scales, c: int, phases: Ints, first: int, factors: Flo
             factors[lane] = max(1 + gain * (mean - 1.0), _CALMEST)
 
 
+@inlined
+def _guess(group: Record, before: Record, unit: float) -> None:
+    """Errors at steps that are not yet scored grow on as they have so far, but no faster than a walk's."""
+    error, ahead = total(load(before.error, 0)) / WIDTH, total(load(before.ahead, 0)) / WIDTH
+    power = clip(math.log(error / unit) / math.log(ahead) + _DOUBT, _LEAST_GROWTH, 0.5)
+    store(group.error, 0, error * exp2(power * log2(load(group.ahead, 0) * (1 / ahead))))
+    store(group.lasting, 0, load(group.error, 0))
+
+
 @kernel
 def settle(scales: Scales, c: int, records: Records) -> None:
     """Smooth the errors along the steps, as multiples of a random walk's. `records` are the mix's groups."""
@@ -144,6 +154,8 @@ def settle(scales: Scales, c: int, records: Records) -> None:
     for g in range(len(records)):
         group = scales.groups[c, g]
         walk, record = unit * root(load(group.ahead, 0)), records[g]
+        if g and not record.scored[0]:
+            _guess(group, scales.groups[c, g - 1], unit)
         # The mix has since learnt what its best candidate knew, so its own early errors overstate the next.
         least = load(record.loss, NAIVE * WIDTH) * exp2(0.0 - load(record.rank, NAIVE * WIDTH))
         known = min(load(record.scored, 0) * (1 / _PRIOR), 1.0)
@@ -227,7 +239,7 @@ def excess_growth(scales: Scales, c: int, group: Record) -> Lanes:
 
 @kernel
 def _stretch(scales: Scales, c: int, group: Record, gap: int, entry: Record) -> None:
-    """Errors go on growing through a gap as they do with the step ahead: by its root, on a random walk."""
+    """Errors grow through a gap as they do with the step ahead, and past the horizon as they do toward it."""
     groups, far, power = scales.groups[c], scales.horizon - 1, 0.5
     if far:
         g, lane = 0, far // 4 % WIDTH
@@ -235,5 +247,8 @@ def _stretch(scales: Scales, c: int, group: Record, gap: int, entry: Record) -> 
             g += 1
         rise = groups[-1].lasting[far % WIDTH] / groups[g].lasting[lane]
         power = clip(math.log(rise) / math.log((far + 1) / groups[g].ahead[lane]), 0.0, 1.5)
-    for lane in range(WIDTH):
-        entry.stretch[lane] = (1 + gap / group.ahead[lane]) ** power
+    ahead, horizon = load(group.ahead, 0), float(scales.horizon)
+    later, edge = ahead + float(gap), max(ahead, horizon)
+    rest = log2(within(groups[-1].lasting[far % WIDTH] / load(group.lasting, 0), 1.0, 1e30))
+    share = log2(min(later, edge) / ahead) / max(log2(edge / ahead), 1e-9)
+    store(entry.stretch, 0, exp2(rest * share + power * log2(max(later, edge) / edge)))
