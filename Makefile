@@ -44,7 +44,7 @@ arm64: .venv/dev/installed
 # Trains the prior anew, from the seeded generator alone.
 prior: .venv/training/installed
 	mkdir -p build
-	.venv/training/bin/python training/capture.py 28000 build/rows.npz
+	.venv/training/bin/python training/capture.py 40000 build/rows.npz
 	.venv/training/bin/python training/train.py build/rows.npz stream_engine/models/scoring/prior.npz
 
 .venv/demo/installed: EXTRAS = [web]

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import OneCycleLR
 
-HIDDEN, EPOCHS, BATCH = (48, 48), 10, 4096
+HIDDEN, EPOCHS, BATCH = (48, 48), 14, 4096
 SOFT = 2.5
 LEVELS = torch.tensor([0.5, 0.7, 0.9, 0.95, 0.99, 0.3, 0.1, 0.05, 0.01])
 WEIGHTS = torch.tensor([3.0, 3, 2, 1.3, 1.5, 3, 2, 1.3, 1.5])  # the tails' losses are small by nature

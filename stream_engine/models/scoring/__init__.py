@@ -34,6 +34,7 @@ _REST, _TRIAL = 2048, 384  # ticks; and those of them in which no candidate rest
 _STICKY = 0.4  # the share of steps that are zero
 _CYCLIC = 0.1  # of the errors' relative variance, if the place in the cycle explains that much
 _FLAT = 1e-30  # of a miss: a usual error under this is none
+_UNTRIED = 0.2  # of a move forecast in an upheaval, for which no record speaks: its least standard deviation
 _SHAPE_MEMORY = 96
 _LANES = np.arange(1.0, WIDTH + 1)
 
@@ -400,6 +401,9 @@ def combine(scoring: Scoring, window: Window, proposals: Proposals, steps: Steps
     for k in range(KNOTS if share else 0):
         offset = volatility.offset(scoring.volatility.channels[c], size * factor, ahead, k)
         store(entry.offsets, k * WIDTH, share * offset + (1 - share) * load(entry.offsets, k * WIDTH))
+    for k in range(KNOTS if offers.upheaval else 0):
+        doubt = abs(issued) * (_UNTRIED * offers.upheaval * quantiles.NORMAL[k])
+        store(entry.offsets, k * WIDTH, max(load(entry.offsets, k * WIDTH), doubt))
     store(entry.issued, 0, issued)
     store(entry.scale, 0, size)
     entry.closely = consulted or offers.thorough
