@@ -176,6 +176,13 @@ def test_a_departure_is_followed():
     assert latest(values, 12).upper[-1] > 6 + 12 * 0.3
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_band_of_a_departure_allows_for_another_pace(seed):
+    values = np.r_[sine(1500, period=17), np.linspace(0, 6, 20) + 0.05 * noise(20, seed)]
+    forecast = latest(values, 24)
+    assert forecast.upper[-1] - forecast.value[-1] > 0.2 * (forecast.value[-1] - values[-1]) > 0.5
+
+
 @pytest.mark.parametrize(("code", "length"), [(0, 2), (-999, 72)])
 def test_a_fault_code_is_not_a_new_level(code, length):
     values, times = 500 + 10 * sine(1200), HOURS[0] + np.arange(1200) * np.timedelta64(5, "m")

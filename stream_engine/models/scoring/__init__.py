@@ -412,8 +412,9 @@ def combine(scoring: Scoring, window: Window, proposals: Proposals, steps: Steps
     )
     (low, high), (least, most) = known_range(extent), likely_range(extent)
     widest = (high - low) * min(growth, root(ahead + float(own.gap)))
-    # A price has no range to keep to, and a record says little of steps as far ahead as it is long.
-    loose = math.inf if share or 8 * scoring.scales.horizon > min(own.seen, window.history.window) else 0.0
+    # A price or an upheaval keeps to no range, and a record says little of steps as far ahead as it is long.
+    short = 8 * scoring.scales.horizon > min(own.seen, window.history.window)
+    loose = math.inf if share or offers.upheaval or short else 0.0
     clear = (most - own.last + loose) - issued, issued - (least - own.last - loose)
     quantiles.calibrate(
         tracked,
