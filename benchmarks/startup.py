@@ -1,6 +1,7 @@
 """How long the command takes to start: python benchmarks/startup.py [--cold]
 
---cold also times a first run, which compiles the kernels into an empty cache.
+A key's first ticks need no model, so the time is that to the forecast of tick 64. --cold also times a first
+run, which compiles the kernels into an empty cache.
 """
 
 import os
@@ -9,19 +10,21 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 COMMAND = Path(sys.executable).with_name("stream-engine")
-TICK = b'{"time": "2024-01-01T00:00:00Z", "value": 21.4}\n'
+TICKS = [(1_704_067_200 + 60 * tick, 21 + tick * 7 % 10 / 10) for tick in range(64)]
+MESSAGES = "".join(f'{{"time": {at}, "value": {value}}}\n' for at, value in TICKS).encode()
 
 
-def first_line(folder: Path, *arguments: str, **variables: str) -> tuple[float, float]:
-    """Seconds on the wall until the command's first line of output, and its CPU seconds in all."""
+def answered(folder: Path, *arguments: str, **variables: str) -> tuple[float, float]:
+    """Seconds on the wall until the command has answered every tick, and its CPU seconds in all."""
     before, start = os.times(), time.perf_counter()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([COMMAND, *arguments], cwd=folder, env=os.environ | variables, **pipes) as process:
-        os.write(process.stdin.fileno(), TICK)
-        assert process.stdout.readline(), "the command printed nothing"
+        os.write(process.stdin.fileno(), MESSAGES)
+        for _ in range(1 if "--help" in arguments else len(TICKS)):
+            assert process.stdout.readline(), "the command printed too little"
         wall = time.perf_counter() - start
         process.communicate()
     return wall, sum(os.times()[2:4]) - sum(before[2:4])
@@ -33,19 +36,20 @@ def report(label: str, target: float, times: list[tuple[float, float]]) -> None:
 
 
 def main(folder: Path) -> None:
-    (folder / "ticks.csv").write_text("time,value\n2024-01-01 00:00,21.4\n2024-01-01 00:01,21.5\n")
+    (folder / "ticks.csv").write_text("time,value\n" + "".join(f"{at},{value}\n" for at, value in TICKS))
     if "--cold" in sys.argv:
-        cold = first_line(folder, "run", "-", "--no-state", NUMBA_CACHE_DIR=str(folder / "cache"))
+        cold = answered(folder, "run", "-", "--no-state", NUMBA_CACHE_DIR=str(folder / "cache"))
         report("first forecast, compiling", 45, [cold])
     subprocess.run([COMMAND, "warmup"], check=True, capture_output=True)
     for label, target, arguments in (
         ("--help", 0.3, "--help"),
-        ("first forecast of a message", 2.5, "run - --no-state"),
-        ("first forecast of a message, with state", 2.5, "run - --state state"),
-        ("first forecast of a message, with state and --http", 2.5, "run - --state state --http 0"),
-        ("first forecast of a CSV file", 2.5, "run ticks.csv"),
+        ("first forecast of a message", 1, "run - --no-state"),
+        ("first forecast of a message, with state", 1, "run - --state state"),
+        ("first forecast of a message, with state and --http", 1, "run - --state state --http 0"),
+        ("first forecast of a CSV file", 1, "run ticks.csv"),
     ):
-        report(label, target, [first_line(folder, *arguments.split()) for _ in range(5)])
+        runs = (arguments.replace("--state state", f"--state {mkdtemp(dir=folder)}") for _ in range(5))
+        report(label, target, [answered(folder, *run.split()) for run in runs])
 
 
 if __name__ == "__main__":
