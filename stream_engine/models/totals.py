@@ -289,10 +289,12 @@ class _Replay:
         short, steps = len(self._ticks) // _PLENTY, np.flatnonzero(chosen)
         if not 0 < short < len(steps):
             return np.array(np.inf)
-        (miss, count), (first_miss, _) = self._mean_miss(short), self._mean_miss(1)
-        # A walk's misses grow as the length to the power 1.5, and those of noise as its root.
-        growth = np.log(np.maximum(_ratio(miss, first_miss), 1)) / math.log(max(short, 2))
-        power = np.clip(growth - 0.5, _LEAST_WANDER, 0.5) if short >= _PLENTY else 0.5
+        miss, count = self._mean_miss(short)
+        power: Floats | float = 0.5
+        if short >= _PLENTY:
+            # A walk's misses grow as the length to the power 1.5, and those of noise as its root.
+            growth = np.log(np.maximum(_ratio(miss, self._mean_miss(1)[0]), 1)) / math.log(short)
+            power = np.clip(growth - 0.5, _LEAST_WANDER, 0.5)
         drift = np.abs(add_up(means, chosen) - len(steps) * means[:, :short].mean(axis=1))
         widest = miss * len(steps) / short * ((steps[-1] + 1) / short) ** power + drift / 2
         return np.where(count > 2, widest, np.inf)[:, None]

@@ -14,6 +14,7 @@ from stream_engine.models.candidates import SLOT_NAMES
 from stream_engine.models.scoring.prior import FACTS, MOST_UNITS, load_prior
 from stream_engine.numerics.compile import entry
 from stream_engine.numerics.simd import WIDTH, exp2, load, log2, store, through_layers
+from stream_engine.numerics.systems import lorenz
 
 HOURS = np.datetime64("2026-01-05T00") + np.arange(5000)
 
@@ -273,10 +274,7 @@ def test_a_trend_that_has_stopped_is_not_carried_on():
 
 
 def test_noiseless_chaos_is_covered_as_often_as_asked():
-    def lorenz(s, _):
-        return 10 * (s[1] - s[0]), s[0] * (28 - s[2]) - s[1], s[0] * s[1] - 8 / 3 * s[2]
-
-    values = odeint(lorenz, [1, 1, 20], np.arange(6000) * 0.05)[:, 0]
+    values = odeint(lorenz, [1, 1, 20], np.arange(6000) * 0.05, tfirst=True)[:, 0]
     assert coverage(values, Forecaster().update_many(values), 2000)[0] == pytest.approx(0.9, abs=0.05)
 
 

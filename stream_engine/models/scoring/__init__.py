@@ -381,10 +381,9 @@ def combine(scoring: Scoring, window: Window, proposals: Proposals, steps: Steps
     issued, ahead = load(entry.plain, 0), load(steps.scale.ahead, 0)
     if consulted:
         prior.describe_steps(window, scoring.scales, steps, entry, (size, factor), proposals.spreads, room)
-        shaken = offers.upheaval
-        prior.refine(scoring.prior, scoring.facts, room, steps, entry, size, shaken)
+        prior.refine(scoring.prior, scoring.facts, room, steps, entry, size, offers.upheaval)
         store(entry.refined, 0, within(load(entry.refined, 0), entry.least, entry.greatest))
-        guard = max(load(record.guard, 0), shaken)
+        guard = max(load(record.guard, 0), offers.upheaval)
         issued = issued + guard * (load(entry.refined, 0) - issued)
     else:
         store(entry.refined, 0, issued)
