@@ -15,10 +15,13 @@ from tempfile import TemporaryDirectory, mkdtemp
 COMMAND = Path(sys.executable).with_name("stream-engine")
 TICKS = [(1_704_067_200 + 60 * tick, 21 + tick * 7 % 10 / 10) for tick in range(64)]
 MESSAGES = "".join(f'{{"time": {at}, "value": {value}}}\n' for at, value in TICKS).encode()
+TABLE = "time,value\n" + "".join(f"{at},{value}\n" for at, value in TICKS)
 
 
-def answered(folder: Path, *arguments: str, **variables: str) -> tuple[float, float]:
+def answered(scratch: Path, *arguments: str, **variables: str) -> tuple[float, float]:
     """Seconds on the wall until the command has answered every tick, and its CPU seconds in all."""
+    folder = Path(mkdtemp(dir=scratch))  # so that no run finds another's state
+    (folder / "ticks.csv").write_text(TABLE)
     before, start = os.times(), time.perf_counter()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([COMMAND, *arguments], cwd=folder, env=os.environ | variables, **pipes) as process:
@@ -36,7 +39,6 @@ def report(label: str, target: float, times: list[tuple[float, float]]) -> None:
 
 
 def main(folder: Path) -> None:
-    (folder / "ticks.csv").write_text("time,value\n" + "".join(f"{at},{value}\n" for at, value in TICKS))
     if "--cold" in sys.argv:
         cold = answered(folder, "run", "-", "--no-state", NUMBA_CACHE_DIR=str(folder / "cache"))
         report("first forecast, compiling", 45, [cold])
@@ -48,8 +50,7 @@ def main(folder: Path) -> None:
         ("first forecast of a message, with state and --http", 1, "run - --state state --http 0"),
         ("first forecast of a CSV file", 1, "run ticks.csv"),
     ):
-        runs = (arguments.replace("--state state", f"--state {mkdtemp(dir=folder)}") for _ in range(5))
-        report(label, target, [answered(folder, *run.split()) for run in runs])
+        report(label, target, [answered(folder, *arguments.split()) for _ in range(5)])
 
 
 if __name__ == "__main__":
